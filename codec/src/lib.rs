@@ -1,0 +1,1 @@
+//! The tensorwire data model and codec.

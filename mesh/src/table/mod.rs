@@ -1,0 +1,85 @@
+//! Sparse exchange: each rank states only what it sends, and learns what it will receive.
+//!
+//! Building a table takes one all-to-all, which the caller does between [`TableDraft::notices`] and
+//! [`TableDraft::finish`]. A rank then stores its own messages only.
+//!
+//! *Global order* is by sender, then by the order in which the sender listed its messages.
+
+mod draft;
+mod notice;
+mod packing;
+
+pub use self::draft::TableDraft;
+pub use self::packing::{Entry, Packing};
+use crate::error::{Result, check_count};
+
+/// A message to be sent, by its two ranks and its length in bytes, which may be 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Message {
+    sender: usize,
+    receiver: usize,
+    bytes: usize,
+}
+
+impl Message {
+    /// A message of `bytes` bytes. Its ranks and length are checked when the table is built.
+    pub fn new(sender: usize, receiver: usize, bytes: usize) -> Self {
+        Self { sender, receiver, bytes }
+    }
+
+    /// The rank that sends.
+    pub fn sender(self) -> usize {
+        self.sender
+    }
+
+    /// The rank that receives.
+    pub fn receiver(self) -> usize {
+        self.receiver
+    }
+
+    /// The length in bytes.
+    pub fn bytes(self) -> usize {
+        self.bytes
+    }
+}
+
+/// One rank's sends and receives, with their places in its buffers. It serves any number of
+/// exchanges. A message to oneself is in both lists.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ExchangeTable {
+    sends: Packing,
+    receives: Packing,
+    message_count: usize,
+}
+
+impl ExchangeTable {
+    /// What this rank sends.
+    pub fn sends(&self) -> &Packing {
+        &self.sends
+    }
+
+    /// What this rank receives.
+    pub fn receives(&self) -> &Packing {
+        &self.receives
+    }
+
+    /// The number of messages in the whole job.
+    pub fn message_count(&self) -> usize {
+        self.message_count
+    }
+
+    /// This rank's sends, encoded for an all-gather and [`job_messages`](Self::job_messages).
+    pub fn announcement(&self) -> Vec<u8> {
+        notice::encode_messages(self.sends.entries().iter().map(|entry| entry.message()))
+    }
+
+    /// Every message of the job, indexed by global id, from all ranks' announcements in rank order.
+    pub fn job_messages(&self, announcements: &[impl AsRef<[u8]>]) -> Result<Vec<Message>> {
+        let mut messages = Vec::new();
+        for (rank, announcement) in announcements.iter().enumerate() {
+            messages.extend(notice::decode_messages(rank, announcement.as_ref())?);
+        }
+        check_count("announced messages", messages.len(), self.message_count)?;
+        Ok(messages)
+    }
+}

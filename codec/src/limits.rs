@@ -1,0 +1,100 @@
+//! How much a reader will take on before it refuses.
+
+use crate::Result;
+use crate::error::error;
+
+/// The deepest nesting of composites that the format allows.
+pub const MAX_DEPTH: usize = 64;
+
+/// The most dimensions that a tensor may have.
+pub const MAX_RANK: usize = 64;
+
+/// Bounds on what a reader accepts. A refusal is quick and names the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    max_depth: usize,
+    max_descriptor_bytes: usize,
+    max_item_bytes: u64,
+    pub(crate) input_len: Option<u64>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_depth: MAX_DEPTH,
+            max_descriptor_bytes: 16 << 20,
+            max_item_bytes: 64 << 30,
+            input_len: None,
+        }
+    }
+}
+
+impl Limits {
+    /// Lowers how deeply composites may nest, from [`MAX_DEPTH`].
+    #[must_use]
+    pub fn with_max_depth(self, depth: usize) -> Self {
+        Self { max_depth: depth.min(MAX_DEPTH), ..self }
+    }
+
+    /// Sets the size of the largest descriptor: an item's key, attributes and shape, or the
+    /// stream's metadata. The default is 16 MiB.
+    #[must_use]
+    pub fn with_max_descriptor_bytes(self, bytes: usize) -> Self {
+        Self { max_descriptor_bytes: bytes, ..self }
+    }
+
+    /// Sets the size of the largest tensor, assembled tree or dense form. The default is 64 GiB.
+    #[must_use]
+    pub fn with_max_item_bytes(self, bytes: u64) -> Self {
+        Self { max_item_bytes: bytes, ..self }
+    }
+
+    /// States the input's length, as for a file. Nothing longer is allocated for, and an item that
+    /// fits in the input passes the default `max_item_bytes`.
+    #[must_use]
+    pub fn with_input_len(mut self, len: u64) -> Self {
+        if self.max_item_bytes == Self::default().max_item_bytes {
+            self.max_item_bytes = self.max_item_bytes.max(len);
+        }
+        Self { input_len: Some(len), ..self }
+    }
+
+    /// How deeply composites may nest.
+    pub fn max_depth(&self) -> usize {
+        self.max_depth
+    }
+
+    /// The size of the largest descriptor.
+    pub fn max_descriptor_bytes(&self) -> usize {
+        self.max_descriptor_bytes
+    }
+
+    /// The size of the largest tensor, assembled tree or dense form.
+    pub fn max_item_bytes(&self) -> u64 {
+        self.max_item_bytes
+    }
+
+    #[inline]
+    pub(crate) fn check_item_bytes(&self, what: &str, bytes: u64) -> Result<()> {
+        let limit = self.max_item_bytes;
+        if bytes > limit {
+            return Err(error!(
+                OverLimit,
+                "{what} needs {bytes} bytes, over the limit of {limit} (max_item_bytes)"
+            ));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn check_descriptor_bytes(&self, bytes: usize) -> Result<()> {
+        let limit = self.max_descriptor_bytes;
+        if bytes > limit {
+            return Err(error!(
+                OverLimit,
+                "a descriptor of {bytes} bytes is over the limit of {limit} (max_descriptor_bytes)"
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Keys, and the paths and names that are made of them.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+use arrayvec::ArrayString;
+
+/// What an item is called within its parent: a string or an integer. It is never split on `.` or `/`.
+///
+/// `Display` escapes control characters, so that a key is safe to show on a terminal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key(Repr);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Repr {
+    Int(i64),
+    /// Holds most tensor names without an allocation.
+    Short(ArrayString<48>),
+    Long(Arc<str>),
+}
+
+impl Key {
+    /// The key, if it is a string.
+    #[inline]
+    pub fn as_str(&self) -> Option<&str> {
+        match &self.0 {
+            Repr::Int(_) => None,
+            Repr::Short(text) => Some(text),
+            Repr::Long(text) => Some(text),
+        }
+    }
+
+    /// The key, if it is an integer.
+    #[inline]
+    pub fn as_int(&self) -> Option<i64> {
+        match self.0 {
+            Repr::Int(int) => Some(int),
+            _ => None,
+        }
+    }
+
+    /// The step in a path for an item at `position` of its parent that may have no key.
+    #[inline]
+    pub(crate) fn step(key: Option<&Self>, position: u64) -> Self {
+        key.cloned().unwrap_or(Self(Repr::Int(position.cast_signed())))
+    }
+
+    /// The key's part of a name: its text, or its integer in decimal.
+    pub(crate) fn text(&self) -> std::borrow::Cow<'_, str> {
+        self.as_str().map_or_else(|| self.to_string().into(), Into::into)
+    }
+}
+
+impl From<&str> for Key {
+    #[inline]
+    fn from(text: &str) -> Self {
+        Self(ArrayString::from(text).map_or_else(|_| Repr::Long(text.into()), Repr::Short))
+    }
+}
+
+impl From<&String> for Key {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<String> for Key {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<i64> for Key {
+    fn from(int: i64) -> Self {
+        Self(Repr::Int(int))
+    }
+}
+
+impl From<&Key> for Key {
+    #[inline]
+    fn from(key: &Key) -> Self {
+        key.clone()
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Repr::Int(int) => int.fmt(f),
+            _ => Escaped(&self.text()).fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Repr::Int(int) => int.fmt(f),
+            _ => fmt::Debug::fmt(&self.text(), f),
+        }
+    }
+}
+
+/// The keys from the top level down to an item. An item without a key counts by its position.
+///
+/// `Display` shows the name with control characters escaped; `Debug` shows the keys apart.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct ItemPath(Vec<Key>);
+
+impl ItemPath {
+    /// The keys, outermost first.
+    pub fn keys(&self) -> &[Key] {
+        &self.0
+    }
+
+    /// The keys joined with `.`. Different paths can have one name.
+    pub fn name(&self) -> String {
+        self.0.iter().map(Key::text).collect::<Vec<_>>().join(".")
+    }
+
+    /// This path, one level further down.
+    #[must_use]
+    pub fn join(&self, key: impl Into<Key>) -> Self {
+        self.0.iter().cloned().chain([key.into()]).collect()
+    }
+}
+
+impl<K: Into<Key>> FromIterator<K> for ItemPath {
+    fn from_iter<I: IntoIterator<Item = K>>(keys: I) -> Self {
+        Self(keys.into_iter().map(Into::into).collect())
+    }
+}
+
+impl<K: Into<Key>, const N: usize> From<[K; N]> for ItemPath {
+    fn from(keys: [K; N]) -> Self {
+        keys.into_iter().collect()
+    }
+}
+
+impl fmt::Display for ItemPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Escaped(&self.name()).fmt(f)
+    }
+}
+
+impl fmt::Debug for ItemPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Shows text from a stream so that it cannot steer a terminal or reorder a line.
+pub(crate) struct Escaped<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+                c.escape_default().fmt(f)
+            } else {
+                f.write_char(c)
+            }
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! The codec's error, with the file that it concerns and a hint for the user.
+
+use std::path::Path;
+use std::{fmt, io};
+
+use tensorwire_codec::{ErrorKind, ItemPath, Key};
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. `Display` gives one line that is safe to show on a terminal.
+#[derive(Clone, Debug)]
+pub struct Error {
+    cause: tensorwire_codec::Error,
+    /// Where the fault lies, outermost first: a file, then perhaps a member of it.
+    places: Vec<String>,
+    hint: Option<&'static str>,
+}
+
+impl Error {
+    /// An error of the given kind. The message should name the cause.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        tensorwire_codec::Error::new(kind, message).into()
+    }
+
+    /// Adds what the user can do about it.
+    #[must_use]
+    pub fn with_hint(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
+    }
+
+    /// Adds the item's path, unless the error has one.
+    #[must_use]
+    pub fn with_path(self, path: ItemPath) -> Self {
+        Self { cause: self.cause.with_path(path), ..self }
+    }
+
+    /// Adds the byte offset, unless the error has one.
+    #[must_use]
+    pub fn with_offset(self, offset: u64) -> Self {
+        Self { cause: self.cause.with_offset(offset), ..self }
+    }
+
+    /// Names the file, folder or archive member that holds the places named so far.
+    #[must_use]
+    pub fn within(mut self, place: impl AsRef<Path>) -> Self {
+        self.places.insert(0, place.as_ref().display().to_string());
+        self
+    }
+
+    /// The class of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.cause.kind()
+    }
+
+    /// The cause, with its offset, item path and I/O error.
+    pub fn cause(&self) -> &tensorwire_codec::Error {
+        &self.cause
+    }
+
+    /// What the user can do about it.
+    pub fn hint(&self) -> Option<&'static str> {
+        self.hint
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let places: String = self.places.iter().flat_map(|place| [place, ": "]).collect();
+        // A key shows its text with control characters escaped.
+        Key::from(format!("{places}{}", self.cause)).fmt(f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<tensorwire_codec::Error> for Error {
+    fn from(cause: tensorwire_codec::Error) -> Self {
+        Self { cause, places: Vec::new(), hint: None }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        tensorwire_codec::Error::from(error).into()
+    }
+}
+
+/// Builds an [`Error`] from a kind's name and a format string.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new(tensorwire_codec::ErrorKind::$kind, format!($($message)+))
+    };
+}
+pub(crate) use error;

@@ -51,3 +51,7 @@ pub use topology::{
     Adjacency, Cart, DistGraph, EdgeList, Graph, Neighborhood, SendSlot, SubCart, Topology,
     dims_create,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/mesh.md")]
+struct Manual;

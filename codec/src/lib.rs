@@ -1,11 +1,14 @@
 //! The tensorwire data model and codec.
 
+mod dense;
 mod error;
 mod limits;
 mod memory;
 mod model;
 mod validate;
 
+pub use dense::pages::{PageGather, PageGeometry, PageScatter, PageTable};
+pub use dense::strided::{StridedView, copy_strided};
 pub use error::{Error, ErrorKind, Result};
 pub use limits::{Limits, MAX_DEPTH, MAX_RANK};
 pub use memory::{ALIGNMENT, Buffer};

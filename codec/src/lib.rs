@@ -1,15 +1,60 @@
-//! The tensorwire data model and codec.
+//! The tensorwire data model and codec, free of I/O, clocks and runtimes.
+//!
+//! Most programs want a driver instead: `tensorwire-blocking-driver` or `tensorwire-async-driver`.
+//! Here are the parts that they are made of:
+//!
+//! - the data model: [`Item`], [`Tensor`], [`Value`], [`Composite`];
+//! - the [`Encoder`], which yields slices to write;
+//! - the [`Decoder`], a byte state machine that hands out only verified data;
+//! - the [`Assembler`], which rebuilds trees from flat items;
+//! - the [`Inbox`], which joins the last two to a buffer so that a driver only moves bytes.
+//!
+//! ```
+//! use tensorwire_codec::{DType, Decoder, Encoder, Event, TensorSpec, WriteOptions};
+//!
+//! let (mut wire, mut encoder) = (Vec::new(), Encoder::new(WriteOptions::default())?);
+//! let mut payload = &[1, 2, 3, 4][..];
+//! encoder.begin_tensor("bias".into(), &TensorSpec::new(DType::UInt8, [4])?, payload.len())?;
+//! while !payload.is_empty() {
+//!     let output = encoder.put(payload)?;
+//!     output.slices().iter().for_each(|slice| wire.extend_from_slice(slice));
+//!     payload = &payload[output.consumed()..];
+//! }
+//! encoder.finish()?;
+//! encoder.flush().slices().iter().for_each(|slice| wire.extend_from_slice(slice));
+//!
+//! let (mut input, mut decoder, mut blocks) = (&wire[..], Decoder::default(), Vec::new());
+//! while (1..=input.len()).contains(&decoder.wants()) {
+//!     let step = decoder.decode(input)?;
+//!     input = &input[step.consumed()..];
+//!     if let Some(Event::Block(block)) = step.into_event() {
+//!         blocks.push(block);
+//!     }
+//! }
+//! decoder.finish(input.len())?;
+//! assert_eq!(blocks, [[1, 2, 3, 4]]);
+//! # Ok::<(), tensorwire_codec::Error>(())
+//! ```
 
+mod assembler;
+mod decoder;
 mod dense;
+mod encoder;
 mod error;
+mod inbox;
 mod limits;
 mod memory;
 mod model;
 mod validate;
+mod wire;
 
+pub use assembler::Assembler;
+pub use decoder::{Decoder, Event, Step};
 pub use dense::pages::{PageGather, PageGeometry, PageScatter, PageTable};
 pub use dense::strided::{StridedView, copy_strided};
+pub use encoder::{Encoder, Output, WriteOptions};
 pub use error::{Error, ErrorKind, Result};
+pub use inbox::Inbox;
 pub use limits::{Limits, MAX_DEPTH, MAX_RANK};
 pub use memory::{ALIGNMENT, Buffer};
 pub use model::composite::{Combine, Composite, Rule};
@@ -21,3 +66,5 @@ pub use model::preamble::{Preamble, Root, Summary};
 pub use model::quantization::{Granularity, Quantization, Scheme};
 pub use model::tensor::{Tensor, TensorSpec};
 pub use model::value::{Attributes, Integer, Value};
+pub use wire::FORMAT_VERSION;
+pub use wire::frame::SIGNATURE;

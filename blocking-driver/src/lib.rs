@@ -1,0 +1,37 @@
+//! Verified tensor streams over any [`Read`](std::io::Read) or [`Write`](std::io::Write), over
+//! atomic files, and over TCP.
+//!
+//! The data model is re-exported from `tensorwire-codec`, so this is the only dependency needed.
+//!
+//! ```
+//! use tensorwire_blocking_driver::{DType, Item, Reader, Tensor, Writer};
+//!
+//! let bias = Item::keyed("bias", Tensor::copy_from(DType::Int8, [3], &[1, 2, 3])?);
+//! let mut writer = Writer::new(Vec::new());
+//! writer.write_item(&bias)?;
+//! writer.finish()?;
+//!
+//! let wire = writer.into_inner();
+//! let items: Vec<_> = Reader::new(&wire[..]).collect::<Result<_, _>>()?;
+//! assert_eq!(items, [bias]);
+//! # Ok::<(), tensorwire_blocking_driver::Error>(())
+//! ```
+
+pub mod net;
+mod output_file;
+mod reader;
+mod writer;
+
+pub use output_file::{FileOptions, OutputFile};
+pub use reader::Reader;
+pub use tensorwire_codec::*;
+pub use writer::Writer;
+
+/// Raises a pipe's capacity to 1 MiB where the system allows, which more than doubles its speed.
+/// Does nothing to anything but a pipe.
+#[cfg(unix)]
+pub fn widen_pipe(pipe: impl std::os::fd::AsFd) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 20);
+    let _ = pipe;
+}

@@ -1,0 +1,155 @@
+//! Accepts connections so that no stray or silent one can hold up another.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{io, thread};
+
+use super::{Connection, NetOptions, Side};
+use crate::{Error, ErrorKind, Result};
+
+/// Past this many unfinished handshakes, the oldest is cut off.
+const MAX_PENDING: usize = 256;
+
+/// Listens for connections, and runs each one's handshake on a thread of its own.
+#[derive(Debug)]
+pub struct Listener {
+    address: SocketAddr,
+    arrivals: Mutex<Receiver<Result<Connection>>>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    options: NetOptions,
+    closed: AtomicBool,
+    /// The sockets that are in their handshake, by order of arrival.
+    pending: Mutex<BTreeMap<u64, TcpStream>>,
+}
+
+impl Listener {
+    /// Binds `address`. Any but a loopback address needs a secret, or
+    /// [`with_insecure`](NetOptions::with_insecure).
+    pub fn bind(address: impl ToSocketAddrs, options: &NetOptions) -> Result<Self> {
+        let addresses: Vec<_> = address.to_socket_addrs()?.collect();
+        let exposed = addresses.iter().find(|address| !address.ip().to_canonical().is_loopback());
+        if let (Some(exposed), [], false) = (exposed, &options.secret[..], options.insecure) {
+            let message = format!(
+                "refusing to listen on {exposed} without a secret: it is not a loopback address"
+            );
+            return Err(Error::new(ErrorKind::Refused, message));
+        }
+        let socket = TcpListener::bind(&addresses[..]).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on {addresses:?}: {error}"))
+        })?;
+        let shared = Arc::new(Shared {
+            options: options.clone(),
+            closed: false.into(),
+            pending: Mutex::default(),
+        });
+        let (sender, arrivals) = mpsc::sync_channel(MAX_PENDING);
+        let listener = Self {
+            address: socket.local_addr()?,
+            arrivals: arrivals.into(),
+            shared: shared.clone(),
+        };
+        thread::Builder::new()
+            .name("tensorwire-listen".into())
+            .spawn(move || shared.serve(&socket, &sender))?;
+        Ok(listener)
+    }
+
+    /// The address that was bound, with the port that the system chose for 0.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Waits for the next handshake to end. One that failed gives [`ErrorKind::Refused`], which a
+    /// server should note and then call this again. After [`close`](Self::close) it gives `Misuse`.
+    pub fn accept(&self) -> Result<Connection> {
+        lock(&self.arrivals)
+            .recv()
+            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Misuse, "the listener is closed")))
+    }
+
+    /// Stops listening, as dropping does, and wakes a thread that waits in [`accept`](Self::accept).
+    pub fn close(&self) {
+        if self.shared.closed.swap(true, Ordering::SeqCst) {
+            return;
+        }
+        lock(&self.shared.pending).values().for_each(cut_off);
+        // A connection is the one portable way to wake a thread from `accept`.
+        let mut own = self.address;
+        if own.ip().is_unspecified() {
+            own.set_ip(if own.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let _ = TcpStream::connect_timeout(&own, Duration::from_secs(1));
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Shared {
+    fn serve(self: Arc<Self>, socket: &TcpListener, arrivals: &SyncSender<Result<Connection>>) {
+        for number in 0.. {
+            let accepted = socket.accept();
+            let mut pending = lock(&self.pending);
+            if self.closed.load(Ordering::SeqCst) {
+                return;
+            }
+            let started = accepted.and_then(|(stream, peer)| {
+                pending.insert(number, stream.try_clone()?);
+                let (shared, arrivals) = (self.clone(), arrivals.clone());
+                thread::Builder::new().spawn(move || shared.greet(number, stream, peer, &arrivals))
+            });
+            if started.is_err() || pending.len() > MAX_PENDING {
+                pending.pop_first().inspect(|(_, oldest)| cut_off(oldest));
+            }
+            drop(pending);
+            if started.is_err() {
+                // Out of descriptors or threads: trying again at once would only spin.
+                thread::sleep(Duration::from_millis(10));
+            }
+        }
+    }
+
+    fn greet(
+        &self,
+        number: u64,
+        stream: TcpStream,
+        peer: SocketAddr,
+        arrivals: &SyncSender<Result<Connection>>,
+    ) {
+        let outcome = self.options.open(stream, Side::Listener);
+        lock(&self.pending).remove(&number);
+        match outcome {
+            Ok(connection) => _ = arrivals.send(Ok(connection)),
+            // Refusals are only news, so they may be lost rather than pile up.
+            Err(error) => {
+                _ = arrivals.try_send(Err(Error::new(
+                    ErrorKind::Refused,
+                    format!("refused {peer}: {error}"),
+                )))
+            }
+        }
+    }
+}
+
+fn cut_off(stream: &TcpStream) {
+    let _ = stream.shutdown(Shutdown::Both);
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,206 @@
+//! Files that appear whole or not at all.
+//!
+//! The bytes go to a temporary file beside the target. On Linux it has no name until the commit, so
+//! not even a killed process leaves anything behind.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+/// How an [`OutputFile`] is written.
+#[derive(Clone, Copy, Debug)]
+pub struct FileOptions {
+    sync: bool,
+    atomic: bool,
+}
+
+impl Default for FileOptions {
+    fn default() -> Self {
+        Self { sync: true, atomic: true }
+    }
+}
+
+impl FileOptions {
+    /// With `false`, the commit does not wait for the disk. A crash of the process still leaves the
+    /// old file or the new one, but a crash of the machine may leave neither.
+    #[must_use]
+    pub fn with_sync(self, sync: bool) -> Self {
+        Self { sync, ..self }
+    }
+
+    /// With `false`, the old file is removed at once and the new one is written forward under its
+    /// final name, so that others can follow it as it grows.
+    #[must_use]
+    pub fn with_atomic(self, atomic: bool) -> Self {
+        Self { atomic, ..self }
+    }
+}
+
+/// A file that replaces its target at [`commit`](Self::commit), and leaves no trace if dropped first.
+///
+/// The result keeps the old file's permissions, or has the usual ones. A symlink's target is what
+/// gets replaced. A FIFO or device is written forward, never renamed over.
+#[derive(Debug)]
+pub struct OutputFile {
+    file: File,
+    target: PathBuf,
+    stage: Stage,
+    sync: bool,
+}
+
+#[derive(Debug)]
+enum Stage {
+    Nameless,
+    Named(TempPath),
+    /// The file is the target itself.
+    Final,
+}
+
+impl OutputFile {
+    /// Starts a file that is to be `path`.
+    pub fn create(path: impl AsRef<Path>, options: FileOptions) -> io::Result<Self> {
+        let path = path.as_ref();
+        Self::start(path, options).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write {path:?}: {error}"))
+        })
+    }
+
+    fn start(path: &Path, FileOptions { sync, atomic }: FileOptions) -> io::Result<Self> {
+        let old = fs::metadata(path).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            let file = OpenOptions::new().write(true).open(path)?;
+            return Ok(Self { file, target: path.into(), stage: Stage::Final, sync: false });
+        }
+        let target = follow_links(std::path::absolute(path)?)?;
+        let (file, stage) = if let Some(file) = nameless::create(folder(&target)) {
+            (file, Stage::Nameless)
+        } else {
+            let (file, name) = temporary_name()
+                .make_in(folder(&target), |name| File::create_new(name))?
+                .into_parts();
+            (file, Stage::Named(name))
+        };
+        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        let mut output = Self { file, target, stage, sync };
+        if !atomic {
+            output.rename()?;
+        }
+        Ok(output)
+    }
+
+    /// Whether the bytes go to a temporary file, which can seek, rather than to the target itself.
+    pub fn is_temporary(&self) -> bool {
+        !matches!(self.stage, Stage::Final)
+    }
+
+    /// Syncs the file, gives it the target's name, and syncs the folder.
+    pub fn commit(&mut self) -> io::Result<()> {
+        if self.sync {
+            self.file.sync_all()?;
+        }
+        self.rename()?;
+        // Windows cannot open a folder, and journals the rename itself.
+        if self.sync && cfg!(unix) {
+            File::open(folder(&self.target))?.sync_all()?;
+        }
+        Ok(())
+    }
+
+    /// Overwrites earlier bytes, and leaves the position at the end.
+    pub(crate) fn patch(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.seek(SeekFrom::Start(offset))?;
+        self.file.write_all(bytes)?;
+        self.file.seek(SeekFrom::End(0)).map(drop)
+    }
+
+    fn rename(&mut self) -> io::Result<()> {
+        let name = match std::mem::replace(&mut self.stage, Stage::Final) {
+            Stage::Final => return Ok(()),
+            Stage::Named(name) => name,
+            Stage::Nameless => temporary_name()
+                .make_in(folder(&self.target), |name| nameless::link(&self.file, name))?
+                .into_temp_path(),
+        };
+        name.persist(&self.target).map_err(|failure| failure.error)
+    }
+}
+
+impl Write for OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.file.write_vectored(slices)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Seek for OutputFile {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.file.seek(position)
+    }
+}
+
+/// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.
+fn follow_links(mut path: PathBuf) -> io::Result<PathBuf> {
+    for _ in 0..40 {
+        match fs::read_link(&path) {
+            Ok(next) => path = folder(&path).join(next),
+            Err(_) => return Ok(path),
+        }
+    }
+    Err(io::Error::other("too many levels of symbolic links"))
+}
+
+fn folder(absolute: &Path) -> &Path {
+    absolute.parent().unwrap_or(absolute)
+}
+
+fn temporary_name() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".tensorwire-").suffix(".tmp");
+    builder
+}
+
+#[cfg(target_os = "linux")]
+mod nameless {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+    use super::{File, Path, io};
+
+    /// `None` where the file system has no such files, as NFS has not, or they could not be linked.
+    pub(super) fn create(folder: &Path) -> Option<File> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(folder, flags, Mode::from(0o666)).ok()?);
+        Path::new(&handle(&file)).exists().then_some(file)
+    }
+
+    pub(super) fn link(file: &File, name: &Path) -> io::Result<()> {
+        Ok(rustix::fs::linkat(CWD, handle(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
+    fn handle(file: &File) -> String {
+        format!("/proc/self/fd/{}", file.as_raw_fd())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod nameless {
+    use super::{File, Path, io};
+
+    pub(super) fn create(_: &Path) -> Option<File> {
+        None
+    }
+
+    pub(super) fn link(_: &File, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}

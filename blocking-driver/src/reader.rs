@@ -1,0 +1,219 @@
+//! Moves bytes from a `Read` into the codec's inbox.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut, Read};
+use std::path::Path;
+use std::task::Poll;
+
+use crate::{
+    Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary,
+    TensorSpec,
+};
+
+/// Reads one stream, and hands out only what it has verified.
+///
+/// It offers three views, which may be mixed:
+///
+/// | View | Methods | Memory |
+/// |---|---|---|
+/// | whole trees | [`read_item`](Self::read_item), or iterate | one top-level item |
+/// | flat items | [`read_flat`](Self::read_flat) | one tensor |
+/// | blocks | [`read_head`](Self::read_head), then [`read_block`](Self::read_block) or [`read_payload`](Self::read_payload) | constant |
+///
+/// The reader buffers, so the source need not. A fault in the stream is sticky. A read that timed
+/// out may be tried again, unless it had partly filled a caller's buffer. If the writer cancels an
+/// item of which the caller has seen a part, the call fails with [`ErrorKind::Cancelled`] and the
+/// next one goes on.
+#[derive(Debug)]
+pub struct Reader<R> {
+    source: R,
+    inbox: Inbox,
+    /// Whether the end of the stream must be the end of the input, and that has yet to be checked.
+    expects_eof: bool,
+    /// Whether iteration has given its error.
+    exhausted: bool,
+}
+
+impl Reader<File> {
+    /// Reads a file from its start, and refuses bytes after the stream's end.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, Limits::default())
+    }
+
+    /// As [`open`](Self::open), with other limits.
+    pub fn open_with(path: impl AsRef<Path>, limits: Limits) -> Result<Self> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let limits =
+            if metadata.is_file() { limits.with_input_len(metadata.len()) } else { limits };
+        Ok(Self::with_limits(file, limits).expecting_eof())
+    }
+}
+
+impl<R: Read> Reader<R> {
+    /// A reader that stops at the end frame, so that another stream may follow.
+    pub fn new(source: R) -> Self {
+        Self::with_limits(source, Limits::default())
+    }
+
+    /// As [`new`](Self::new), with other limits.
+    pub fn with_limits(source: R, limits: Limits) -> Self {
+        Self { source, inbox: Inbox::new(limits), expects_eof: false, exhausted: false }
+    }
+
+    /// Makes it an error for any byte to follow the end frame.
+    #[must_use]
+    pub fn expecting_eof(self) -> Self {
+        Self { expects_eof: true, ..self }
+    }
+
+    /// The stream's metadata and root kind, which are read first if need be.
+    pub fn preamble(&mut self) -> Result<&Preamble> {
+        self.drive(Inbox::poll_preamble)?;
+        Ok(self.inbox.preamble().expect("it was waited for"))
+    }
+
+    /// The next whole item, or `None` at the stream's end. Cancelled items are passed over.
+    #[inline]
+    pub fn read_item(&mut self) -> Result<Option<Item>> {
+        self.next_or_end(Inbox::poll_item)
+    }
+
+    /// The next tensor, value, composite head or close, or `None` at the stream's end.
+    pub fn read_flat(&mut self) -> Result<Option<Flat>> {
+        self.next_or_end(Inbox::poll_flat)
+    }
+
+    /// The next head or close, or `None` at the stream's end. Payload that was not read is verified
+    /// and dropped.
+    pub fn read_head(&mut self) -> Result<Option<Flat>> {
+        self.next_or_end(Inbox::poll_head)
+    }
+
+    /// The current tensor's next block, or `None` once it has no more.
+    pub fn read_block(&mut self) -> Result<Option<&[u8]>> {
+        self.drive(Inbox::poll_block)?;
+        Ok(self.inbox.take_block())
+    }
+
+    /// Fills `buffer` with the next bytes of the current tensor, whose buffers follow one another.
+    /// After an error it holds unspecified bytes.
+    #[inline]
+    pub fn read_payload(&mut self, buffer: &mut [u8]) -> Result<()> {
+        while self.inbox.poll_payload(buffer)?.is_pending() {
+            self.receive(buffer)?;
+        }
+        Ok(())
+    }
+
+    /// The whole item whose head [`read_head`](Self::read_head) has just given.
+    pub fn read_rest(&mut self, head: Head) -> Result<Item> {
+        match self.inbox.resume(head)? {
+            Some(item) => Ok(item),
+            None => Ok(self.drive(Inbox::poll_item)?.expect("a stream cannot end inside an item")),
+        }
+    }
+
+    /// Reads the next item, a tensor with this spec, straight into `buffer`. Returns its head, or
+    /// `None` at the stream's end. After an error, `buffer` holds unspecified bytes.
+    #[inline]
+    pub fn read_into(&mut self, spec: &TensorSpec, buffer: &mut [u8]) -> Result<Option<Head>> {
+        if buffer.len() as u64 != spec.byte_len() {
+            let message = format!("{spec} takes {} bytes, not {}", spec.byte_len(), buffer.len());
+            return Err(Error::new(ErrorKind::Mismatch, message));
+        }
+        let head = self.next_or_end(|inbox| inbox.poll_expected(spec))?;
+        if head.is_some() {
+            self.read_payload(buffer)?;
+        }
+        Ok(head)
+    }
+
+    /// The path of the last item that began.
+    pub fn path(&self) -> ItemPath {
+        self.inbox.path()
+    }
+
+    /// How many composites still await members.
+    pub fn depth(&self) -> usize {
+        self.inbox.depth()
+    }
+
+    /// How many bytes of the stream have been verified.
+    pub fn offset(&self) -> u64 {
+        self.inbox.offset()
+    }
+
+    /// What the stream came to, once it has ended.
+    pub fn summary(&self) -> Option<Summary> {
+        self.inbox.summary()
+    }
+
+    /// The source.
+    pub fn get_ref(&self) -> &R {
+        &self.source
+    }
+
+    /// The source. Reading from it would take bytes from the stream.
+    pub fn get_mut(&mut self) -> &mut R {
+        &mut self.source
+    }
+
+    /// The source, and the bytes read from it but not decoded: after the end, those that follow.
+    pub fn into_parts(self) -> (R, Vec<u8>) {
+        (self.source, self.inbox.unread().to_vec())
+    }
+
+    /// After the end, a reader of the stream that follows on the same source.
+    pub fn next_stream(self) -> Result<Self> {
+        Ok(Self { inbox: self.inbox.next_stream()?, exhausted: false, ..self })
+    }
+
+    #[inline]
+    fn next_or_end<T>(
+        &mut self,
+        poll: impl FnMut(&mut Inbox) -> Result<Poll<Option<T>>>,
+    ) -> Result<Option<T>> {
+        let next = self.drive(poll);
+        if self.expects_eof && matches!(next, Ok(None)) {
+            self.receive(&mut [])?;
+            self.inbox.check_no_trailing_bytes()?;
+            self.expects_eof = false;
+        }
+        next
+    }
+
+    #[inline]
+    fn drive<T>(&mut self, mut poll: impl FnMut(&mut Inbox) -> Result<Poll<T>>) -> Result<T> {
+        loop {
+            if let Poll::Ready(value) = poll(&mut self.inbox)? {
+                return Ok(value);
+            }
+            self.receive(&mut [])?;
+        }
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<()> {
+        let read = match self.inbox.destination(buffer)? {
+            [[], window] => self.source.read(window),
+            both => self.source.read_vectored(&mut both.map(IoSliceMut::new)),
+        };
+        match read {
+            Ok(len) => self.inbox.advance(len),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+            Err(error) => Err(self.inbox.source_failed(error)),
+        }
+    }
+}
+
+/// Whole items, until the stream's end or the first error.
+impl<R: Read> Iterator for Reader<R> {
+    type Item = Result<Item>;
+
+    fn next(&mut self) -> Option<Result<Item>> {
+        if self.exhausted {
+            return None;
+        }
+        self.read_item().inspect_err(|_| self.exhausted = true).transpose()
+    }
+}

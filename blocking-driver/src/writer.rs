@@ -1,0 +1,213 @@
+//! Moves the encoder's output to a `Write`.
+
+use std::io::{self, IoSlice, Write};
+use std::path::Path;
+
+use crate::{
+    Encoder, Error, FileOptions, Flat, Head, Item, Key, Output, OutputFile, Result, Summary,
+    TensorSpec, WriteOptions,
+};
+
+/// Writes one stream.
+///
+/// Small items gather in a batch, so the sink need not buffer; call [`flush`](Self::flush) before
+/// waiting for a reply. Only [`finish`](Self::finish) completes the stream: a writer that is dropped
+/// leaves one that every reader refuses. Once the sink has failed, each call repeats that error.
+#[derive(Debug)]
+pub struct Writer<W> {
+    encoder: Encoder,
+    outlet: Outlet<W>,
+}
+
+#[derive(Debug)]
+struct Outlet<W> {
+    sink: W,
+    /// Present if the sink is an [`OutputFile`] that this writer made.
+    as_file: Option<fn(&mut W) -> &mut OutputFile>,
+    failure: Option<Error>,
+}
+
+impl Writer<OutputFile> {
+    /// Writes a file with an index. It appears under `path`, whole, at [`finish`](Self::finish).
+    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
+        Self::create_with(path, WriteOptions::default(), FileOptions::default())
+    }
+
+    /// As [`create`](Self::create), with other options.
+    pub fn create_with(
+        path: impl AsRef<Path>,
+        options: WriteOptions,
+        file_options: FileOptions,
+    ) -> Result<Self> {
+        let sink = OutputFile::create(path, file_options)?;
+        let encoder =
+            if sink.is_temporary() { Encoder::seekable(options) } else { Encoder::new(options) }?;
+        Ok(Self { encoder, outlet: Outlet { sink, as_file: Some(|file| file), failure: None } })
+    }
+}
+
+impl<W: Write> Writer<W> {
+    /// A writer that only ever appends to `sink`.
+    pub fn new(sink: W) -> Self {
+        Self::with_options(sink, WriteOptions::default()).expect("the default options are valid")
+    }
+
+    /// As [`new`](Self::new), with other options.
+    pub fn with_options(sink: W, options: WriteOptions) -> Result<Self> {
+        Ok(Self {
+            encoder: Encoder::new(options)?,
+            outlet: Outlet { sink, as_file: None, failure: None },
+        })
+    }
+
+    /// Writes a whole item: at the top level, or as the next member of an open composite.
+    #[inline]
+    pub fn write_item(&mut self, item: &Item) -> Result<()> {
+        for part in item.walk() {
+            let long_value = self.encoder.begin_item(part)?;
+            match part.buffers() {
+                [] => self.write_payload(long_value)?,
+                buffers => buffers.iter().try_for_each(|buffer| self.write_payload(buffer))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a tensor from the caller's memory. `payload` is all its buffers, one after another.
+    #[inline]
+    pub fn write_tensor(
+        &mut self,
+        key: impl Into<Key>,
+        spec: &TensorSpec,
+        payload: &[u8],
+    ) -> Result<()> {
+        self.encoder.begin_tensor(key.into(), spec, payload.len())?;
+        self.write_payload(payload)
+    }
+
+    /// Writes one step of a flat sequence.
+    pub fn write_flat(&mut self, flat: &Flat) -> Result<()> {
+        match flat {
+            Flat::Item(item) => self.write_item(item),
+            Flat::Head(head) => self.write_head(head),
+            _ => self.close_group(),
+        }
+    }
+
+    /// Begins an item. A tensor's payload or a composite's members come next.
+    pub fn write_head(&mut self, head: &Head) -> Result<()> {
+        let long_value = self.encoder.begin(head)?;
+        self.write_payload(long_value)
+    }
+
+    /// Writes the next bytes of the current tensor. The stream does not depend on how they are cut,
+    /// but pieces that are multiples of 256 KiB are never copied.
+    #[inline]
+    pub fn write_payload(&mut self, mut payload: &[u8]) -> Result<()> {
+        loop {
+            self.outlet.check()?;
+            let output = self.encoder.put(payload)?;
+            payload = &payload[output.consumed()..];
+            if !output.is_empty() {
+                self.outlet.send(&output)?;
+            }
+            if payload.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Ends the innermost group, which began without a count.
+    pub fn close_group(&mut self) -> Result<()> {
+        self.encoder.close_group()?;
+        self.write_payload(&[])
+    }
+
+    /// Sends every complete frame, and flushes the sink.
+    pub fn flush(&mut self) -> Result<()> {
+        self.outlet.send(&self.encoder.flush())?;
+        self.outlet.attempt(|outlet| outlet.sink.flush())
+    }
+
+    /// Tells the reader that the writer is alive, and flushes.
+    pub fn ping(&mut self) -> Result<()> {
+        self.encoder.ping()?;
+        self.flush()
+    }
+
+    /// Withdraws the unfinished top-level item, if there is one, and flushes. The stream goes on.
+    pub fn cancel(&mut self) -> Result<()> {
+        self.encoder.cancel()?;
+        self.flush()
+    }
+
+    /// Ends the stream as a failure, tells the reader why, and flushes. A file is not committed.
+    pub fn abort(&mut self, reason: &str) -> Result<()> {
+        self.encoder.abort(reason)?;
+        self.flush()
+    }
+
+    /// Completes the stream and flushes. A file from [`create`](Writer::create) is committed.
+    pub fn finish(&mut self) -> Result<Summary> {
+        self.outlet.check()?;
+        let summary = self.encoder.finish()?;
+        self.flush()?;
+        self.outlet.attempt(|outlet| outlet.file().map_or(Ok(()), OutputFile::commit))?;
+        Ok(summary)
+    }
+
+    /// The sink.
+    pub fn get_ref(&self) -> &W {
+        &self.outlet.sink
+    }
+
+    /// The sink. Writing to it would damage the stream.
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.outlet.sink
+    }
+
+    /// The sink. Whatever has not been flushed is dropped.
+    pub fn into_inner(self) -> W {
+        self.outlet.sink
+    }
+}
+
+impl<W: Write> Outlet<W> {
+    #[inline]
+    fn check(&self) -> Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// Part of a frame may have left before a failure, so nothing can follow one.
+    fn attempt(&mut self, action: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<()> {
+        self.check()?;
+        action(self).map_err(|error| self.failure.insert(error.into()).clone())
+    }
+
+    fn file(&mut self) -> Option<&mut OutputFile> {
+        self.as_file.map(|as_file| as_file(&mut self.sink))
+    }
+
+    fn send(&mut self, output: &Output<'_>) -> Result<()> {
+        self.attempt(|outlet| {
+            write_all(&mut outlet.sink, &mut output.slices())?;
+            output
+                .patch()
+                .zip(outlet.file())
+                .map_or(Ok(()), |((offset, bytes), file)| file.patch(offset, bytes))
+        })
+    }
+}
+
+fn write_all(sink: &mut impl Write, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+    IoSlice::advance_slices(&mut slices, 0);
+    while !slices.is_empty() {
+        match sink.write_vectored(slices) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(len) => IoSlice::advance_slices(&mut slices, len),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,309 @@
+//! Which verified frame may follow which, and what each one means.
+//!
+//! ```text
+//! stream = Preamble (Item Data* | Close | Cancel)* (Index Data*)? End
+//! ```
+//!
+//! A ping, an abort or a frame of an unknown kind may come anywhere after the preamble.
+
+use super::Event;
+use crate::error::error;
+use crate::memory::out_of_memory;
+use crate::validate::content::ContentCheck;
+use crate::validate::nesting::{Nesting, Place};
+use crate::wire::frame::{CRITICAL, Header, Prefix, kind};
+use crate::wire::framing::Framing;
+use crate::wire::index::{Audit, Ledger};
+use crate::wire::parse::{self, Described};
+use crate::{ALIGNMENT, Error, ItemPath, Limits, Outline, Result, Summary};
+
+#[derive(Debug)]
+pub(super) struct Grammar {
+    pub(super) limits: Limits,
+    pub(super) nesting: Nesting,
+    /// The payload that is under way.
+    payload: Option<Payload>,
+    /// The kind of the current frame.
+    kind: u8,
+    /// The offset of the current top-level item.
+    top_offset: u64,
+    /// Present if the preamble promised an index.
+    ledger: Option<Box<Ledger>>,
+    /// The offset of the index; 0 until it comes.
+    index_offset: u64,
+}
+
+#[derive(Debug)]
+struct Payload {
+    framing: Framing,
+    /// Bytes not verified yet.
+    left: u64,
+    of: Content,
+}
+
+#[derive(Debug)]
+enum Content {
+    Tensor(Option<Box<ContentCheck>>),
+    LongValue(Box<(Described, Vec<u8>)>),
+    Index(Box<Audit>),
+}
+
+impl Grammar {
+    pub(super) fn new(limits: Limits) -> Self {
+        let nesting = Nesting::new(limits.max_depth());
+        Self {
+            limits,
+            nesting,
+            payload: None,
+            kind: 0,
+            top_offset: 0,
+            ledger: None,
+            index_offset: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn frame(&mut self, prefix: &Prefix<'_>) -> Result<Option<Event<'static>>> {
+        let header = &prefix.header;
+        self.kind = header.kind;
+        let between_items = self.payload.is_none() && self.index_offset == 0;
+        match header.kind {
+            kind::PREAMBLE if header.offset == 0 => self.preamble(prefix).map(Some),
+            _ if header.offset == 0 => {
+                Err(error!(Invalid, "the stream does not start with a preamble"))
+            }
+            kind::ITEM if between_items => self.item(prefix),
+            kind::DATA if self.payload.is_some() => self.cover(header).map(|()| None),
+            kind::CLOSE if between_items => {
+                expect_bare(header, self.nesting.next_place())?;
+                self.nesting.close().map(|()| Some(Event::Close))
+            }
+            kind::CANCEL if self.in_item() || self.nesting.depth() > 0 => {
+                self.cancel(header).map(Some)
+            }
+            kind::INDEX if between_items => self.index(prefix).map(|()| None),
+            kind::END if self.payload.is_none() => self.end(header).map(Some),
+            kind::PING => expect_bare(header, Place::default()).map(|()| Some(Event::Ping)),
+            kind::ABORT => {
+                expect(header, Place::default(), 0)?;
+                Err(error!(
+                    Aborted,
+                    "the writer aborted the stream: {:?}",
+                    String::from_utf8_lossy(prefix.descriptor)
+                ))
+            }
+            other if header.is_known() => {
+                Err(error!(Invalid, "a frame of kind {other} cannot come here"))
+            }
+            _ => match parse::extension_name(prefix.descriptor)? {
+                name if header.flags & CRITICAL != 0 => Err(parse::critical(name)),
+                _ => Ok(None),
+            },
+        }
+    }
+
+    #[inline]
+    pub(super) fn block<'a>(&mut self, block: &'a [u8]) -> Result<Option<Event<'a>>> {
+        let (Some(payload), kind::ITEM | kind::DATA | kind::INDEX) = (&mut self.payload, self.kind)
+        else {
+            return Ok(None);
+        };
+        let mut event = None;
+        match &mut payload.of {
+            Content::Tensor(check) => {
+                check.as_mut().map_or(Ok(()), |check| check.feed(block))?;
+                event = Some(Event::Block(block));
+            }
+            Content::LongValue(value) => {
+                value
+                    .1
+                    .try_reserve(block.len())
+                    .map_err(|_| out_of_memory(value.1.len() as u64))?;
+                value.1.extend_from_slice(block);
+            }
+            Content::Index(audit) => audit.feed(block)?,
+        }
+        payload.left -= block.len() as u64;
+        if payload.left == 0
+            && let Some(Payload { of: Content::LongValue(value), .. }) = self.payload.take()
+        {
+            let head = value
+                .0
+                .with_long_value(value.1)
+                .map_err(|error| error.with_path(self.nesting.path()))?;
+            event = Some(Event::Head(head));
+        }
+        Ok(event)
+    }
+
+    #[inline]
+    pub(super) fn is_tensor_frame(&self) -> bool {
+        matches!(self.kind, kind::ITEM | kind::DATA) && self.tensor_left() > 0
+    }
+
+    #[inline]
+    pub(super) fn tensor_left(&self) -> u64 {
+        match self.payload {
+            Some(Payload { of: Content::Tensor(_), left, .. }) => left,
+            _ => 0,
+        }
+    }
+
+    /// The innermost item that has begun and is not complete.
+    pub(super) fn path_in_progress(&self) -> ItemPath {
+        if self.in_item() { self.nesting.path() } else { self.nesting.open_path() }
+    }
+
+    /// The item whose frame is being padded, which may be complete already.
+    pub(super) fn padded_path(&self) -> ItemPath {
+        let of_item = matches!(self.kind, kind::ITEM | kind::DATA) && self.index_offset == 0;
+        if of_item { self.nesting.path() } else { ItemPath::default() }
+    }
+
+    /// The error for input that ends here.
+    pub(super) fn cut(&self, cause: &str) -> Error {
+        self.nesting.torn(cause, self.in_item()).unwrap_or_else(|| error!(Truncated, "{cause}"))
+    }
+
+    fn in_item(&self) -> bool {
+        self.payload.is_some() && self.index_offset == 0
+    }
+
+    fn preamble(&mut self, prefix: &Prefix<'_>) -> Result<Event<'static>> {
+        let (preamble, indexed) = parse::preamble(prefix.descriptor)?;
+        expect(&prefix.header, Place::default(), 0)?;
+        self.ledger = indexed.then(Box::default);
+        Ok(Event::Preamble(preamble))
+    }
+
+    #[inline]
+    fn item(&mut self, prefix: &Prefix<'_>) -> Result<Option<Event<'static>>> {
+        let header = &prefix.header;
+        expect(header, self.nesting.next_place(), header.payload_len)?;
+        let described = parse::item(prefix.descriptor)?;
+        self.nesting.admit(&described.head.node(), header.offset)?;
+        if header.place.depth == 0 {
+            self.top_offset = header.offset;
+        }
+        if let Some(ledger) = &mut self.ledger {
+            ledger.begin(header, described.head.key(), prefix.descriptor);
+        }
+        let (framing, left) =
+            (Framing::new(described.buffer_lens()), described.buffer_lens().iter().sum());
+        let (of, event) = match &described.head.body {
+            Outline::Tensor(spec) => {
+                (Content::Tensor(ContentCheck::for_spec(spec)), Some(Event::Head(described.head)))
+            }
+            Outline::Value(_) if left > 0 => {
+                (Content::LongValue(Box::new((described, Vec::new()))), None)
+            }
+            outline => {
+                if let Outline::Composite(_, Some(count)) = outline {
+                    // Each member takes at least one frame.
+                    let bytes = count.saturating_mul(ALIGNMENT as u64);
+                    self.limits
+                        .check_item_bytes(&format!("a composite of {count} members"), bytes)?;
+                }
+                (Content::Tensor(None), Some(Event::Head(described.head)))
+            }
+        };
+        self.begin_payload(header, Payload { framing, left, of })?;
+        Ok(event)
+    }
+
+    #[inline]
+    fn begin_payload(&mut self, header: &Header, payload: Payload) -> Result<()> {
+        let bytes = payload.left;
+        self.payload = Some(payload);
+        self.limits.check_item_bytes("an item", bytes)?;
+        self.cover(header)?;
+        match self.limits.input_len {
+            Some(len) if bytes > len.saturating_sub(header.offset) => {
+                let cause = format!(
+                    "the stream is truncated: {bytes} declared bytes pass the limit of its length"
+                );
+                return Err(self.cut(&cause).with_offset(len));
+            }
+            _ if bytes == 0 => self.payload = None,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Counts a frame toward the payload that is under way.
+    #[inline]
+    fn cover(&mut self, header: &Header) -> Result<()> {
+        let framing = &mut self.payload.as_mut().expect("a payload is under way").framing;
+        framing.admit(header)?;
+        if let (Some(ledger), 0, 0) = (&mut self.ledger, framing.left(), self.index_offset) {
+            ledger.end(header.chain);
+        }
+        Ok(())
+    }
+
+    fn cancel(&mut self, header: &Header) -> Result<Event<'static>> {
+        expect_bare(header, Place { owner: self.top_offset, ..Place::default() })?;
+        self.payload = None;
+        self.nesting.cancel();
+        if let Some(ledger) = &mut self.ledger {
+            ledger.cancel();
+        }
+        Ok(Event::Cancel)
+    }
+
+    fn index(&mut self, prefix: &Prefix<'_>) -> Result<()> {
+        let header = &prefix.header;
+        self.check_closed()?;
+        let ledger = self
+            .ledger
+            .as_ref()
+            .ok_or_else(|| error!(Invalid, "the preamble promised no index"))?;
+        expect(
+            header,
+            Place { position: header.place.position, ..Place::default() },
+            header.payload_len,
+        )?;
+        let audit = ledger.audit(header.place.position, parse::index(prefix.descriptor)?)?;
+        let lens = audit.buffer_lens();
+        self.index_offset = header.offset;
+        let of = Content::Index(Box::new(audit));
+        self.begin_payload(
+            header,
+            Payload { framing: Framing::new(&lens), left: lens.iter().sum(), of },
+        )
+    }
+
+    fn end(&mut self, header: &Header) -> Result<Event<'static>> {
+        self.check_closed()?;
+        if self.ledger.is_some() && self.index_offset == 0 {
+            return Err(error!(Invalid, "the index that the preamble promised is missing"));
+        }
+        let item_count = self.nesting.next_place().position;
+        expect_bare(header, Place { depth: 0, owner: self.index_offset, position: item_count })?;
+        Ok(Event::End(Summary { byte_len: header.end(), item_count, chain: header.chain }))
+    }
+
+    fn check_closed(&self) -> Result<()> {
+        self.nesting.torn("the stream ends", false).map_or(Ok(()), Err)
+    }
+}
+
+#[inline]
+fn expect(header: &Header, place: Place, payload_len: u64) -> Result<()> {
+    let (kind, found) = (header.kind, header.place);
+    if found != place {
+        return Err(error!(Invalid, "a frame of kind {kind} states {found:?}, not {place:?}"));
+    }
+    if header.payload_len != payload_len {
+        return Err(error!(Invalid, "a frame of kind {kind} cannot have a payload"));
+    }
+    Ok(())
+}
+
+/// For the frames that are a header alone.
+fn expect_bare(header: &Header, place: Place) -> Result<()> {
+    if header.descriptor_len != 0 {
+        return Err(error!(Invalid, "a frame of kind {} cannot have a descriptor", header.kind));
+    }
+    expect(header, place, 0)
+}

@@ -1,0 +1,255 @@
+//! Cuts payloads into frames and seals each with its checksums and chain value.
+
+use crc32fast::Hasher;
+
+use super::outbox::{BATCH, Outbox, Output};
+use crate::Result;
+use crate::memory::out_of_memory;
+use crate::validate::nesting::Place;
+use crate::wire::frame::{CHAIN_SEED, CRITICAL, HEADER_LEN, Header, kind};
+use crate::wire::framing::Framing;
+use crate::wire::index::Ledger;
+use crate::wire::print::Printer;
+
+/// Small blocks make a search of the index read little.
+const INDEX_BLOCK_LOG2: u8 = 12;
+
+#[derive(Debug)]
+pub(super) struct Framer {
+    pub(super) outbox: Outbox,
+    pub(super) chain: u64,
+    /// The descriptor of the frame to be sealed next.
+    pub(super) descriptor: Vec<u8>,
+    block_log2: u8,
+    max_frame_bytes: u64,
+    /// Whether the sink takes patches.
+    seekable: bool,
+    /// The kind and place of the next frame.
+    next: (u8, Place),
+    framing: Framing,
+    /// The start of a frame that came in pieces. A prefix precedes its payload, so this must wait.
+    staged: Vec<u8>,
+    hole: Option<Hole>,
+    /// What the output borrows: the prefix that fills a hole, or a staged frame.
+    lent: Vec<u8>,
+}
+
+/// A frame whose payload is being written ahead of its prefix.
+#[derive(Debug)]
+struct Hole {
+    header: Header,
+    done: u64,
+    block: Hasher,
+}
+
+impl Framer {
+    pub(super) fn new(block_log2: u8, max_frame_bytes: u64, seekable: bool) -> Self {
+        Self {
+            outbox: Outbox::new(seekable),
+            chain: CHAIN_SEED,
+            descriptor: Vec::new(),
+            block_log2,
+            max_frame_bytes: (max_frame_bytes >> block_log2).max(1) << block_log2,
+            seekable,
+            next: (0, Place::default()),
+            framing: Framing::new(&[]),
+            staged: Vec::new(),
+            hole: None,
+            lent: Vec::new(),
+        }
+    }
+
+    /// Whether a payload still needs bytes.
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.framing.left() > 0
+    }
+
+    /// Whether a frame is half written, so that no other can come now.
+    pub(super) fn in_frame(&self) -> bool {
+        self.hole.is_some()
+    }
+
+    /// Appends a frame without a payload.
+    pub(super) fn bare(&mut self, kind: u8, place: Place, descriptor: &[u8]) -> Header {
+        let (offset, descriptor_len) = (self.outbox.offset(), descriptor.len() as u32);
+        let header =
+            Header { kind, flags: CRITICAL, offset, place, descriptor_len, ..Header::default() };
+        self.chain = append_sealed(&mut self.outbox.batch, &header, descriptor, &[], self.chain);
+        Header { chain: self.chain, ..header }
+    }
+
+    /// Appends the index, one frame for each buffer, and returns its offset.
+    pub(super) fn index(&mut self, ledger: Ledger) -> u64 {
+        let (offset, place) =
+            (self.outbox.offset(), Place { position: ledger.count(), ..Place::default() });
+        let buffers = ledger.into_buffers();
+        let mut descriptor = Vec::new();
+        Printer(&mut descriptor).len(buffers[0].len());
+        if buffers[0].is_empty() {
+            return self.bare(kind::INDEX, place, &descriptor).offset;
+        }
+        self.begin(kind::INDEX, place, &buffers.each_ref().map(|buffer| buffer.len() as u64));
+        (self.descriptor, self.block_log2) = (descriptor, INDEX_BLOCK_LOG2);
+        for buffer in buffers {
+            let mut header = self.header(buffer.len() as u64);
+            let batch = &mut self.outbox.batch;
+            header.chain = append_sealed(batch, &header, &self.descriptor, &buffer, self.chain);
+            batch.extend_from_slice(&buffer);
+            batch.resize(batch.len() + header.padding_len(), 0);
+            self.advance(&header, |_, _, _| {});
+        }
+        offset
+    }
+
+    /// Starts a payload, whose first frame will carry [`descriptor`](Self::descriptor).
+    #[inline]
+    pub(super) fn begin(&mut self, kind: u8, place: Place, buffer_lens: &[u64]) {
+        self.next = (kind, place);
+        self.framing = Framing::new(buffer_lens);
+    }
+
+    /// Drops what is staged of the current payload.
+    pub(super) fn abandon(&mut self) {
+        self.framing = Framing::new(&[]);
+        self.staged.clear();
+    }
+
+    /// How many of `offered` bytes the next [`put`](Self::put) takes. They lie within one frame.
+    #[inline]
+    pub(super) fn room(&mut self, offered: usize) -> usize {
+        let frame_len = self.framing.left().min(self.max_frame_bytes);
+        if self.seekable && frame_len > BATCH as u64 && self.hole.is_none() {
+            self.open_hole(frame_len);
+        }
+        let room = match &self.hole {
+            Some(hole) => (frame_len - hole.done).min(self.outbox.to_boundary() as u64),
+            None => frame_len - self.staged.len() as u64,
+        };
+        room.min(offered as u64) as usize
+    }
+
+    /// Takes the bytes that [`room`](Self::room) allowed. If they complete a frame, `sealed` is
+    /// shown its header, its descriptor, and whether it was the payload's last.
+    #[inline]
+    pub(super) fn put<'a>(
+        &'a mut self,
+        piece: &'a [u8],
+        sealed: impl FnOnce(&Header, &[u8], bool),
+    ) -> Result<Output<'a>> {
+        if self.hole.is_some() {
+            return Ok(self.put_ahead(piece, sealed));
+        }
+        let frame_len = self.framing.left().min(self.max_frame_bytes);
+        let mut header = self.header(frame_len);
+        let whole = piece.len() as u64 == frame_len;
+        if !whole {
+            self.staged.try_reserve(piece.len()).map_err(|_| out_of_memory(frame_len))?;
+            self.staged.extend_from_slice(piece);
+            if (self.staged.len() as u64) < frame_len {
+                return Ok(Output::default());
+            }
+            // The output borrows it from there, and `staged` is empty for the next frame.
+            std::mem::swap(&mut self.staged, &mut self.lent);
+            self.staged.clear();
+        }
+        let payload = if whole { piece } else { &self.lent };
+        header.chain =
+            append_sealed(&mut self.outbox.batch, &header, &self.descriptor, payload, self.chain);
+        self.advance(&header, sealed);
+        Ok(self.outbox.pass(if whole { piece } else { &self.lent }, header.padding_len()))
+    }
+
+    #[inline]
+    fn header(&self, payload_len: u64) -> Header {
+        let (kind, place) = self.next;
+        let (offset, descriptor_len) = (self.outbox.offset(), self.descriptor.len() as u32);
+        let block_log2 = self.block_log2;
+        Header {
+            kind,
+            flags: CRITICAL,
+            block_log2,
+            offset,
+            place,
+            payload_len,
+            descriptor_len,
+            ..Header::default()
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, header: &Header, sealed: impl FnOnce(&Header, &[u8], bool)) {
+        self.chain = header.chain;
+        self.framing.admit(header).expect("the frame was cut to fit");
+        sealed(header, &self.descriptor, !self.is_busy());
+        self.descriptor.clear();
+        self.next = (kind::DATA, self.framing.next_place());
+    }
+
+    fn open_hole(&mut self, frame_len: u64) {
+        let header = self.header(frame_len);
+        self.lent.clear();
+        append_prefix(&mut self.lent, &header, &self.descriptor);
+        self.outbox.batch.resize(self.outbox.batch.len() + header.prefix_len(), 0);
+        self.hole = Some(Hole { header, done: 0, block: Hasher::new() });
+    }
+
+    fn put_ahead<'a>(
+        &'a mut self,
+        piece: &'a [u8],
+        sealed: impl FnOnce(&Header, &[u8], bool),
+    ) -> Output<'a> {
+        let hole = self.hole.as_mut().expect("a hole is open");
+        let mut header = hole.header;
+        let mut rest = piece;
+        while !rest.is_empty() {
+            let (index, within) = (hole.done >> header.block_log2, hole.done % header.block_len());
+            let (part, after) =
+                rest.split_at(rest.len().min((header.block_len() - within) as usize));
+            hole.block.update(part);
+            (hole.done, rest) = (hole.done + part.len() as u64, after);
+            if hole.done.is_multiple_of(header.block_len()) || hole.done == header.payload_len {
+                let crc = std::mem::take(&mut hole.block).finalize();
+                self.lent[HEADER_LEN..].as_chunks_mut().0[index as usize] = crc.to_le_bytes();
+            }
+        }
+        if hole.done < header.payload_len {
+            return self.outbox.pass(piece, 0);
+        }
+        self.hole = None;
+        header.chain = header.seal(&mut self.lent, self.chain);
+        self.advance(&header, sealed);
+        // The payload is longer than a batch, so the hole has left with this output at the latest.
+        let mut output = self.outbox.pass(piece, header.padding_len());
+        output.patch = Some((header.offset, &self.lent));
+        output
+    }
+}
+
+/// Appends the finished prefix for `payload`, and returns its chain value.
+#[inline]
+fn append_sealed(
+    out: &mut Vec<u8>,
+    header: &Header,
+    descriptor: &[u8],
+    payload: &[u8],
+    chain: u64,
+) -> u64 {
+    let prefix = append_prefix(out, header, descriptor);
+    let table = prefix[HEADER_LEN..].as_chunks_mut().0;
+    for (slot, block) in table.iter_mut().zip(payload.chunks(header.block_len() as usize)) {
+        *slot = crc32fast::hash(block).to_le_bytes();
+    }
+    header.seal(prefix, chain)
+}
+
+/// Appends a prefix that is zeros but for its descriptor.
+#[inline]
+fn append_prefix<'a>(out: &'a mut Vec<u8>, header: &Header, descriptor: &[u8]) -> &'a mut [u8] {
+    let start = out.len();
+    out.resize(start + header.prefix_len(), 0);
+    let prefix = &mut out[start..];
+    prefix[HEADER_LEN + 4 * header.block_count() as usize..][..descriptor.len()]
+        .copy_from_slice(descriptor);
+    prefix
+}

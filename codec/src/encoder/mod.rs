@@ -1,0 +1,322 @@
+//! Turns items into bytes for a driver to write. It validates as a decoder would, so it cannot
+//! produce an invalid stream, and it never copies a large payload that arrives in whole frames.
+
+mod framer;
+mod options;
+mod outbox;
+
+use std::collections::HashMap;
+use std::mem;
+
+use framer::Framer;
+pub use options::WriteOptions;
+pub use outbox::Output;
+
+use crate::error::error;
+use crate::model::item::{Label, Node, NodeKind};
+use crate::validate::content::ContentCheck;
+use crate::validate::nesting::{Nesting, Place};
+use crate::wire::frame::{BLOCK_LOG2, Header, kind};
+use crate::wire::index::Ledger;
+use crate::wire::print::Printer;
+use crate::{Error, Head, Item, Key, Limits, MAX_DEPTH, Result, Summary, TensorSpec};
+
+/// Turns items into bytes.
+///
+/// Begin an item, then offer its payload to [`put`](Self::put) until all is taken, writing each
+/// [`Output`]. Small items gather in a batch until it is full or [`flush`](Self::flush) is called.
+///
+/// If an item is refused after part of its top-level item was taken, only
+/// [`cancel`](Self::cancel) or [`abort`](Self::abort) can follow.
+#[derive(Debug)]
+pub struct Encoder {
+    state: State,
+    framer: Framer,
+    nesting: Nesting,
+    limits: Limits,
+    /// The check of the current tensor's payload, and that tensor's key for the index.
+    check: Option<Box<ContentCheck>>,
+    key: Option<Key>,
+    ledger: Option<Ledger>,
+    /// The offset of the current top-level item, once a frame of it is out.
+    top_offset: Option<u64>,
+    /// The stream's tie number for each of the caller's.
+    ties: HashMap<u64, u64>,
+}
+
+#[derive(Debug)]
+enum State {
+    Open,
+    /// The current top-level item cannot be completed, for this reason.
+    Spoiled(Error),
+    Ended,
+}
+
+impl Encoder {
+    /// An encoder with stream framing, whose output is only ever appended.
+    pub fn new(options: WriteOptions) -> Result<Self> {
+        Self::start(options, false)
+    }
+
+    /// An encoder with file framing: one frame for each buffer, whose prefix may come afterwards
+    /// as a [`patch`](Output::patch).
+    pub fn seekable(options: WriteOptions) -> Result<Self> {
+        Self::start(options, true)
+    }
+
+    fn start(options: WriteOptions, seekable: bool) -> Result<Self> {
+        let WriteOptions { preamble, block_bytes, max_frame_bytes, index, limits } = options;
+        let block_log2 = block_bytes.trailing_zeros() as u8;
+        if !block_bytes.is_power_of_two() || !BLOCK_LOG2.contains(&block_log2) {
+            return Err(error!(
+                Misuse,
+                "a block is a power of two from 4 KiB to 16 MiB, not {block_bytes} bytes"
+            ));
+        }
+        // Far below a frame's own bound, and large enough that no buffer is ever cut in practice.
+        let default_frame = if seekable { 1 << 42 } else { 256 << 10 };
+        let mut framer = Framer::new(
+            block_log2,
+            max_frame_bytes.unwrap_or(default_frame).min(1 << 42),
+            seekable,
+        );
+        let (indexed, mut descriptor) = (index.unwrap_or(seekable), Vec::new());
+        Printer(&mut descriptor).preamble(&preamble, indexed);
+        limits.check_descriptor_bytes(descriptor.len())?;
+        framer.bare(kind::PREAMBLE, Place::default(), &descriptor);
+        Ok(Self {
+            state: State::Open,
+            framer,
+            nesting: Nesting::new(MAX_DEPTH),
+            limits,
+            check: None,
+            key: None,
+            ledger: indexed.then(Ledger::keeping),
+            top_offset: None,
+            ties: HashMap::new(),
+        })
+    }
+
+    /// Begins an item. A tensor's payload or a composite's members come next. For a long string or
+    /// bytes, the slice that this returns is the payload; otherwise it is empty.
+    #[inline]
+    pub fn begin<'h>(&mut self, head: &'h Head) -> Result<&'h [u8]> {
+        self.begin_node(&head.node())
+    }
+
+    /// As [`begin`](Self::begin), with the head of `item`; see [`Item::walk`].
+    #[inline]
+    pub fn begin_item<'h>(&mut self, item: &'h Item) -> Result<&'h [u8]> {
+        self.begin_node(&item.node())
+    }
+
+    /// As [`begin`](Self::begin), for a tensor with a key whose whole payload is `payload_len` bytes.
+    #[inline]
+    pub fn begin_tensor(&mut self, key: Key, spec: &TensorSpec, payload_len: usize) -> Result<()> {
+        if payload_len as u64 != spec.byte_len() {
+            let error =
+                error!(Mismatch, "{spec} takes {} bytes, not {payload_len}", spec.byte_len());
+            return Err(error.with_path(self.nesting.open_path().join(key)));
+        }
+        let label = Label { key: Some(key), extras: None };
+        self.begin_node(&Node { label: &label, kind: NodeKind::Tensor(spec) }).map(drop)
+    }
+
+    /// Takes some of `payload`, the next bytes of the current item's buffers, and returns what is
+    /// due to be written. With an empty slice it only does the latter.
+    #[inline]
+    pub fn put<'a>(&'a mut self, payload: &'a [u8]) -> Result<Output<'a>> {
+        if payload.is_empty() {
+            return Ok(self.framer.outbox.pass(&[], 0));
+        }
+        self.check_open()?;
+        if !self.framer.is_busy() {
+            let error = error!(
+                Misuse,
+                "{} more payload bytes were given than the item holds",
+                payload.len()
+            );
+            return Err(error.with_path(self.nesting.path()));
+        }
+        let piece = &payload[..self.framer.room(payload.len())];
+        let checked = self.check.as_mut().map_or(Ok(()), |check| check.feed(piece));
+        let Self { framer, ledger, key, top_offset, state, nesting, .. } = self;
+        let sealed = |header: &Header, descriptor: &[u8], last| {
+            record(ledger, top_offset, header, key.as_ref(), descriptor, last);
+        };
+        let mut output = checked.and_then(|()| framer.put(piece, sealed)).map_err(|error| {
+            let error = error.with_path(nesting.path());
+            *state = State::Spoiled(error.clone());
+            error
+        })?;
+        output.consumed = piece.len();
+        Ok(output)
+    }
+
+    /// Ends the innermost group, which began without a count.
+    pub fn close_group(&mut self) -> Result<()> {
+        self.check_between_items()?;
+        let place = self.nesting.next_place();
+        self.nesting.close()?;
+        self.framer.bare(kind::CLOSE, place, &[]);
+        Ok(())
+    }
+
+    /// Tells the reader that the writer is alive. Under file framing it may do nothing.
+    pub fn ping(&mut self) -> Result<()> {
+        self.check_not_ended()?;
+        if !self.framer.in_frame() {
+            self.framer.bare(kind::PING, Place::default(), &[]);
+        }
+        Ok(())
+    }
+
+    /// Withdraws the unfinished top-level item, if there is one; the stream goes on. Under file
+    /// framing this is refused in the middle of a large buffer.
+    pub fn cancel(&mut self) -> Result<()> {
+        self.check_not_ended()?;
+        if self.framer.in_frame() {
+            return Err(error!(
+                Misuse,
+                "a file's item cannot be cancelled in the middle of a buffer"
+            ));
+        }
+        if !self.in_item() {
+            return Ok(());
+        }
+        if let Some(owner) = self.top_offset {
+            self.framer.bare(kind::CANCEL, Place { owner, ..Place::default() }, &[]);
+            self.ledger.as_mut().map(Ledger::cancel);
+        }
+        self.framer.abandon();
+        self.nesting.cancel();
+        self.state = State::Open;
+        Ok(())
+    }
+
+    /// Ends the stream as a failure, and tells the reader why.
+    pub fn abort(&mut self, reason: &str) -> Result<()> {
+        self.check_not_ended()?;
+        if !self.framer.in_frame() {
+            let reason = &reason[..reason.floor_char_boundary(4096)];
+            self.framer.bare(kind::ABORT, Place::default(), reason.as_bytes());
+        }
+        self.state = State::Ended;
+        Ok(())
+    }
+
+    /// Appends the index, if there is to be one, and the end frame. [`flush`](Self::flush) gives them out.
+    pub fn finish(&mut self) -> Result<Summary> {
+        self.check_between_items()?;
+        self.nesting.torn("the stream would end", false).map_or(Ok(()), Err)?;
+        let owner = self.ledger.take().map_or(0, |ledger| self.framer.index(ledger));
+        let item_count = self.nesting.next_place().position;
+        let end = self.framer.bare(kind::END, Place { depth: 0, owner, position: item_count }, &[]);
+        self.state = State::Ended;
+        Ok(Summary { byte_len: end.end(), item_count, chain: self.framer.chain })
+    }
+
+    /// Gives out the batch, however small. Part of a frame stays until the rest of it has come.
+    pub fn flush(&mut self) -> Output<'_> {
+        self.framer.outbox.drain()
+    }
+
+    #[inline]
+    fn begin_node<'n>(&mut self, node: &Node<'n>) -> Result<&'n [u8]> {
+        self.check_between_items()?;
+        let (place, offset) = (self.nesting.next_place(), self.framer.outbox.offset());
+        let tie = node.label.extras().tie.map(|tie| {
+            let next = self.ties.len() as u64;
+            *self.ties.entry(tie).or_insert(next)
+        });
+        self.framer.descriptor.clear();
+        let long_value = Printer(&mut self.framer.descriptor).item(node, tie);
+        let admitted = self.limits.check_descriptor_bytes(self.framer.descriptor.len());
+        if let Err(error) = admitted.and_then(|()| self.nesting.admit(node, offset)) {
+            if place.depth > 0 {
+                self.state = State::Spoiled(error.clone());
+            }
+            return Err(error);
+        }
+        if place.depth == 0 {
+            self.top_offset = None;
+        }
+        match node.kind {
+            NodeKind::Tensor(spec) => {
+                self.check = ContentCheck::for_spec(spec);
+                self.framer.begin(kind::ITEM, place, spec.buffer_lens());
+            }
+            _ => {
+                self.check = None;
+                self.framer.begin(kind::ITEM, place, &[long_value.len() as u64]);
+            }
+        }
+        if !self.framer.is_busy() {
+            let descriptor = mem::take(&mut self.framer.descriptor);
+            let header = self.framer.bare(kind::ITEM, place, &descriptor);
+            record(
+                &mut self.ledger,
+                &mut self.top_offset,
+                &header,
+                node.label.key.as_ref(),
+                &descriptor,
+                true,
+            );
+            self.framer.descriptor = descriptor;
+        } else if self.ledger.is_some() {
+            self.key.clone_from(&node.label.key);
+        }
+        Ok(long_value)
+    }
+
+    fn in_item(&self) -> bool {
+        self.framer.is_busy() || self.nesting.depth() > 0
+    }
+
+    #[inline]
+    fn check_between_items(&self) -> Result<()> {
+        self.check_open()?;
+        if self.framer.is_busy() {
+            return Err(
+                error!(Misuse, "the payload is not complete yet").with_path(self.nesting.path())
+            );
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check_open(&self) -> Result<()> {
+        match &self.state {
+            State::Spoiled(error) => Err(error.clone()),
+            _ => self.check_not_ended(),
+        }
+    }
+
+    #[inline]
+    fn check_not_ended(&self) -> Result<()> {
+        match self.state {
+            State::Ended => Err(error!(Misuse, "the stream has been finished or aborted")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Notes a frame of an item as it is sealed.
+#[inline]
+fn record(
+    ledger: &mut Option<Ledger>,
+    top_offset: &mut Option<u64>,
+    header: &Header,
+    key: Option<&Key>,
+    descriptor: &[u8],
+    last: bool,
+) {
+    top_offset.get_or_insert(header.offset);
+    let Some(ledger) = ledger else { return };
+    if header.kind == kind::ITEM {
+        ledger.begin(header, key, descriptor);
+    }
+    if last {
+        ledger.end(header.chain);
+    }
+}

@@ -1,0 +1,110 @@
+//! Decides which bytes are copied into a batch, and which are written from where they lie.
+
+use std::io::IoSlice;
+use std::mem;
+
+/// The size at which a batch is due. Files are also written at multiples of it, which lets the
+/// page cache use large folios.
+pub(super) const BATCH: usize = 256 << 10;
+
+/// Below this, copying a payload costs less than a write of its own.
+const COPY_BELOW: usize = 32 << 10;
+
+/// Bytes that the caller must write in full, and in this order, before it uses the encoder again.
+#[derive(Debug, Default)]
+#[must_use = "bytes that are not written leave a hole in the stream"]
+pub struct Output<'a> {
+    pub(super) consumed: usize,
+    batch: &'a [u8],
+    payload: &'a [u8],
+    pub(super) patch: Option<(u64, &'a [u8])>,
+}
+
+impl<'a> Output<'a> {
+    /// How many of the offered payload bytes were taken.
+    #[inline]
+    pub fn consumed(&self) -> usize {
+        self.consumed
+    }
+
+    /// Whether there is nothing to write.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.batch.is_empty() && self.payload.is_empty() && self.patch.is_none()
+    }
+
+    /// The bytes to append, for one vectored write. Either slice may be empty.
+    pub fn slices(&self) -> [IoSlice<'a>; 2] {
+        [IoSlice::new(self.batch), IoSlice::new(self.payload)]
+    }
+
+    /// Bytes to write afterwards over earlier ones, and their offset. Only under file framing.
+    pub fn patch(&self) -> Option<(u64, &'a [u8])> {
+        self.patch
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    /// The bytes that have not been handed out.
+    pub(super) batch: Vec<u8>,
+    /// The batch that the last output borrows; the two swap, so neither is allocated again.
+    lent: Vec<u8>,
+    /// The offset in the stream of the batch's first byte.
+    start: u64,
+    /// Whether writes should end at multiples of [`BATCH`].
+    aligned: bool,
+}
+
+impl Outbox {
+    pub(super) fn new(aligned: bool) -> Self {
+        Self { aligned, ..Self::default() }
+    }
+
+    /// The offset of the next byte.
+    #[inline]
+    pub(super) fn offset(&self) -> u64 {
+        self.start + self.batch.len() as u64
+    }
+
+    /// The bytes from here to the next multiple of [`BATCH`].
+    pub(super) fn to_boundary(&self) -> usize {
+        BATCH - (self.offset() % BATCH as u64) as usize
+    }
+
+    /// Appends `payload` and `padding` zeros, and returns what is due.
+    #[inline]
+    pub(super) fn pass<'a>(&'a mut self, payload: &'a [u8], padding: usize) -> Output<'a> {
+        let uncopied = if self.aligned {
+            payload
+                .len()
+                .saturating_sub(((self.offset() + payload.len() as u64) % BATCH as u64) as usize)
+        } else if payload.len() < COPY_BELOW {
+            0
+        } else {
+            payload.len()
+        };
+        let (payload, copied) = payload.split_at(uncopied);
+        if uncopied > 0 {
+            self.lend(uncopied);
+        }
+        self.batch.extend_from_slice(copied);
+        self.batch.resize(self.batch.len() + padding, 0);
+        match uncopied {
+            0 if self.batch.len() < BATCH => Output::default(),
+            0 => self.drain(),
+            _ => Output { batch: &self.lent, payload, ..Output::default() },
+        }
+    }
+
+    pub(super) fn drain(&mut self) -> Output<'_> {
+        self.lend(0);
+        Output { batch: &self.lent, ..Output::default() }
+    }
+
+    fn lend(&mut self, uncopied: usize) {
+        self.start = self.offset() + uncopied as u64;
+        mem::swap(&mut self.batch, &mut self.lent);
+        self.batch.clear();
+    }
+}

@@ -1,0 +1,407 @@
+//! Reads descriptors, in the spec's order. The bytes have passed their CRC but may say anything.
+
+use nom::bytes::complete::take;
+use nom::combinator::all_consuming;
+use nom::number::complete::{le_f64, le_u8 as byte};
+use nom::{Finish, Parser};
+
+use super::frame::{CRITICAL, SAFE_TO_COPY};
+use super::{FORMAT_VERSION, tag};
+use crate::error::error;
+use crate::model::item::{Extension, Extras, Label};
+use crate::model::tensor::Dims;
+use crate::{
+    Attributes, Combine, DType, Error, Granularity, Head, IndexType, Integer, Key, Layout, Outline,
+    Preamble, Quantization, Result, Rule, Scheme, TensorSpec, Value,
+};
+
+/// An item's descriptor.
+#[derive(Debug)]
+pub(crate) struct Described {
+    pub(crate) head: Head,
+    /// The length of a string or bytes that travel as payload. The head's value is then empty.
+    pub(crate) long_value: Option<u64>,
+}
+
+impl Described {
+    #[inline]
+    pub(crate) fn buffer_lens(&self) -> &[u64] {
+        self.head.as_spec().map_or(self.long_value.as_slice(), TensorSpec::buffer_lens)
+    }
+
+    /// The head of a long value, given its payload.
+    pub(crate) fn with_long_value(mut self, payload: Vec<u8>) -> Result<Head> {
+        match &mut self.head.body {
+            Outline::Value(Value::String(text)) => {
+                *text = String::from_utf8(payload).map_err(not_utf8)?
+            }
+            body => *body = Outline::Value(Value::Bytes(payload)),
+        }
+        Ok(self.head)
+    }
+}
+
+#[inline]
+pub(crate) fn item(descriptor: &[u8]) -> Result<Described> {
+    whole(descriptor, |input| {
+        let (input, label) = label(input)?;
+        let (input, (body, long_value)) = body(input)?;
+        Ok((input, Described { head: Head { label, body }, long_value }))
+    })
+}
+
+/// The preamble, and whether the stream has an index.
+pub(crate) fn preamble(descriptor: &[u8]) -> Result<(Preamble, bool)> {
+    whole(descriptor, |input| {
+        let (input, version) = byte(input)?;
+        if version != FORMAT_VERSION {
+            return fail(error!(
+                Unsupported,
+                "format version {version} is not supported: this build reads {FORMAT_VERSION}"
+            ));
+        }
+        let (input, (extensions, indexed, root, metadata)) =
+            (extensions, byte, byte, attributes).parse(input)?;
+        let Some(&root) = tag::ROOTS.get(usize::from(root)) else {
+            return unknown("root kind", root);
+        };
+        if indexed > 1 {
+            return fail(error!(Invalid, "the preamble's index flag is {indexed}"));
+        }
+        Ok((input, (Preamble { metadata, root, extensions }, indexed == 1)))
+    })
+}
+
+/// The length of an index's entries.
+pub(crate) fn index(descriptor: &[u8]) -> Result<u64> {
+    whole(descriptor, varint)
+}
+
+/// The name that a frame of an unknown kind starts with.
+pub(crate) fn extension_name(descriptor: &[u8]) -> Result<&str> {
+    string(descriptor).finish().map(|(_, name)| name).map_err(|fault| fault.0)
+}
+
+/// Our error inside nom's, so that no nom type reaches the public one.
+struct Fault(Error);
+
+impl nom::error::ParseError<&[u8]> for Fault {
+    fn from_error_kind(_: &[u8], _: nom::error::ErrorKind) -> Self {
+        Self(error!(Invalid, "a descriptor is shorter or longer than its fields"))
+    }
+
+    fn append(_: &[u8], _: nom::error::ErrorKind, other: Self) -> Self {
+        other
+    }
+}
+
+type Parsed<'a, T> = nom::IResult<&'a [u8], T, Fault>;
+
+#[inline]
+fn whole<'a, T>(input: &'a [u8], parser: impl FnMut(&'a [u8]) -> Parsed<'a, T>) -> Result<T> {
+    all_consuming(parser)
+        .parse_complete(input)
+        .finish()
+        .map(|(_, value)| value)
+        .map_err(|fault| fault.0)
+}
+
+#[cold]
+fn fail<'a, T>(error: Error) -> Parsed<'a, T> {
+    Err(nom::Err::Failure(Fault(error)))
+}
+
+#[cold]
+fn unknown<'a, T>(what: &str, number: u8) -> Parsed<'a, T> {
+    fail(error!(Unsupported, "unknown {what} {number}: the stream needs a newer reader"))
+}
+
+#[inline]
+fn checked<T>(input: &[u8], result: Result<T>) -> Parsed<'_, T> {
+    result.map_or_else(fail, |value| Ok((input, value)))
+}
+
+fn not_utf8(_: impl std::error::Error) -> Error {
+    error!(Invalid, "a string is not UTF-8")
+}
+
+#[inline]
+fn label(input: &[u8]) -> Parsed<'_, Label> {
+    let (input, parts) = byte(input)?;
+    let (input, key) = match parts & (tag::STRING_KEY | tag::INTEGER_KEY | !63) {
+        0 => (input, None),
+        tag::STRING_KEY => string(input).map(|(input, text)| (input, Some(Key::from(text))))?,
+        tag::INTEGER_KEY => signed(input).map(|(input, int)| (input, Some(Key::from(int))))?,
+        _ => return fail(error!(Invalid, "a label cannot have the parts {parts:#04x}")),
+    };
+    if parts < tag::ORIGIN {
+        return Ok((input, Label { key, extras: None }));
+    }
+    let (input, extras) = extras(input, parts)?;
+    Ok((input, Label { key, extras: Some(extras) }))
+}
+
+fn extras(input: &[u8], parts: u8) -> Parsed<'_, Box<Extras>> {
+    use nom::combinator::cond;
+    let (input, (origin, tie, attributes, extensions)) = (
+        cond(parts & tag::ORIGIN != 0, dims),
+        cond(parts & tag::TIE != 0, varint),
+        cond(parts & tag::ATTRIBUTES != 0, attributes),
+        cond(parts & tag::EXTENSIONS != 0, extensions),
+    )
+        .parse(input)?;
+    let (attributes, extensions) = (attributes.unwrap_or_default(), extensions.unwrap_or_default());
+    Ok((
+        input,
+        Box::new(Extras { origin: origin.map(Dims::into_vec), tie, attributes, extensions }),
+    ))
+}
+
+/// Refuses the critical ones, since this build knows none, and keeps those that are safe to copy.
+fn extensions(input: &[u8]) -> Parsed<'_, Vec<Extension>> {
+    let (input, fields) = list(input, |input| {
+        let (input, (flags, name, data)) = (byte, string, bytes).parse(input)?;
+        match flags {
+            0 => Ok((input, None)),
+            SAFE_TO_COPY => Ok((input, Some(Extension { name: name.into(), data: data.into() }))),
+            _ if flags & !SAFE_TO_COPY == CRITICAL => fail(critical(name)),
+            _ => fail(error!(Invalid, "the extension {name:?} cannot have the flags {flags}")),
+        }
+    })?;
+    Ok((input, fields.into_iter().flatten().collect()))
+}
+
+pub(crate) fn critical(name: &str) -> Error {
+    error!(Unsupported, "the stream needs the extension {name:?}, which this reader lacks")
+}
+
+fn attributes(input: &[u8]) -> Parsed<'_, Attributes> {
+    let (input, entries) = list(input, |input| (string.map(String::from), value).parse(input))?;
+    checked(input, Attributes::from_entries(entries))
+}
+
+fn value(input: &[u8]) -> Parsed<'_, Value> {
+    let (input, kind) = byte(input)?;
+    match kind {
+        tag::NULL => Ok((input, Value::Null)),
+        tag::FALSE | tag::TRUE => Ok((input, Value::Bool(kind == tag::TRUE))),
+        tag::NATURAL | tag::NEGATIVE => match wide_varint(input)? {
+            (_, 0) if kind == tag::NEGATIVE => {
+                fail(error!(Invalid, "an integer is a negative zero"))
+            }
+            (input, magnitude) => {
+                Ok((input, Integer::new(kind == tag::NEGATIVE, magnitude).into()))
+            }
+        },
+        tag::FLOAT => le_f64.map(Value::Float).parse(input),
+        tag::STRING => string.map(Value::from).parse(input),
+        tag::BYTES => bytes.map(|bytes| Value::Bytes(bytes.into())).parse(input),
+        _ => unknown("value kind", kind),
+    }
+}
+
+#[inline]
+fn body(input: &[u8]) -> Parsed<'_, (Outline, Option<u64>)> {
+    match byte(input)? {
+        (input, tag::TENSOR) => {
+            spec(input).map(|(input, spec)| (input, (Outline::Tensor(spec), None)))
+        }
+        (input, kind) => other_body(input, kind),
+    }
+}
+
+fn other_body(input: &[u8], kind: u8) -> Parsed<'_, (Outline, Option<u64>)> {
+    let long = |empty: Value| varint(input).map(|(input, len)| (input, (empty.into(), Some(len))));
+    let (input, rule) = match kind {
+        tag::VALUE => return value.map(|value| (value.into(), None)).parse(input),
+        tag::LONG_STRING => return long(Value::String(String::new())),
+        tag::LONG_BYTES => return long(Value::Bytes(Vec::new())),
+        tag::LIST => (input, Rule::List),
+        tag::TUPLE => (input, Rule::Tuple),
+        tag::MAP => (input, Rule::Map),
+        tag::PARTITION => plain_spec.map(Rule::Partition).parse(input)?,
+        tag::REPLACING_OVERLAY => {
+            plain_spec.map(|spec| Rule::Overlay(spec, Combine::Replace)).parse(input)?
+        }
+        tag::ADDING_OVERLAY => {
+            plain_spec.map(|spec| Rule::Overlay(spec, Combine::Add)).parse(input)?
+        }
+        _ => return unknown("item kind", kind),
+    };
+    let (input, count) = varint(input)?;
+    Ok((input, (Outline::Composite(rule, count.checked_sub(1)), None)))
+}
+
+#[inline]
+fn plain_spec(input: &[u8]) -> Parsed<'_, TensorSpec> {
+    let (input, dtype) = dtype(input)?;
+    let (input, shape) = dims(input)?;
+    checked(input, TensorSpec::row_major(dtype, shape))
+}
+
+#[inline]
+fn spec(input: &[u8]) -> Parsed<'_, TensorSpec> {
+    let (input, spec) = plain_spec(input)?;
+    if let [tag::ROW_MAJOR, tag::UNQUANTIZED, rest @ ..] = input {
+        return Ok((rest, spec));
+    }
+    let (input, (layout, quantization)) = (layout, quantization).parse(input)?;
+    checked(input, spec.with_detail(layout, quantization))
+}
+
+#[inline]
+fn dtype(input: &[u8]) -> Parsed<'_, DType> {
+    let (input, code) = byte(input)?;
+    match DType::from_code(code) {
+        Some(dtype) => Ok((input, dtype)),
+        None if code == DType::EXTENSION_CODE => {
+            let (input, (name, bits)) = (string, narrow).parse(input)?;
+            checked(input, DType::extension(name, bits))
+        }
+        None => unknown("element type", code),
+    }
+}
+
+fn index_type(input: &[u8]) -> Parsed<'_, IndexType> {
+    let (input, dtype) = dtype(input)?;
+    checked(
+        input,
+        IndexType::from_dtype(&dtype)
+            .ok_or_else(|| error!(Invalid, "{dtype} is not an index type")),
+    )
+}
+
+fn layout(input: &[u8]) -> Parsed<'_, Layout> {
+    let (input, kind) = byte(input)?;
+    match kind {
+        tag::ROW_MAJOR => Ok((input, Layout::RowMajor)),
+        tag::COLUMN_MAJOR => Ok((input, Layout::ColumnMajor)),
+        tag::STRIDED => (|input| list(input, signed), varint, varint)
+            .map(|(strides, offset, stored)| Layout::Strided { strides, offset, stored })
+            .parse(input),
+        tag::COO => (index_type, varint, narrow)
+            .map(|(index_type, entries, sparse_rank)| Layout::Coo {
+                index_type,
+                entries,
+                sparse_rank,
+            })
+            .parse(input),
+        tag::CSR => (index_type, varint)
+            .map(|(index_type, entries)| Layout::Csr { index_type, entries })
+            .parse(input),
+        tag::CSC => (index_type, varint)
+            .map(|(index_type, entries)| Layout::Csc { index_type, entries })
+            .parse(input),
+        tag::PAGED => (index_type, varint, varint, varint, varint)
+            .map(|(index_type, page_len, pages, sequences, table_len)| Layout::Paged {
+                index_type,
+                page_len,
+                pages,
+                sequences,
+                table_len,
+            })
+            .parse(input),
+        tag::EXTENSION_LAYOUT => (string, bytes, |input| list(input, varint))
+            .map(|(name, parameters, buffer_lens)| Layout::Extension {
+                name: name.into(),
+                parameters: parameters.into(),
+                buffer_lens,
+            })
+            .parse(input),
+        _ => unknown("layout", kind),
+    }
+}
+
+fn quantization(input: &[u8]) -> Parsed<'_, Option<Quantization>> {
+    let (input, scheme) = match byte(input)? {
+        (input, tag::UNQUANTIZED) => return Ok((input, None)),
+        (input, tag::AFFINE) => (input, Scheme::Affine),
+        (input, tag::NF4) => (input, Scheme::Nf4),
+        (input, tag::MX) => (input, Scheme::Mx),
+        (_, scheme) => return unknown("quantization scheme", scheme),
+    };
+    let (input, granularity) = match byte(input)? {
+        (input, tag::PER_TENSOR) => (input, Granularity::Tensor),
+        (input, tag::PER_CHANNEL) => {
+            narrow.map(|axis| Granularity::Channel { axis }).parse(input)?
+        }
+        (input, tag::PER_BLOCK) => {
+            (narrow, varint).map(|(axis, len)| Granularity::Block { axis, len }).parse(input)?
+        }
+        (_, granularity) => return unknown("quantization granularity", granularity),
+    };
+    let (input, scale_type) = dtype(input)?;
+    let (input, zero_point_type) = match input {
+        [tag::NO_TYPE, rest @ ..] => (rest, None),
+        _ => dtype.map(Some).parse(input)?,
+    };
+    Ok((input, Some(Quantization { scheme, granularity, scale_type, zero_point_type })))
+}
+
+#[inline]
+fn dims(input: &[u8]) -> Parsed<'_, Dims> {
+    let (mut input, rank) = varint(input)?;
+    let mut dims = Dims::new();
+    for _ in 0..rank {
+        let (rest, extent) = varint(input)?;
+        dims.push(extent);
+        input = rest;
+    }
+    Ok((input, dims))
+}
+
+/// A count, then that many elements. Nothing is reserved for the count, which may be a lie.
+fn list<'a, T>(input: &'a [u8], element: impl Fn(&'a [u8]) -> Parsed<'a, T>) -> Parsed<'a, Vec<T>> {
+    nom::multi::length_count(narrow::<usize>, element).parse(input)
+}
+
+#[inline]
+fn string(input: &[u8]) -> Parsed<'_, &str> {
+    let (input, bytes) = bytes(input)?;
+    checked(input, str::from_utf8(bytes).map_err(not_utf8))
+}
+
+#[inline]
+fn bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
+    let (input, len) = narrow::<usize>(input)?;
+    take(len).parse(input)
+}
+
+fn signed(input: &[u8]) -> Parsed<'_, i64> {
+    varint.map(|zigzag| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed()).parse(input)
+}
+
+#[inline]
+fn varint(input: &[u8]) -> Parsed<'_, u64> {
+    narrow(input)
+}
+
+#[inline]
+fn narrow<T: TryFrom<u128>>(input: &[u8]) -> Parsed<'_, T> {
+    let (input, wide) = match input {
+        [small @ ..0x80, rest @ ..] => (rest, u128::from(*small)),
+        _ => wide_varint(input)?,
+    };
+    checked(
+        input,
+        T::try_from(wide)
+            .map_err(|_| error!(Invalid, "the number {wide} is too large for its field")),
+    )
+}
+
+/// LEB128 in its shortest form, so that a descriptor has one spelling.
+fn wide_varint(mut input: &[u8]) -> Parsed<'_, u128> {
+    let mut number = 0;
+    for shift in (0..128).step_by(7) {
+        let (rest, next) = byte(input)?;
+        let bits = u128::from(next & 0x7f);
+        if (next == 0 && shift > 0) || bits << shift >> shift != bits {
+            break;
+        }
+        (input, number) = (rest, number | bits << shift);
+        if next < 0x80 {
+            return Ok((input, number));
+        }
+    }
+    fail(error!(Invalid, "a varint is padded or too large"))
+}

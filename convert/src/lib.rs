@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod error;
+pub mod hurray;
 #[expect(dead_code)]
 mod registry;
 mod stream;

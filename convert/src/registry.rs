@@ -7,7 +7,7 @@ use std::path::Path;
 
 use tensorwire_codec::{Limits, Preamble, Tensor};
 
-use crate::{Result, Sink, Source};
+use crate::{Result, Sink, Source, hurray};
 
 /// Opens the bytes of a format that is not known to the rest of the crate.
 pub(crate) struct Foreign {
@@ -20,7 +20,7 @@ pub(crate) struct Foreign {
 }
 
 /// Formats that are one file.
-pub(crate) const FILES: &[Foreign] = &[];
+pub(crate) const FILES: &[Foreign] = &[hurray::FILE, hurray::STREAM];
 
 /// Formats that are a folder. Each gives `None` for a folder that is not its own.
 pub(crate) const FOLDERS: &[fn(&Path) -> Result<Option<Box<dyn Source>>>] = &[];
@@ -29,8 +29,10 @@ pub(crate) const FOLDERS: &[fn(&Path) -> Result<Option<Box<dyn Source>>>] = &[];
 pub(crate) type Create = for<'a> fn(&'a mut dyn Write, &Preamble) -> Result<Box<dyn Sink + 'a>>;
 
 /// Such formats, by the name that `--to` takes, which is also the file extension.
-pub(crate) const SINKS: &[(&str, Create)] = &[];
+pub(crate) const SINKS: &[(&str, Create)] =
+    &[("hrry", hurray::create_file), ("hurray-stream", hurray::create_stream)];
 
 /// Rewrites a tensor of the named extension layout in one that the codec can densify, keeping its
 /// type, shape and quantization.
-pub(crate) const LAYOUTS: &[(&str, fn(&Tensor, &Limits) -> Result<Tensor>)] = &[];
+pub(crate) const LAYOUTS: &[(&str, fn(&Tensor, &Limits) -> Result<Tensor>)] =
+    &[(hurray::LAYOUT, hurray::densify)];

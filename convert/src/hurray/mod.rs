@@ -1,0 +1,86 @@
+//! Hurray streams and files, read and written without loss.
+//!
+//! What means the same in both formats becomes our own layout, quantization or composite. The rest
+//! travels in attributes named `hurray.*` and in the extension layout `hurray`, which
+//! docs/hurray.md specifies. hurray-core codes the descriptors; the containers are parsed here,
+//! because no declared size may be trusted.
+
+mod attributes;
+mod container;
+mod densify;
+mod dtype;
+mod elements;
+mod input;
+mod layout;
+mod metadata;
+mod nesting;
+mod output;
+mod quantization;
+mod read;
+mod sparse;
+mod tensor;
+mod write;
+
+use std::io::{Cursor, Read, Write};
+
+use tensorwire_codec::{Limits, Preamble};
+
+pub use self::densify::densify;
+use self::input::Input;
+use self::read::Reader;
+use self::write::Writer;
+use crate::error::error;
+use crate::registry::Foreign;
+use crate::{Error, Result, Sink, Source};
+
+/// The name of the extension layout.
+pub(crate) const LAYOUT: &str = "hurray";
+
+/// A file's index is at its end, so a file that comes through a pipe is spooled.
+pub(crate) const FILE: Foreign = Foreign {
+    recognise: |start| start.starts_with(container::MAGIC),
+    open_file: |file| Ok(Box::new(Reader::open(file, Limits::default())?)),
+    open_pipe: None,
+};
+
+pub(crate) const STREAM: Foreign = Foreign {
+    recognise: |start| start.starts_with(&hurray_core::MAGIC) && !(FILE.recognise)(start),
+    open_pipe: Some(|pipe| Ok(open_stream(pipe, Limits::default()))),
+    ..FILE
+};
+
+/// Opens a stream or a file that is in memory.
+pub fn open_bytes(bytes: &[u8], limits: Limits) -> Result<Box<dyn Source + '_>> {
+    Ok(Box::new(Reader::open(Cursor::new(bytes), limits)?))
+}
+
+/// Opens a stream of unknown length.
+pub fn open_stream<'a>(pipe: impl Read + 'a, limits: Limits) -> Box<dyn Source + 'a> {
+    Box::new(Reader::stream(Input::pipe(pipe), limits))
+}
+
+/// Starts a file.
+pub fn create_file<'a>(out: &'a mut dyn Write, preamble: &Preamble) -> Result<Box<dyn Sink + 'a>> {
+    let footer = container::Footer::new(metadata::export(preamble.metadata())?);
+    Ok(Box::new(Writer::new(out, Some(footer))))
+}
+
+/// Starts a stream, which has no place for names or metadata.
+pub fn create_stream<'a>(out: &'a mut dyn Write, _: &Preamble) -> Result<Box<dyn Sink + 'a>> {
+    Ok(Box::new(Writer::new(out, None)))
+}
+
+/// hurray-core's objection to what was read.
+fn invalid(cause: hurray_core::Error) -> Error {
+    error!(Invalid, "bad Hurray descriptor: {cause}")
+}
+
+/// The refusal of what was to be written.
+fn cannot_hold(what: impl std::fmt::Display) -> Error {
+    error!(Unsupported, "Hurray cannot hold {what}")
+}
+
+/// `number` in the narrower type of a Hurray field.
+fn narrow<T: TryFrom<u64>>(number: u64, field: &str) -> Result<T> {
+    number.try_into().map_err(|_| cannot_hold(format_args!("{number} as {field}")))
+}

@@ -36,6 +36,8 @@
 //! # Ok::<(), tensorwire_codec::Error>(())
 //! ```
 
+#[cfg(feature = "arbitrary")]
+mod arbitrary;
 mod assembler;
 mod decoder;
 mod dense;

@@ -3,9 +3,12 @@
 //! A first pass over the heads refuses what is unsupported or too large. Recursion is bounded by
 //! [`MAX_DEPTH`](crate::MAX_DEPTH).
 
+use std::collections::{HashMap, HashSet};
+
 use super::dequantize::dequantize;
 use super::expand::{self, Elements};
 use super::number::Number;
+use super::sparse::Entries;
 use super::strided::{combine_strided, row_major_strides};
 use super::{DENSE_FORM, packing, unpacked_len, width};
 use crate::{
@@ -31,12 +34,16 @@ fn growth(item: &Item, dtype: &DType, in_patch: bool) -> Result<u64> {
             Ok(if in_patch { unpacked_len(dtype, &[grown]) } else { 0 })
         }
         Body::Composite(composite) => {
-            members(composite).try_fold(0, |sum: u64, (member, patch)| {
+            let (mut sum, mut swept) = (0u64, HashSet::new());
+            for (member, patch) in members(composite) {
                 if patch == Some(Combine::Add) {
                     Number::of(dtype)?;
                 }
-                Ok(sum.saturating_add(growth(member, dtype, in_patch || patch.is_some())?))
-            })
+                if sparse_term(member, patch).is_none_or(|(place, _)| swept.insert(place)) {
+                    sum = sum.saturating_add(growth(member, dtype, in_patch || patch.is_some())?);
+                }
+            }
+            Ok(sum)
         }
         Body::Value(_) => unreachable!("members of partitions and overlays are tensors"),
     }
@@ -48,6 +55,21 @@ fn members(composite: &Composite) -> impl Iterator<Item = (&Item, Option<Combine
         Rule::Overlay(_, combine) if at > 0 => (member, Some(*combine)),
         _ => (member, None),
     })
+}
+
+/// A patch's origin and shape, and how many axes each of its entries spans.
+type Place<'a> = (&'a [u64], &'a [u64], usize);
+
+/// The place and the tensor of a sparse patch that adds, and whose missing entries are `+0`.
+///
+/// Adding `+0` changes only a `-0`. So once one such patch has swept a place, the next there need
+/// visit only its own entries and the last one's, and a long run of deltas costs only their size.
+fn sparse_term(member: &Item, patch: Option<Combine>) -> Option<(Place<'_>, &Tensor)> {
+    let tensor = member.as_tensor().filter(|_| patch == Some(Combine::Add))?;
+    let place = (member.origin()?, tensor.shape(), Entries::of(tensor)?.dense_shape.len());
+    let has_zero =
+        tensor.spec().quantization().is_none() && *tensor.dtype() != DType::Float8E8M0Fnu;
+    has_zero.then_some((place, tensor))
 }
 
 /// The unpacked elements of a partition or overlay of `shape`, row-major.
@@ -79,10 +101,18 @@ impl Canvas<'_> {
                 self.paint_row_major(shape, &render(item, self.dtype, shape)?, corner, how)
             }
             Body::Composite(inner) => {
+                let mut swept = HashMap::new();
                 for (member, patch) in members(inner).filter(|(m, _)| !shape_of(m).contains(&0)) {
                     let origin = member.origin().expect("a member's origin").iter();
                     let offset = origin.zip(&self.strides).map(|(&at, &step)| at * step as u64);
-                    self.paint(member, corner + offset.sum::<u64>(), patch.unwrap_or(how))?;
+                    let corner = corner + offset.sum::<u64>();
+                    let term = sparse_term(member, patch);
+                    match term
+                        .and_then(|(place, tensor)| swept.insert(place, tensor).zip(Some(tensor)))
+                    {
+                        Some((last, tensor)) => self.add_entries(tensor, last, corner)?,
+                        None => self.paint(member, corner, patch.unwrap_or(how))?,
+                    }
                 }
                 Ok(())
             }
@@ -101,6 +131,31 @@ impl Canvas<'_> {
             }
         };
         self.paint_row_major(shape, &dense, corner, how)
+    }
+
+    /// Adds a [`sparse_term`] to a place that `last` was added to before.
+    fn add_entries(&mut self, tensor: &Tensor, last: &Tensor, corner: u64) -> Result<()> {
+        let entries = |tensor| Entries::of(tensor).expect("a sparse tensor");
+        let mut visited: Vec<_> = entries(tensor).slots.chain(entries(last).slots).collect();
+        visited.sort_unstable();
+        visited.dedup();
+        let Entries { slots, dense_shape } = entries(tensor);
+        let len = unpacked_len(self.dtype, dense_shape);
+        let mut terms = Buffer::zeroed(len * visited.len() as u64)?;
+        let slots = Box::new(slots.map(|slot| visited.partition_point(|&other| other < slot)));
+        Entries { slots, dense_shape }.scatter(self.dtype, &Elements::of(tensor)?, &mut terms)?;
+
+        let sparse_shape = &tensor.shape()[..tensor.shape().len() - dense_shape.len()];
+        let entry_shape = [&vec![1; sparse_shape.len()], dense_shape].concat();
+        let strides = row_major_strides(&entry_shape, width(self.dtype));
+        for (&slot, term) in visited.iter().zip(terms.chunks_exact(len as usize)) {
+            let (mut rest, mut at) = (slot as u64, corner);
+            for (&extent, &step) in sparse_shape.iter().zip(&self.strides).rev() {
+                (rest, at) = (rest / extent, at + rest % extent * step as u64);
+            }
+            self.blend(&entry_shape, StridedView::new(term, 0, &strides), at, Combine::Add)?;
+        }
+        Ok(())
     }
 
     fn paint_row_major(

@@ -1,9 +1,12 @@
 //! Applies a [`Quantization`] to a tensor's elements.
 
+use std::iter;
+
 use super::expand::{self, Elements};
 use super::float::power_of_two;
 use super::number::Number;
 use super::unpacked_len;
+use crate::error::error;
 use crate::{Buffer, DType, Granularity, Quantization, Result, Scheme, Tensor};
 
 /// The levels of NormalFloat4, from QLoRA (Dettmers et al., 2023).
@@ -26,6 +29,8 @@ const NF4_LEVELS: [f32; 16] = [
     1.0,
 ];
 
+const NF4_ZERO: u8 = 7;
+
 /// How many elements are in flight as `f64`.
 const BATCH: usize = 256;
 
@@ -37,12 +42,8 @@ pub(super) fn dequantize(tensor: &Tensor, how: &Quantization, target: &DType) ->
         return Ok(result);
     }
     let (stored, real) = (Number::of(dtype)?, Number::of(target)?);
-    let count = how.parameter_shape(shape)?.iter().product();
-    let parameter = |dtype: &DType, at: usize| -> Result<_> {
-        Ok((Number::of(dtype)?, Elements::unpacked(dtype, &tensor.parameters()[at], count)?))
-    };
-    let scales = parameter(how.scale_type(), 0)?;
-    let zero_points = how.zero_point_type().map(|dtype| parameter(dtype, 1)).transpose()?;
+    let scales = Parameter::scales(tensor, how)?;
+    let zero_points = Parameter::zero_points(tensor, how)?;
     let unit = match how.scheme() {
         Scheme::Mx if dtype.is_integer() => power_of_two(2 - dtype.bits() as i32),
         _ => 1.0,
@@ -64,16 +65,68 @@ pub(super) fn dequantize(tensor: &Tensor, how: &Quantization, target: &DType) ->
             if left == 0 {
                 let at;
                 (at, left) = groups.next().expect("a group for each element");
-                scale = scales.0.read(&scales.1, at);
-                zero_point = zero_points.as_ref().map_or(0.0, |(of, bytes)| of.read(bytes, at));
+                scale = scales.read(at);
+                zero_point = zero_points.as_ref().map_or(0.0, |zero_points| zero_points.read(at));
             }
             left -= 1;
             let product = scale * (level(*number) - zero_point);
             *number = if *target == DType::Float64 { product } else { (product as f32).into() };
         }
-        real.write_all(numbers, result);
+        real.write_all(numbers.iter().copied(), result);
     }
     Ok(result)
+}
+
+/// Turns `elements`, row-major and all zero bits, into those that stand for the real number zero.
+pub(super) fn fill_with_zeros(tensor: &Tensor, mut elements: &mut [u8]) -> Result<()> {
+    let Some(how) = tensor.spec().quantization() else { return Ok(()) };
+    if how.scheme() == Scheme::Nf4 {
+        elements.fill(NF4_ZERO);
+    }
+    let Some(zero_points) = Parameter::zero_points(tensor, how)? else { return Ok(()) };
+    let stored = Number::of(tensor.dtype())?;
+    let mut groups = groups(how.granularity(), tensor.shape());
+    while !elements.is_empty() {
+        let (at, len) = groups.next().expect("a group for each element");
+        let run = elements.split_off_mut(..len * stored.width).expect("groups that add up");
+        let zero_point = zero_points.read(at);
+        stored.write_all(iter::repeat(zero_point), run);
+        if stored.read(run, 0) != zero_point {
+            return Err(error!(
+                Unsupported,
+                "the missing entries of {} have no dense form: no element equals the zero point \
+                 {zero_point}",
+                tensor.spec()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// A tensor's scales or its zero points.
+struct Parameter<'a> {
+    number: Number,
+    elements: Elements<'a>,
+}
+
+impl<'a> Parameter<'a> {
+    fn scales(tensor: &'a Tensor, how: &Quantization) -> Result<Self> {
+        Self::new(tensor, how, how.scale_type(), 0)
+    }
+
+    fn zero_points(tensor: &'a Tensor, how: &Quantization) -> Result<Option<Self>> {
+        how.zero_point_type().map(|dtype| Self::new(tensor, how, dtype, 1)).transpose()
+    }
+
+    fn new(tensor: &'a Tensor, how: &Quantization, dtype: &DType, buffer: usize) -> Result<Self> {
+        let count = how.parameter_shape(tensor.shape())?.iter().product();
+        let elements = Elements::unpacked(dtype, &tensor.parameters()[buffer], count)?;
+        Ok(Self { number: Number::of(dtype)?, elements })
+    }
+
+    fn read(&self, index: usize) -> f64 {
+        self.number.read(&self.elements, index)
+    }
 }
 
 /// The runs of row-major elements that share their parameters: the parameters' index, and the

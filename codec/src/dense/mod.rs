@@ -10,6 +10,7 @@ mod float;
 mod number;
 mod packing;
 pub(crate) mod pages;
+mod sparse;
 pub(crate) mod strided;
 
 use crate::error::error;

@@ -82,9 +82,9 @@ impl Number {
         }
     }
 
-    /// Rounds numbers to this type, which is a float, until either slice ends.
-    pub(super) fn write_all(self, numbers: &[f64], bytes: &mut [u8]) {
-        for (&number, code) in numbers.iter().zip(bytes.chunks_exact_mut(self.width)) {
+    /// Rounds numbers to this type until they or the bytes end. Integers truncate and wrap.
+    pub(super) fn write_all(self, numbers: impl Iterator<Item = f64>, bytes: &mut [u8]) {
+        for (number, code) in numbers.zip(bytes.chunks_exact_mut(self.width)) {
             store(code, self.round(number));
         }
     }
@@ -133,7 +133,10 @@ impl Number {
             Kind::Single => (number as f32).to_bits().into(),
             Kind::Double if number.is_nan() => 0x7ff8 << 48,
             Kind::Double => number.to_bits(),
-            _ => unreachable!("only floats are rounded to"),
+            Kind::Truth => (number != 0.0).into(),
+            Kind::Unsigned { bits } | Kind::Signed { bits } => {
+                number as i128 as u64 & u64::MAX >> (64 - bits)
+            }
         }
     }
 }

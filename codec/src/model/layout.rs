@@ -1,6 +1,7 @@
 //! Where a tensor's elements lie in its buffers.
 
 use super::tensor::{Extent, element_count};
+use crate::dense::strided::reach;
 use crate::error::error;
 use crate::{DType, Result};
 
@@ -210,12 +211,7 @@ fn check_strides(shape: &[u64], strides: &[i64], offset: u64, stored: u64) -> Re
     if element_count(shape)? == 0 {
         return Ok(());
     }
-    let (mut lowest, mut highest) = (i128::from(offset), i128::from(offset));
-    for (&extent, &stride) in shape.iter().zip(strides) {
-        let reach = i128::from(extent - 1) * i128::from(stride);
-        lowest = lowest.saturating_add(reach.min(0));
-        highest = highest.saturating_add(reach.max(0));
-    }
+    let (lowest, highest) = reach(shape, strides, offset);
     if lowest < 0 || highest >= i128::from(stored) {
         return Err(error!(
             Invalid,

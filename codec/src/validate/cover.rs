@@ -64,7 +64,8 @@ impl Cover {
     /// The boxes that touch `element` along one axis: where to look for the cause of a gap.
     pub(super) fn neighbours(&self, element: &[u64]) -> impl Iterator<Item = usize> {
         let distance = |side: &Range<u64>, &x: &u64| {
-            side.start.saturating_sub(x) + (x + 1).saturating_sub(side.end)
+            let gap = side.start.saturating_sub(x) + (x + 1).saturating_sub(side.end);
+            if side.is_empty() { u64::MAX } else { gap }
         };
         (0..self.count).filter(move |&i| {
             self.sides(i).iter().zip(element).map(|(side, x)| distance(side, x).min(2)).sum::<u64>()

@@ -3,11 +3,11 @@
 //! The bytes go to a temporary file beside the target. On Linux it has no name until the commit, so
 //! not even a killed process leaves anything behind.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-
-use tempfile::TempPath;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// How an [`OutputFile`] is written.
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +53,7 @@ pub struct OutputFile {
 #[derive(Debug)]
 enum Stage {
     Nameless,
-    Named(TempPath),
+    Named(TemporaryName),
     /// The file is the target itself.
     Final,
 }
@@ -77,9 +77,7 @@ impl OutputFile {
         let (file, stage) = if let Some(file) = nameless::create(folder(&target)) {
             (file, Stage::Nameless)
         } else {
-            let (file, name) = temporary_name()
-                .make_in(folder(&target), |name| File::create_new(name))?
-                .into_parts();
+            let (file, name) = TemporaryName::make(&target, |name| File::create_new(name))?;
             (file, Stage::Named(name))
         };
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
@@ -108,6 +106,16 @@ impl OutputFile {
         Ok(())
     }
 
+    /// Removes every temporary file that has a name, and calls `exit` before another can be made.
+    ///
+    /// This is for a program that is about to die of a signal, which runs no destructors. It takes a
+    /// lock, so call it from a thread that waits for signals, never from a handler.
+    pub fn discard_all(exit: impl FnOnce()) {
+        let names = TemporaryName::all();
+        names.iter().for_each(|name| _ = fs::remove_file(name));
+        exit();
+    }
+
     /// Overwrites earlier bytes, and leaves the position at the end.
     pub(crate) fn patch(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.seek(SeekFrom::Start(offset))?;
@@ -119,11 +127,11 @@ impl OutputFile {
         let name = match std::mem::replace(&mut self.stage, Stage::Final) {
             Stage::Final => return Ok(()),
             Stage::Named(name) => name,
-            Stage::Nameless => temporary_name()
-                .make_in(folder(&self.target), |name| nameless::link(&self.file, name))?
-                .into_temp_path(),
+            Stage::Nameless => {
+                TemporaryName::make(&self.target, |name| nameless::link(&self.file, name))?.1
+            }
         };
-        name.persist(&self.target).map_err(|failure| failure.error)
+        name.rename(&self.target)
     }
 }
 
@@ -162,10 +170,38 @@ fn folder(absolute: &Path) -> &Path {
     absolute.parent().unwrap_or(absolute)
 }
 
-fn temporary_name() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".tensorwire-").suffix(".tmp");
-    builder
+/// A hidden file beside a target. Dropping this removes it, unless it was renamed.
+#[derive(Debug)]
+struct TemporaryName(PathBuf);
+
+impl TemporaryName {
+    fn all() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+        static ALL: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+        ALL.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn make<T>(target: &Path, create: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, Self)> {
+        let mut all = Self::all();
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".tensorwire-").suffix(".tmp").disable_cleanup(true);
+        let (made, name) = builder.make_in(folder(target), create)?.into_parts();
+        all.insert(name.to_path_buf());
+        Ok((made, Self(name.to_path_buf())))
+    }
+
+    fn rename(self, target: &Path) -> io::Result<()> {
+        let mut all = Self::all();
+        fs::rename(&self.0, target).map(|()| _ = all.remove(&self.0))
+    }
+}
+
+impl Drop for TemporaryName {
+    fn drop(&mut self) {
+        let mut all = Self::all();
+        if all.remove(&self.0) {
+            let _ = fs::remove_file(&self.0);
+        }
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -8,6 +8,12 @@ use tensorwire_codec::{ErrorKind, ItemPath, Key};
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The hint for an input that is incomplete.
+pub(crate) const DOWNLOAD_AGAIN: &str = "the download or copy did not finish; fetch it again";
+
+/// The hint for something that the output's format cannot hold.
+pub(crate) const KEEP_IN_TWR: &str = "write a .twr file instead, or leave the item out with --only";
+
 /// What went wrong. `Display` gives one line that is safe to show on a terminal.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -46,6 +52,12 @@ impl Error {
     pub fn within(mut self, place: impl AsRef<Path>) -> Self {
         self.places.insert(0, place.as_ref().display().to_string());
         self
+    }
+
+    /// Names `output` in a failure of the system that no input has claimed.
+    pub(crate) fn blame_output(self, output: &Path) -> Self {
+        let of_system = self.cause.io_error().and_then(io::Error::raw_os_error).is_some();
+        if of_system && self.places.is_empty() { self.within(output) } else { self }
     }
 
     /// The class of the error.

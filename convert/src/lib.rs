@@ -1,15 +1,45 @@
 //! The file formats and operations behind the `tensorwire` command.
 //!
 //! This crate serves the command line. It is **not** a promised Rust API: anything in it may change
-//! in any release.
-
-#![forbid(unsafe_code)]
+//! in any release. `docs/formats.md` says what is read, written and refused.
+//!
+//! ```
+//! use tensorwire_convert::{ConvertOptions, Input, convert, diff};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let (model, copy) = ("../testdata/cases/tiny-llm", folder.path().join("tiny.twr"));
+//! let converted = convert(Input::new(model), &copy, &ConvertOptions::default())?;
+//! assert_eq!(converted.totals.tensors, 6);
+//! assert!(diff(Input::new(model), Input::new(&copy))?.is_same());
+//! # Ok::<(), tensorwire_convert::Error>(())
+//! ```
 
 mod error;
+mod flat;
+mod format;
+pub mod fuzzing;
 pub mod hurray;
-#[expect(dead_code)]
+mod input;
+mod numpy;
+mod ops;
+mod pump;
 mod registry;
+mod safetensors;
+mod select;
+mod show;
+mod sniff;
 mod stream;
+mod table;
+mod twr;
+mod walk;
 
 pub use error::{Error, Result};
+pub use format::Format;
+pub use input::{Input, Progress};
+pub use ops::convert::{ConvertOptions, Converted, convert, convert_to_writer};
+pub use ops::diff::{Diff, diff};
+pub use ops::digest::{Digests, TensorDigest, digest};
+pub use ops::list::{Listing, list};
+pub use ops::verify::{Verified, verify};
+pub use pump::Totals;
 pub use stream::{PIECE_BYTES, Sink, Source, read_tensor};

@@ -6,7 +6,7 @@
 
 use std::fmt::Debug;
 
-use tensorwire_codec::{Buffer, Flat, Head, ItemPath, Preamble, Tensor, TensorSpec};
+use tensorwire_codec::{Buffer, Flat, Head, ItemPath, Preamble, Summary, Tensor, TensorSpec};
 
 use crate::Result;
 use crate::error::error;
@@ -40,6 +40,16 @@ pub trait Source: Debug {
     fn seek(&mut self, _head: usize) -> Result<bool> {
         Ok(false)
     }
+
+    /// Whether reading a payload checks it against a stored checksum.
+    fn is_checksummed(&self) -> bool {
+        false
+    }
+
+    /// What a tensorwire stream came to, once it has ended.
+    fn summary(&self) -> Option<Summary> {
+        None
+    }
 }
 
 /// Something that items are written to. It writes forward only, to a writer that its maker lent it
@@ -53,6 +63,11 @@ pub trait Sink {
 
     /// Ends the innermost group, which declared no count.
     fn close_group(&mut self) -> Result<()>;
+
+    /// Withdraws the unfinished top-level item. A format that cannot is given settled input only.
+    fn cancel(&mut self) -> Result<()> {
+        Err(error!(Unsupported, "the output's format cannot withdraw a cancelled item"))
+    }
 
     /// Ends the output.
     fn finish(self: Box<Self>) -> Result<()>;

@@ -1,0 +1,115 @@
+//! The bytes of a tensor's dense form, in pieces.
+//!
+//! A row-major tensor streams, and a large column-major or strided one is rearranged from disk, so
+//! neither is ever held whole. Any other is densified in memory.
+
+use tensorwire_codec::{Assembler, DType, Flat, Head, Item, ItemPath, Layout, Limits, Tensor};
+
+use super::bands::Bands;
+use crate::error::error;
+use crate::walk::Walk;
+use crate::{Error, PIECE_BYTES, Result, Source, read_tensor, registry};
+
+#[derive(Debug)]
+pub(crate) struct Elements<'a> {
+    feed: Feed<'a>,
+    /// For a `bit` tensor, how many elements are to come, and the piece that they are unpacked into.
+    bits: Option<(u64, Vec<u8>)>,
+}
+
+#[derive(Debug)]
+enum Feed<'a> {
+    Stored(&'a mut Walk),
+    Rearranged(Bands),
+    Memory { tensor: Tensor, buffer: usize, start: usize },
+}
+
+impl<'a> Elements<'a> {
+    /// Starts on the tensor, partition or overlay that `head`, the walk's last, starts.
+    pub(crate) fn new(walk: &'a mut Walk, head: &Head, path: &ItemPath) -> Result<Self> {
+        let feed = match head.as_spec() {
+            Some(spec) if *spec.layout() == Layout::RowMajor => Ok(Feed::Stored(walk)),
+            Some(spec) if Bands::suit(spec) => Bands::new(walk, spec).map(Feed::Rearranged),
+            _ => densify(walk, head).map(|tensor| Feed::Memory { tensor, buffer: 0, start: 0 }),
+        };
+        let feed = feed.map_err(|error: Error| error.with_path(path.clone()))?;
+        let packed = super::stored_spec(head).filter(|spec| *spec.dtype() == DType::Bit);
+        Ok(Self { feed, bits: packed.map(|spec| (spec.element_count(), Vec::new())) })
+    }
+
+    /// The tensor's bytes as they are stored.
+    pub(super) fn stored(walk: &'a mut Walk) -> Self {
+        Self { feed: Feed::Stored(walk), bits: None }
+    }
+
+    pub(crate) fn next_piece(&mut self) -> Result<Option<&[u8]>> {
+        let Some(piece) = self.feed.next_piece()? else { return Ok(None) };
+        let Some((left, bools)) = &mut self.bits else { return Ok(Some(piece)) };
+        bools.resize((*left).min(8 * piece.len() as u64) as usize, 0);
+        *left -= bools.len() as u64;
+        DType::Bit.unpack(piece, bools)?;
+        Ok(Some(bools))
+    }
+}
+
+impl Feed<'_> {
+    fn next_piece(&mut self) -> Result<Option<&[u8]>> {
+        match self {
+            Self::Stored(walk) => walk.next_piece(),
+            Self::Rearranged(bands) => bands.next_band(),
+            Self::Memory { tensor, buffer, start } => {
+                while let Some(bytes) = tensor.buffers().get(*buffer) {
+                    if let Some(piece) = bytes[*start..].chunks(PIECE_BYTES).next() {
+                        *start += piece.len();
+                        return Ok(Some(piece));
+                    }
+                    (*buffer, *start) = (*buffer + 1, 0);
+                }
+                Ok(None)
+            }
+        }
+    }
+}
+
+fn densify(walk: &mut Walk, head: &Head) -> Result<Tensor> {
+    let limits = Limits::default();
+    let mut assembler = Assembler::new(limits);
+    let mut next = Some(Flat::Head(head.clone()));
+    while let Some(flat) = next {
+        let flat = match flat {
+            Flat::Head(head) => with_payload(walk, head, &limits)?,
+            other => other,
+        };
+        if let Some(item) = assembler.push(flat)? {
+            return Ok(item.to_dense(&limits)?);
+        }
+        next = walk.next_head()?;
+    }
+    Err(error!(TornComposite, "the input ends inside a composite"))
+}
+
+/// A tensor's head as a whole item in a layout that the codec knows; any other head as it is.
+fn with_payload(walk: &mut Walk, head: Head, limits: &Limits) -> Result<Flat> {
+    let Some(spec) = head.as_spec() else { return Ok(head.into()) };
+    check_bytes("the stored tensor", spec.byte_len())?;
+    let mut tensor = read_tensor(walk, spec)?;
+    if let Layout::Extension { name, .. } = spec.layout()
+        && let Some((_, rewrite)) = registry::LAYOUTS.iter().find(|(known, _)| known == name)
+    {
+        tensor = rewrite(&tensor, limits)?;
+    }
+    let item: Item = head.with_body(tensor);
+    Ok(item.into())
+}
+
+/// Refuses `what` if it passes the default limit on one item.
+pub(super) fn check_bytes(what: &str, bytes: u64) -> Result<()> {
+    let limit = Limits::default().max_item_bytes();
+    if bytes > limit {
+        return Err(error!(
+            OverLimit,
+            "{what} needs {bytes} bytes, over the limit of {limit} (max_item_bytes)"
+        ));
+    }
+    Ok(())
+}

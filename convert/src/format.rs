@@ -1,0 +1,91 @@
+//! The formats that can be written, by name or by a file's extension.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::error::error;
+use crate::flat::WriteFlat;
+use crate::numpy::{npy, npz};
+use crate::{Error, Result, registry, safetensors};
+
+/// A format that can be written. It parses from its name or extension, in any letter case.
+#[derive(Clone, Copy, Debug)]
+pub struct Format {
+    pub(crate) name: &'static str,
+    pub(crate) family: Family,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Family {
+    Twr,
+    /// Named dense tensors and nothing else.
+    Flat {
+        write: WriteFlat,
+        column_major: bool,
+    },
+    Foreign(registry::Create),
+}
+
+impl Format {
+    /// The tensorwire format.
+    pub const TWR: Self = Self { name: "twr", family: Family::Twr };
+
+    /// Every format.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let flat = |name, write: WriteFlat, column_major| Self {
+            name,
+            family: Family::Flat { write, column_major },
+        };
+        let ours = [
+            Self::TWR,
+            flat("safetensors", safetensors::write, false),
+            flat("npy", npy::write, true),
+            flat("npz", npz::write, true),
+        ];
+        let foreign = registry::SINKS
+            .iter()
+            .map(|&(name, create)| Self { name, family: Family::Foreign(create) });
+        ours.into_iter().chain(foreign)
+    }
+
+    /// The format that `path`'s extension names; for `-`, the tensorwire format. Fails with `Misuse`.
+    pub fn of_path(path: &Path) -> Result<Self> {
+        if path == "-" {
+            return Ok(Self::TWR);
+        }
+        let known = path.extension().and_then(|extension| extension.to_str()?.parse().ok());
+        known.ok_or_else(|| {
+            error!(Misuse, "the extension does not name a format ({})", Self::names())
+                .within(path)
+                .with_hint("end the name with one of these, or name the format with --to")
+        })
+    }
+
+    /// The format's name, which `--to` takes.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn names() -> String {
+        Self::all().map(|format| format.name).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let bare = name.strip_prefix('.').unwrap_or(name);
+        let known = Self::all().find(|format| format.name.eq_ignore_ascii_case(bare));
+        known.ok_or_else(|| {
+            error!(Misuse, "unknown format {name:?}; the formats are {}", Self::names())
+        })
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}

@@ -1,0 +1,39 @@
+//! Each parser of this crate as a function of bytes, for fuzzers. Any input must give `Ok` or an
+//! error, quickly and without a panic.
+
+use std::io::Cursor;
+
+use crate::input::Context;
+use crate::numpy::{self, npy as lone};
+use crate::pump::{Discard, pump};
+use crate::table::{Table, Window};
+use crate::walk::Walk;
+use crate::{Result, Totals, sniff};
+
+/// Reads a safetensors file, payloads included.
+pub fn safetensors(bytes: &[u8]) -> Result<Totals> {
+    read(bytes, crate::safetensors::open)
+}
+
+/// Parses the index of a Hugging Face folder, and counts its shards.
+pub fn safetensors_index(bytes: &[u8]) -> Result<usize> {
+    Ok(crate::safetensors::folder::parse_index(bytes)?.len())
+}
+
+/// Reads an `.npy` file, payload included.
+pub fn npy(bytes: &[u8]) -> Result<Totals> {
+    if !bytes.starts_with(numpy::MAGIC) {
+        return Err(sniff::refusal(&sniff::read_start(bytes)?, None, "a NumPy array"));
+    }
+    read(bytes, |file| lone::open(file, None))
+}
+
+/// Reads an `.npz` archive, payloads included.
+pub fn npz(bytes: &[u8]) -> Result<Totals> {
+    read(bytes, numpy::npz::open)
+}
+
+fn read(bytes: &[u8], open: fn(Window) -> Result<Table>) -> Result<Totals> {
+    let table = open(Window::new(Cursor::new(bytes.to_vec()))?)?;
+    pump(&mut Walk::new(Box::new(table), Context::default()), &mut Discard)
+}

@@ -1,0 +1,259 @@
+//! Where items come from: a file, a folder, a pipe or a socket. A format is recognised by content.
+//!
+//! An [`Input`] is opened once for each pass over it. A pipe can be read only once, so it is
+//! spooled to an unnamed temporary file when a second pass or random access is needed.
+
+use std::fmt::{self, Debug};
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::{env, mem};
+
+use tensorwire_codec::Key;
+
+use crate::error::error;
+use crate::numpy::{self, npy, npz};
+use crate::safetensors::{self, folder};
+use crate::table::Window;
+use crate::walk::Walk;
+use crate::{Result, Source, registry, sniff, twr};
+
+const EXPECTED: &str = "a tensorwire, safetensors, NumPy or Hurray file";
+
+/// Something to read. Nothing is opened until an operation needs it.
+#[derive(Debug)]
+pub struct Input {
+    origin: Origin,
+    context: Context,
+}
+
+/// Follows the payload bytes that an operation reads, as a progress bar does.
+pub trait Progress {
+    /// A pass over the input begins, of about `total_bytes` if that is known.
+    fn start(&self, total_bytes: Option<u64>);
+
+    /// That many more bytes have been read or skipped.
+    fn advance(&self, bytes: u64);
+}
+
+/// What a [`Walk`] knows of its input besides the items.
+#[derive(Clone, Default)]
+pub(crate) struct Context {
+    /// What errors call the input.
+    pub(crate) name: Option<PathBuf>,
+    pub(crate) progress: Option<Rc<dyn Progress>>,
+    pub(crate) spool_folder: Option<PathBuf>,
+}
+
+enum Origin {
+    Path(PathBuf),
+    /// Any format, to the end of the input.
+    Pipe(Box<dyn Read>),
+    /// A tensorwire stream, to its end frame.
+    Connection(Box<dyn Read>),
+    /// A pipe's bytes.
+    Copied(File),
+    /// A tensorwire stream that we wrote ourselves, from verified items.
+    Spooled(File),
+    Spent,
+}
+
+/// What a pass needs of a `.twr` input. Other formats are read in one way only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Every byte is verified, in order. An item may turn out to have been cancelled.
+    Stream,
+    /// Likewise, but the cancelled items of a file are left out ahead.
+    Settled,
+    /// Of a file, only what is asked for is read.
+    Random,
+}
+
+impl Input {
+    /// A file, a folder or, for `-`, standard input.
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        match path.as_ref() {
+            path if path == "-" => Self::pipe("standard input", io::stdin()),
+            path => Self::named(path, Origin::Path(path.into())),
+        }
+    }
+
+    /// Any format, read to the end of `reader`. Errors call it `name`.
+    pub fn pipe(name: &str, reader: impl Read + 'static) -> Self {
+        Self::named(name, Origin::Pipe(Box::new(reader)))
+    }
+
+    /// One tensorwire stream from a connection that stays open after it. Errors call it `name`.
+    pub fn connection(name: &str, reader: impl Read + 'static) -> Self {
+        Self::named(name, Origin::Connection(Box::new(reader)))
+    }
+
+    /// Reports to `progress` as payloads are read.
+    #[must_use]
+    pub fn with_progress(mut self, progress: impl Progress + 'static) -> Self {
+        self.context.progress = Some(Rc::new(progress));
+        self
+    }
+
+    fn named(name: impl Into<PathBuf>, origin: Origin) -> Self {
+        Self { origin, context: Context { name: Some(name.into()), ..Context::default() } }
+    }
+
+    /// Puts temporary files in `folder` instead of the system's.
+    pub(crate) fn spool_in(&mut self, folder: &Path) {
+        self.context.spool_folder = Some(folder.into());
+    }
+
+    /// Starts a pass.
+    pub(crate) fn open(&mut self, access: Access) -> Result<Walk> {
+        let source = self.source(access).map_err(|error| self.context.locate(error))?;
+        Ok(Walk::new(source, self.context.clone()))
+    }
+
+    /// Starts a pass that reads heads only, and so shows no progress.
+    pub(crate) fn survey(&mut self) -> Result<Walk> {
+        let progress = self.context.progress.take();
+        let walk = self.open(Access::Random);
+        self.context.progress = progress;
+        walk
+    }
+
+    /// Whether there can be only one pass.
+    pub(crate) fn is_pipe(&self) -> bool {
+        match &self.origin {
+            Origin::Path(path) => path.metadata().is_ok_and(|m| !m.is_file() && !m.is_dir()),
+            Origin::Copied(_) | Origin::Spooled(_) => false,
+            Origin::Pipe(_) | Origin::Connection(_) | Origin::Spent => true,
+        }
+    }
+
+    /// Makes the items of `walk` this input's, in a temporary file with random access.
+    pub(crate) fn spool(&mut self, walk: &mut Walk) -> Result<()> {
+        let mut file = self.context.spool_file()?;
+        twr::spool(walk, &mut file)?;
+        self.origin = Origin::Spooled(file);
+        Ok(())
+    }
+
+    fn source(&mut self, access: Access) -> Result<Box<dyn Source>> {
+        match &self.origin {
+            Origin::Path(path) if path.is_dir() => return open_folder(path),
+            Origin::Path(path) if !self.is_pipe() => {
+                return open_file(File::open(path)?, Some(path), access);
+            }
+            Origin::Copied(file) => return open_file(file.try_clone()?, None, access),
+            Origin::Spooled(file) => return twr::open_file(file.try_clone()?, Access::Random),
+            _ => {}
+        }
+        match mem::replace(&mut self.origin, Origin::Spent) {
+            Origin::Path(path) => self.open_pipe(Box::new(File::open(path)?)),
+            Origin::Pipe(pipe) => self.open_pipe(pipe),
+            Origin::Connection(connection) => twr::open_connection(connection),
+            _ => Err(error!(Misuse, "a pipe can be read only once")),
+        }
+    }
+
+    fn open_pipe(&mut self, mut pipe: Box<dyn Read>) -> Result<Box<dyn Source>> {
+        let start = sniff::read_start(&mut pipe)?;
+        let kind = Kind::of(&start);
+        let mut pipe = Box::new(Cursor::new(start.clone()).chain(pipe));
+        match kind {
+            Some(Kind::Twr) => twr::open_pipe(pipe),
+            Some(Kind::Foreign(registry::Foreign { open_pipe: Some(open), .. })) => open(pipe),
+            None | Some(Kind::Index) => Err(sniff::refusal(&start, None, EXPECTED)),
+            Some(_) => {
+                let mut file = self.context.spool_file()?;
+                io::copy(&mut pipe, &mut file)?;
+                self.origin = Origin::Copied(file);
+                self.source(Access::Random)
+            }
+        }
+    }
+}
+
+/// The formats that are one file.
+enum Kind {
+    Twr,
+    Npy,
+    Npz,
+    Foreign(&'static registry::Foreign),
+    Safetensors,
+    /// The index of a Hugging Face folder.
+    Index,
+}
+
+impl Kind {
+    /// Formats with a signature come before those without.
+    fn of(start: &[u8]) -> Option<Self> {
+        let foreign = registry::FILES.iter().find(|format| (format.recognise)(start));
+        match foreign {
+            Some(format) => Some(Self::Foreign(format)),
+            None if twr::recognise(start) => Some(Self::Twr),
+            None if start.starts_with(numpy::MAGIC) => Some(Self::Npy),
+            None if safetensors::recognise(start) => Some(Self::Safetensors),
+            None if npz::recognise(start) => Some(Self::Npz),
+            None if sniff::as_text(start).starts_with('{') => Some(Self::Index),
+            None => None,
+        }
+    }
+}
+
+fn open_folder(path: &Path) -> Result<Box<dyn Source>> {
+    for open in registry::FOLDERS {
+        if let Some(source) = open(path)? {
+            return Ok(source);
+        }
+    }
+    let name = folder::main_file(path)?;
+    let main = path.join(&name);
+    let source = File::open(&main)
+        .map_err(Into::into)
+        .and_then(|file| open_file(file, Some(&main), Access::Random));
+    source.map_err(|error| error.within(name))
+}
+
+fn open_file(mut file: File, path: Option<&Path>, access: Access) -> Result<Box<dyn Source>> {
+    file.rewind()?;
+    let start = sniff::read_start(&file)?;
+    file.rewind()?;
+    let table = match (Kind::of(&start), path.and_then(Path::parent)) {
+        (Some(Kind::Twr), _) => return twr::open_file(file, access),
+        (Some(Kind::Foreign(format)), _) => return (format.open_file)(file),
+        (Some(Kind::Npy), _) => {
+            let stem = path.and_then(Path::file_stem);
+            npy::open(Window::new(file)?, stem.map(|stem| Key::from(&*stem.to_string_lossy())))?
+        }
+        (Some(Kind::Npz), _) => npz::open(Window::new(file)?)?,
+        (Some(Kind::Safetensors), _) => safetensors::open(Window::new(file)?)?,
+        (Some(Kind::Index), Some(parent)) => folder::open_index(file, parent)?,
+        _ => return Err(sniff::refusal(&start, None, EXPECTED)),
+    };
+    Ok(Box::new(table))
+}
+
+impl Context {
+    /// Names the input in `error`.
+    pub(crate) fn locate(&self, error: crate::Error) -> crate::Error {
+        self.name.iter().fold(error, crate::Error::within)
+    }
+
+    /// A file without a name, so that nothing is left however the process ends.
+    pub(crate) fn spool_file(&self) -> Result<File> {
+        let folder = self.spool_folder.clone().unwrap_or_else(env::temp_dir);
+        tempfile::tempfile_in(&folder)
+            .map_err(|cause| error!(Io, "cannot make a temporary file: {cause}").within(folder))
+    }
+}
+
+impl Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+impl Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        mem::discriminant(self).fmt(f)
+    }
+}

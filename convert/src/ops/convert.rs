@@ -1,0 +1,187 @@
+//! `convert`, which is also the reading half of `send` and the writing half of `recv`.
+//!
+//! Our own format is written in one pass. The others cannot withdraw an item, and the flat ones list
+//! their input first; so for these a pipe is spooled.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{self, Path};
+
+use tensorwire_blocking_driver::{FileOptions, OutputFile, Writer};
+use tensorwire_codec::{Summary, WriteOptions};
+
+use crate::flat::Export;
+use crate::format::Family;
+use crate::input::Access;
+use crate::pump::pump;
+use crate::select::Selection;
+use crate::walk::Walk;
+use crate::{Format, Input, PIECE_BYTES, Result, Source, Totals};
+
+/// What to convert, and to what.
+#[derive(Clone, Debug, Default)]
+pub struct ConvertOptions {
+    selection: Selection,
+    format: Option<Format>,
+    file: FileOptions,
+}
+
+impl ConvertOptions {
+    /// Keeps only the items whose whole names match one of `globs`, each of which must match.
+    #[must_use]
+    pub fn with_only(mut self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.selection.only = globs.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Takes the subtree of this name, and drops its prefix.
+    #[must_use]
+    pub fn with_root(mut self, root: impl Into<Option<String>>) -> Self {
+        self.selection.root = root.into();
+        self
+    }
+
+    /// Writes this format, whatever the output's extension.
+    #[must_use]
+    pub fn with_format(self, format: impl Into<Option<Format>>) -> Self {
+        Self { format: format.into(), ..self }
+    }
+
+    /// Sets how an output file is synced and replaced.
+    #[must_use]
+    pub fn with_file_options(self, file: FileOptions) -> Self {
+        Self { file, ..self }
+    }
+}
+
+/// What a conversion came to.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Converted {
+    /// How much was written.
+    pub totals: Totals,
+    /// What the output's format had no place for, a line each. The user should be shown these.
+    pub warnings: Vec<String>,
+    /// The input's summary, if it was a tensorwire stream that was read to its end.
+    pub read: Option<Summary>,
+    /// The output's summary, if it is a tensorwire stream.
+    pub written: Option<Summary>,
+}
+
+/// Converts `input` to the file `output`, which appears whole or not at all; `-` is standard output.
+pub fn convert(
+    mut input: Input,
+    output: impl AsRef<Path>,
+    options: &ConvertOptions,
+) -> Result<Converted> {
+    let output = output.as_ref();
+    if output == "-" {
+        return convert_to_writer(input, &mut io::stdout().lock(), options);
+    }
+    let format = options.format.map_or_else(|| Format::of_path(output), Ok)?;
+    // A device or a FIFO may lie where no file can be made.
+    if output.metadata().map_or(true, |old| old.is_file()) {
+        input.spool_in(path::absolute(output)?.parent().unwrap_or(output));
+    }
+    let job = Job { input, selection: options.selection.clone(), read: None };
+    let converted = match format.family {
+        Family::Twr => job.write_twr(|stream| Writer::create_with(output, stream, options.file)),
+        _ => {
+            let mut file = OutputFile::create(output, options.file)?;
+            job.write(format, &mut file)
+                .and_then(|converted| Ok(file.commit().map(|()| converted)?))
+        }
+    };
+    converted.map_err(|error| error.blame_output(output))
+}
+
+/// Converts `input` to a pipe or socket, by default as a tensorwire stream. On a failure such a
+/// stream is aborted with the reason, which its reader reports.
+pub fn convert_to_writer(
+    input: Input,
+    output: &mut dyn Write,
+    options: &ConvertOptions,
+) -> Result<Converted> {
+    let job = Job { input, selection: options.selection.clone(), read: None };
+    job.write(options.format.unwrap_or(Format::TWR), output)
+}
+
+struct Job {
+    input: Input,
+    /// What is still to be selected from `input`.
+    selection: Selection,
+    /// The summary of a stream that has been spooled.
+    read: Option<Summary>,
+}
+
+impl Job {
+    fn write(mut self, format: Format, output: &mut dyn Write) -> Result<Converted> {
+        let mut output = BufWriter::with_capacity(PIECE_BYTES, output);
+        let converted = match format.family {
+            Family::Twr => {
+                return self.write_twr(|stream| Writer::with_options(output.get_mut(), stream));
+            }
+            Family::Flat { write, column_major } => {
+                self.spool_pipe()?;
+                let survey = self.selection.apply(self.input.survey()?)?;
+                let mut export =
+                    Export::new(survey, || self.open(Access::Settled), format.name, column_major)?;
+                write(&mut export, &mut output)?;
+                let totals = export.totals();
+                let (walk, warnings) = export.finish()?;
+                Converted { warnings, ..self.report(&walk, totals) }
+            }
+            Family::Foreign(create) => {
+                self.spool_pipe()?;
+                let mut walk = self.open(Access::Settled)?;
+                let mut sink = create(&mut output, walk.preamble())?;
+                let totals = pump(&mut walk, &mut *sink)?;
+                sink.finish()?;
+                self.report(&walk, totals)
+            }
+        };
+        output.flush()?;
+        Ok(converted)
+    }
+
+    fn write_twr<W: Write>(
+        mut self,
+        create: impl FnOnce(WriteOptions) -> tensorwire_codec::Result<Writer<W>>,
+    ) -> Result<Converted> {
+        if self.selection.root.is_some() {
+            self.spool_pipe()?;
+        }
+        let mut walk = self.open(Access::Stream)?;
+        let mut writer = create(WriteOptions::default().with_preamble(walk.preamble().clone()))?;
+        let totals = pump(&mut walk, &mut &mut writer).inspect_err(|error| {
+            // If the reason cannot be sent, the stream is still cut short, and so refused.
+            let _ = writer.abort(&error.to_string());
+        })?;
+        Ok(Converted { written: Some(writer.finish()?), ..self.report(&walk, totals) })
+    }
+
+    /// Starts a pass over the selection. Only if that is the whole input is every byte read.
+    fn open(&mut self, whole: Access) -> Result<Walk> {
+        let walk = self.input.open(if self.selection.is_all() { whole } else { Access::Random })?;
+        self.selection.apply(walk)
+    }
+
+    /// Turns a pipe into a file, with as little as possible in it.
+    fn spool_pipe(&mut self) -> Result<()> {
+        if self.input.is_pipe() {
+            let mut walk = self.input.open(Access::Stream)?;
+            // Opening has spooled it already unless it is a stream.
+            if self.input.is_pipe() {
+                if self.selection.root.is_none() {
+                    walk = std::mem::take(&mut self.selection).apply(walk)?;
+                }
+                self.input.spool(&mut walk)?;
+                self.read = walk.summary();
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&self, walk: &Walk, totals: Totals) -> Converted {
+        Converted { totals, read: self.read.or(walk.summary()), ..Converted::default() }
+    }
+}

@@ -1,0 +1,155 @@
+//! `diff`: pairs the leaves of two inputs by name, and compares each pair.
+//!
+//! Both inputs are listed first. Then the first is read in order, and the second follows it: forward
+//! if its tensors are in the same order, and by random access if not.
+
+use std::fmt;
+
+use tensorwire_codec::{Attributes, Flat, Head, ItemPath, Key, TensorSpec};
+
+use super::compare::compare;
+use crate::flat::{self, Content, Elements, Leaf};
+use crate::input::Access;
+use crate::walk::{self, Walk};
+use crate::{Input, Result, Source, show};
+
+/// How two inputs differ. `Display` gives a line for each difference, then a summary.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Diff {
+    /// Each tensor or value that differs, and how; in the first input's order, then the second's.
+    pub differences: Vec<(ItemPath, String)>,
+    /// How many are equal.
+    pub equal: u64,
+    /// How the metadata differ. Formats differ in what they hold of it, so this does not count.
+    pub notes: Vec<String>,
+}
+
+impl Diff {
+    /// Whether names, types, shapes, bytes and values are all equal.
+    pub fn is_same(&self) -> bool {
+        self.differences.is_empty()
+    }
+}
+
+/// Compares `a` with `b`, whatever their formats, layouts, nesting and order.
+pub fn diff(mut a: Input, mut b: Input) -> Result<Diff> {
+    let (a_leaves, a_metadata) = survey(&mut a)?;
+    let (b_leaves, b_metadata) = survey(&mut b)?;
+    let mut unpaired = flat::by_name(b_leaves.iter().map(|leaf| &leaf.path))?;
+
+    // Each of the first input's leaves gets a verdict; pairs of like tensors get theirs below.
+    let (mut verdicts, mut pairs) = (Vec::new(), Vec::new());
+    for leaf in &a_leaves {
+        let other = unpaired.remove(&leaf.path.name()).map(|position| &b_leaves[position]);
+        verdicts.push(match (&leaf.content, other.map(|other| (&other.content, other))) {
+            (_, None) => Some("only in A".into()),
+            (Content::Tensor(spec), Some((Content::Tensor(same), other))) if spec == same => {
+                pairs.push((verdicts.len(), other, spec));
+                None
+            }
+            (Content::Value(value), Some((Content::Value(same), _))) if value == same => None,
+            (content, Some((other, _))) => Some(contrast(content, other)),
+        });
+    }
+
+    let mut a_walk = a.open(Access::Settled)?;
+    let in_order = pairs.is_sorted_by_key(|(_, other, _)| other.number);
+    let mut b_walk = if in_order { b.open(Access::Settled)? } else { open_seekable(&mut b)? };
+    for (position, other, spec) in pairs {
+        if !in_order {
+            b_walk.jump(other.number)?;
+        }
+        let a_elements = elements(&mut a_walk, &a_leaves[position], spec)?;
+        verdicts[position] = compare(spec, a_elements, elements(&mut b_walk, other, spec)?)?;
+    }
+    while a_walk.next_head()?.is_some() {}
+    while in_order && b_walk.next_head()?.is_some() {}
+
+    let equal = verdicts.iter().filter(|verdict| verdict.is_none()).count() as u64;
+    let of_a = a_leaves.into_iter().zip(verdicts).filter_map(|(leaf, how)| Some((leaf.path, how?)));
+    let of_b = b_leaves.into_iter().filter(|leaf| unpaired.contains_key(&leaf.path.name()));
+    let differences = of_a.chain(of_b.map(|leaf| (leaf.path, "only in B".into()))).collect();
+    Ok(Diff { differences, equal, notes: metadata_notes(&a_metadata, &b_metadata) })
+}
+
+fn survey(input: &mut Input) -> Result<(Vec<Leaf>, Attributes)> {
+    if input.is_pipe() {
+        let mut walk = input.open(Access::Stream)?;
+        input.spool(&mut walk)?;
+    }
+    let mut walk = input.survey()?;
+    let leaves = walk::collect(&mut walk, |walk, head| Leaf::skim(walk, &head))?;
+    flat::by_name(leaves.iter().map(|leaf| &leaf.path)).map_err(|e| walk.context().locate(e))?;
+    Ok((leaves, walk.preamble().metadata().clone()))
+}
+
+fn open_seekable(input: &mut Input) -> Result<Walk> {
+    let mut walk = input.open(Access::Random)?;
+    if !walk.jump(0)? {
+        input.spool(&mut walk)?;
+        walk = input.open(Access::Random)?;
+    }
+    Ok(walk)
+}
+
+/// Goes forward to `leaf`, whose dense form was listed as `spec`.
+fn elements<'a>(walk: &'a mut Walk, leaf: &Leaf, spec: &TensorSpec) -> Result<Elements<'a>> {
+    let as_listed = |head: &Head| {
+        flat::stored_spec(head)
+            .is_some_and(|stored| flat::dense_spec(stored).is_ok_and(|dense| dense == *spec))
+    };
+    while let Some(flat) = walk.next_head()? {
+        match flat {
+            Flat::Head(head) if walk.head_count() == leaf.number + 1 && as_listed(&head) => {
+                return Elements::new(walk, &head, &leaf.path);
+            }
+            _ => {}
+        }
+    }
+    Err(walk.context().locate(flat::changed()))
+}
+
+fn contrast(a: &Content, b: &Content) -> String {
+    let describe = |content: &Content| match content {
+        Content::Value(value) => show::brief(value),
+        Content::Tensor(spec) => {
+            let quantization = spec.quantization().map(|q| format!(" ({})", show::quantization(q)));
+            format!("{} {:?}{}", spec.dtype(), spec.shape(), quantization.unwrap_or_default())
+        }
+    };
+    let aspect = match (a, b) {
+        (Content::Tensor(a), Content::Tensor(b)) if a.shape() != b.shape() => "shape",
+        (Content::Tensor(a), Content::Tensor(b)) if a.dtype() != b.dtype() => "dtype",
+        (Content::Tensor(_), Content::Tensor(_)) => "quantization",
+        (Content::Value(_), Content::Value(_)) => "value",
+        _ => "kind",
+    };
+    format!("{aspect} differs: {} in A, {} in B", describe(a), describe(b))
+}
+
+fn metadata_notes(a: &Attributes, b: &Attributes) -> Vec<String> {
+    let mut both = std::collections::BTreeMap::<_, [_; 2]>::new();
+    for (side, metadata) in [a, b].into_iter().enumerate() {
+        metadata.iter().for_each(|(name, value)| both.entry(name).or_default()[side] = Some(value));
+    }
+    let differing = both.into_iter().filter(|(_, [a, b])| a != b);
+    let note = |(name, values): (&str, [Option<_>; 2])| {
+        let [a, b] = values.map(|value| value.map_or("absent".into(), show::brief));
+        format!("metadata {}: {a} in A, {b} in B", Key::from(name))
+    };
+    differing.map(note).collect()
+}
+
+impl fmt::Display for Diff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.differences.iter().try_for_each(|(path, how)| writeln!(f, "{path}: {how}"))?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))?;
+        match self.differences.len() as u64 {
+            0 => writeln!(f, "same: {}", show::counted(self.equal, "item")),
+            count => {
+                writeln!(f, "different: {count} of {}", show::counted(count + self.equal, "item"))
+            }
+        }
+    }
+}

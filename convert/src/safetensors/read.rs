@@ -1,0 +1,135 @@
+//! Reads a header, and checks that its tensors cover the rest of the file exactly once.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::io::Read;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tensorwire_codec::{Attributes, Head, ItemPath, Preamble, TensorSpec};
+
+use super::{DTYPES, MAX_HEADER_BYTES, METADATA_KEY, Pairs};
+use crate::Result;
+use crate::error::{DOWNLOAD_AGAIN, error};
+use crate::table::{Entry, Table, Window, read_error};
+
+#[derive(Deserialize)]
+struct Described<'a> {
+    #[serde(borrow)]
+    dtype: Cow<'a, str>,
+    shape: Vec<u64>,
+    data_offsets: (u64, u64),
+}
+
+/// The format has no signature: it starts with a length, whose high bytes are zero, and an object.
+pub(crate) fn recognise(start: &[u8]) -> bool {
+    matches!(start, [_, _, _, _, _, 0, 0, 0, header @ ..] if header.trim_ascii_start().starts_with(b"{"))
+}
+
+pub(crate) fn open(file: Window) -> Result<Table> {
+    let (metadata, entries) = read_header(file.clone())?;
+    Ok(Table::new(Preamble::default().with_metadata(metadata), entries, file))
+}
+
+/// The metadata, and the tensors in the order of their bytes.
+pub(super) fn read_header(mut file: Window) -> Result<(Attributes, Vec<Entry>)> {
+    let mut len = [0; 8];
+    file.read_exact(&mut len).map_err(read_error)?;
+    let len = u64::from_le_bytes(len);
+    if len > MAX_HEADER_BYTES {
+        return Err(error!(
+            OverLimit,
+            "a safetensors header of {len} bytes is over the format's limit of {MAX_HEADER_BYTES}"
+        ));
+    }
+    let data_start = 8 + len;
+    if data_start > file.len() {
+        let found = file.len();
+        let error = error!(
+            Truncated,
+            "truncated: the header ends at byte {data_start}, the file at {found}"
+        );
+        return Err(error.with_hint(DOWNLOAD_AGAIN));
+    }
+    let mut json = vec![0; len as usize];
+    file.read_exact(&mut json).map_err(read_error)?;
+    let Pairs::<&RawValue>(pairs) = serde_json::from_slice(&json)
+        .map_err(|cause| error!(Invalid, "the safetensors header is not valid JSON: {cause}"))?;
+
+    let mut names = HashSet::with_capacity(pairs.len());
+    let (mut metadata, mut entries) = (Attributes::new(), Vec::with_capacity(pairs.len()));
+    for (name, json) in &pairs {
+        if !names.insert(name) {
+            return Err(error!(Invalid, "duplicate name: the header lists '{name}' twice"));
+        } else if name == METADATA_KEY {
+            metadata = parse_metadata(json)?;
+        } else {
+            let entry = parse_entry(name, json, data_start);
+            entries.push(entry.map_err(|error| error.with_path(ItemPath::from([name])))?);
+        }
+    }
+    entries.sort_by_key(|entry| (entry.span.start, entry.span.end));
+    check_cover(&entries, data_start, file.len())?;
+    Ok((metadata, entries))
+}
+
+fn parse_metadata(json: &RawValue) -> Result<Attributes> {
+    let pairs: Option<Pairs<String>> = serde_json::from_str(json.get())
+        .map_err(|cause| error!(Invalid, "{METADATA_KEY} must map names to strings: {cause}"))?;
+    let pairs = pairs.into_iter().flat_map(|pairs| pairs.0);
+    Ok(Attributes::from_entries(pairs.map(|(name, text)| (name, text.into())).collect())?)
+}
+
+fn parse_entry(name: &str, json: &RawValue, data_start: u64) -> Result<Entry> {
+    let Described { dtype, shape, data_offsets: (start, end) } =
+        serde_json::from_str(json.get())
+            .map_err(|cause| error!(Invalid, "the header's entry is not a tensor: {cause}"))?;
+    let Some((_, dtype)) = DTYPES.iter().find(|(known, _)| *known == dtype) else {
+        return Err(error!(Unsupported, "unknown safetensors element type {dtype:?}"));
+    };
+    let spec = TensorSpec::new(dtype.clone(), shape)?;
+    super::write::check_whole_bytes(&spec)?;
+    let needed = spec.byte_len();
+    match end.checked_add(data_start) {
+        Some(file_end) if end.checked_sub(start) == Some(needed) => {
+            Ok(Entry::new(Head::keyed(name, spec), file_end - needed..file_end))
+        }
+        _ => Err(error!(
+            Invalid,
+            "{spec} needs {needed} bytes, but its offsets are {start} to {end}"
+        )),
+    }
+}
+
+fn check_cover(entries: &[Entry], data_start: u64, file_len: u64) -> Result<()> {
+    let path = |entry: &Entry| entry.head.key().into_iter().collect::<ItemPath>();
+    let mut end = data_start;
+    for (i, entry) in entries.iter().enumerate() {
+        let start = entry.span.start;
+        let fault = if start < end {
+            error!(
+                Invalid,
+                "the bytes of '{}' and '{}' overlap",
+                path(&entries[i - 1]),
+                path(entry)
+            )
+        } else if start > end {
+            error!(Invalid, "a gap of {} bytes before the tensor belongs to no tensor", start - end)
+        } else if entry.span.end > file_len {
+            let needed = entries.iter().map(|entry| entry.span.end).fold(0, u64::max);
+            error!(Truncated, "truncated: the file has {file_len} of its {needed} bytes")
+                .with_hint(DOWNLOAD_AGAIN)
+        } else {
+            end = entry.span.end;
+            continue;
+        };
+        return Err(fault.with_path(path(entry)).with_offset(start));
+    }
+    if end < file_len {
+        let extra = file_len - end;
+        return Err(
+            error!(TrailingBytes, "{extra} trailing bytes follow the last tensor").with_offset(end)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! `--only GLOB`: the items whose names match, under the groups that lead to them.
+//!
+//! Names do not change. A list that may lose members becomes a map whose keys are their positions.
+
+use std::collections::VecDeque;
+
+use glob::Pattern;
+use tensorwire_codec::{ErrorKind, Flat, Head, Outline, Preamble, Root, Rule, Summary};
+
+use super::{LIST_NAMES, SEPARATORS};
+use crate::error::error;
+use crate::walk::{Walk, is_group};
+use crate::{Result, Source};
+
+#[derive(Debug)]
+pub(super) struct Only {
+    walk: Walk,
+    globs: Vec<Glob>,
+    /// What a name may have had in front of it before `--root`.
+    prefixes: Vec<String>,
+    preamble: Preamble,
+    /// The groups around the walk's place. Each gives up its head to the first match within it.
+    around: Vec<Option<Head>>,
+    /// The depth of the match whose members are passing.
+    passing: Option<usize>,
+    due: VecDeque<Flat>,
+}
+
+#[derive(Debug)]
+struct Glob {
+    text: String,
+    /// `None` for text that is not a valid glob, which may still be a name.
+    pattern: Option<Pattern>,
+    matched: bool,
+}
+
+impl Glob {
+    fn new(text: &str) -> Self {
+        // `*` crosses separators already, and the glob crate reserves `**` for paths.
+        let mut chars: Vec<_> = text.chars().collect();
+        chars.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+        let pattern = Pattern::new(&String::from_iter(chars)).ok();
+        Self { text: text.into(), pattern, matched: false }
+    }
+
+    fn takes(&self, name: &str, group: bool) -> bool {
+        let matches =
+            |name: &str| self.pattern.as_ref().is_some_and(|pattern| pattern.matches(name));
+        // `layers.*` takes every member of `layers`, which can then stay the list that it is.
+        self.text == name
+            || matches(name)
+            || (group && self.text.ends_with('*') && matches(&format!("{name}.")))
+    }
+}
+
+impl Only {
+    pub(super) fn new(walk: Walk, globs: &[String], root: Option<&str>) -> Result<Self> {
+        let dropped = root.into_iter().flat_map(|root| SEPARATORS.map(|c| format!("{root}{c}")));
+        let root =
+            walk.preamble().root().map(|root| if root == Root::Single { root } else { Root::Map });
+        Ok(Self {
+            globs: globs.iter().map(|text| Glob::new(text)).collect(),
+            prefixes: dropped.collect(),
+            preamble: walk.preamble().clone().with_root(root),
+            walk,
+            around: Vec::new(),
+            passing: None,
+            due: VecDeque::new(),
+        })
+    }
+
+    /// Whether any glob takes the last head; notes each that does.
+    fn takes(&mut self, head: &Head) -> bool {
+        let (name, group, mut taken) = (self.walk.path().name(), is_group(head), false);
+        let names: Vec<_> = self.prefixes.iter().map(|prefix| format!("{prefix}{name}")).collect();
+        for glob in &mut self.globs {
+            if names.iter().chain([&name]).any(|name| glob.takes(name, group)) {
+                (glob.matched, taken) = (true, true);
+            }
+        }
+        taken
+    }
+
+    /// Reads one step, and queues whatever that makes due. Gives `false` at the end.
+    fn step(&mut self) -> Result<bool> {
+        self.passing = self.passing.filter(|&depth| self.walk.open_depth() > depth);
+        if self.around.len() > self.walk.open_depth() {
+            self.due.extend(self.around.pop().filter(Option::is_none).map(|_| Flat::Close));
+            return Ok(true);
+        }
+        let Some(flat) = self.walk.next_head()? else { return Ok(false) };
+        let taken = matches!(&flat, Flat::Head(head) if self.takes(head));
+        match flat {
+            flat if self.passing.is_some() => self.due.push_back(flat),
+            Flat::Head(head) if taken => {
+                self.due.extend(self.around.iter_mut().filter_map(Option::take).map(Flat::Head));
+                self.due.push_back(self.keyed(head).into());
+                self.passing = Some(self.walk.depth());
+            }
+            Flat::Head(head) if is_group(&head) => {
+                let open_map = head.with_body(Outline::Composite(Rule::Map, None));
+                self.around.push(Some(self.keyed(open_map)));
+            }
+            Flat::Head(_) => drop(self.walk.skip_members()?),
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn keyed(&self, head: Head) -> Head {
+        if self.walk.depth() == 0 && self.preamble.root() == Some(Root::Single) {
+            return head;
+        }
+        head.with_key(self.walk.step())
+    }
+}
+
+impl Source for Only {
+    fn preamble(&self) -> &Preamble {
+        &self.preamble
+    }
+
+    fn next_head(&mut self) -> Result<Option<Flat>> {
+        while self.due.is_empty() {
+            match self.step() {
+                Ok(true) => {}
+                Ok(false) => match self.globs.iter().find(|glob| !glob.matched) {
+                    Some(Glob { text, .. }) => {
+                        return Err(error!(NotFound, "--only '{text}' matches nothing")
+                            .with_hint(LIST_NAMES));
+                    }
+                    None => break,
+                },
+                Err(error) => {
+                    let begun = self.passing.take().is_some() || self.around.first() == Some(&None);
+                    self.around.clear();
+                    if begun || error.kind() != ErrorKind::Cancelled {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        Ok(self.due.pop_front())
+    }
+
+    fn next_piece(&mut self) -> Result<Option<&[u8]>> {
+        if !self.due.is_empty() {
+            return Ok(None);
+        }
+        self.walk.next_piece().inspect_err(|_| {
+            self.around.clear();
+            self.passing = None;
+        })
+    }
+
+    fn summary(&self) -> Option<Summary> {
+        self.walk.summary()
+    }
+}

@@ -1,0 +1,124 @@
+//! How values, paths and sizes are shown, in text and in JSON.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use serde::ser::{Error, Serialize, Serializer};
+use serde_json::value::RawValue;
+use tensorwire_codec::{
+    Attributes, DType, Granularity, ItemPath, Key, Quantization, Scheme, Value,
+};
+
+/// A value as text, whole: a string as it is, bytes in hex, the rest as in JSON.
+pub(crate) fn text(value: &Value) -> String {
+    match value {
+        Value::Bool(flag) => flag.to_string(),
+        Value::Int(int) => int.to_string(),
+        Value::Float(float) => format!("{float:?}"),
+        Value::String(text) => text.clone(),
+        Value::Bytes(bytes) => hex::encode(bytes),
+        _ => "null".into(),
+    }
+}
+
+/// A value for one line of a terminal: a string is quoted, escaped and cut short.
+pub(crate) fn brief(value: &Value) -> String {
+    const MAX_CHARS: usize = 80;
+    match value {
+        Value::String(text) => match text.char_indices().nth(MAX_CHARS) {
+            Some((end, _)) => format!("{:?}… ({})", &text[..end], size(text.len() as u64)),
+            None => format!("{text:?}"),
+        },
+        Value::Bytes(bytes) if bytes.len() > MAX_CHARS / 2 => {
+            format!("<{}>", counted(bytes.len() as u64, "byte"))
+        }
+        Value::Bytes(bytes) => format!("<{}>", hex::encode(bytes)),
+        _ => text(value),
+    }
+}
+
+/// The type that users are shown.
+pub(crate) fn dtype(stored: &DType) -> &DType {
+    if *stored == DType::Bit { &DType::Bool } else { stored }
+}
+
+/// A quantization in words. Digests depend on this text, so it must not change.
+pub(crate) fn quantization(quantization: &Quantization) -> String {
+    let scheme = match quantization.scheme() {
+        Scheme::Affine => "affine".into(),
+        Scheme::Nf4 => "nf4".into(),
+        Scheme::Mx => "mx".into(),
+        other => format!("{other:?}"),
+    };
+    let unit = match quantization.granularity() {
+        Granularity::Tensor => "tensor".into(),
+        Granularity::Channel { axis } => format!("channel on axis {axis}"),
+        Granularity::Block { axis, len } => format!("block of {len} on axis {axis}"),
+        other => format!("{other:?}"),
+    };
+    let zeros = quantization.zero_point_type().map(|dtype| format!(", {dtype} zero points"));
+    format!(
+        "{scheme} per {unit}, {} scales{}",
+        quantization.scale_type(),
+        zeros.unwrap_or_default()
+    )
+}
+
+/// A count of bytes in binary units, such as `1.5 MiB`.
+pub(crate) fn size(bytes: u64) -> String {
+    let power = bytes.max(1).ilog2() / 10;
+    match power.checked_sub(1).map(|unit| char::from(b"KMGTPE"[unit as usize])) {
+        Some(unit) => format!("{:.1} {unit}iB", bytes as f64 / (1u64 << (10 * power)) as f64),
+        None => format!("{bytes} B"),
+    }
+}
+
+/// `1 tensor`, `2 tensors`.
+pub(crate) fn counted(count: u64, noun: impl Display) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Writes `json` on one line.
+pub(crate) fn write_json(mut out: impl Write, json: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut out, json)?;
+    writeln!(out)
+}
+
+/// The JSON form of something of the codec's.
+pub(crate) struct Json<'a, T>(pub(crate) &'a T);
+
+impl Serialize for Json<'_, Value> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) => serializer.serialize_str(text),
+            Value::Bytes(_) => serializer.collect_map([("hex", text(self.0))]),
+            Value::Float(float) if !float.is_finite() => {
+                serializer.collect_map([("float", text(self.0))])
+            }
+            other => {
+                RawValue::from_string(text(other)).map_err(S::Error::custom)?.serialize(serializer)
+            }
+        }
+    }
+}
+
+impl Serialize for Json<'_, Attributes> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, Json(value))))
+    }
+}
+
+impl Serialize for Json<'_, ItemPath> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.keys().iter().map(Json))
+    }
+}
+
+impl Serialize for Json<'_, Key> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0.as_int() {
+            Some(int) => serializer.serialize_i64(int),
+            None => self.0.as_str().serialize(serializer),
+        }
+    }
+}

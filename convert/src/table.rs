@@ -1,0 +1,259 @@
+//! A source over tensors whose places in files are all known ahead: safetensors, `.npy` and `.npz`.
+//!
+//! The format's parser fills the table. This module reads the bytes, inflating them, checking their
+//! CRC and swapping them to little-endian where an entry says so.
+
+use std::cell::RefCell;
+use std::fmt::{self, Debug};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use flate2::read::DeflateDecoder;
+use tensorwire_codec::{Flat, Head, Preamble, TensorSpec};
+
+use crate::error::error;
+use crate::{Error, PIECE_BYTES, Result, Source};
+
+/// One tensor, and where its bytes are.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub(crate) head: Head,
+    /// An index into the table's shards, if it has any.
+    pub(crate) shard: usize,
+    pub(crate) span: Range<u64>,
+    /// The width of the numbers whose bytes are reversed; 1 for little-endian data.
+    pub(crate) swap_bytes: usize,
+    pub(crate) member: Option<Member>,
+}
+
+/// How an entry's span is packed, if it is a member of a zip archive.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Member {
+    pub(crate) deflated: bool,
+    /// The length of the header before the payload. The CRC covers both.
+    pub(crate) header_bytes: u64,
+    pub(crate) crc: u32,
+}
+
+impl Entry {
+    pub(crate) fn new(head: Head, span: Range<u64>) -> Self {
+        Self { head, shard: 0, span, swap_bytes: 1, member: None }
+    }
+
+    fn byte_len(&self) -> u64 {
+        self.head.as_spec().map_or(0, TensorSpec::byte_len)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    preamble: Preamble,
+    entries: Vec<Entry>,
+    /// The folder and names of the shards, which are opened one at a time.
+    shards: (PathBuf, Vec<PathBuf>),
+    open: Option<(usize, Window)>,
+    next: usize,
+    payload: Payload,
+    piece: Vec<u8>,
+}
+
+enum Payload {
+    Untouched,
+    Reading { bytes: Box<dyn Read>, left: u64, crc: crc32fast::Hasher },
+    Done,
+}
+
+impl Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Payload")
+    }
+}
+
+impl Table {
+    /// The tensors of one file.
+    pub(crate) fn new(preamble: Preamble, entries: Vec<Entry>, file: Window) -> Self {
+        Self { open: Some((0, file)), ..Self::sharded(preamble, entries, PathBuf::new(), vec![]) }
+    }
+
+    /// The tensors of several files in one folder.
+    pub(crate) fn sharded(
+        preamble: Preamble,
+        entries: Vec<Entry>,
+        folder: PathBuf,
+        names: Vec<PathBuf>,
+    ) -> Self {
+        let (shards, piece) = ((folder, names), vec![0; PIECE_BYTES]);
+        Self { preamble, entries, shards, open: None, next: 0, payload: Payload::Done, piece }
+    }
+
+    fn start_payload(&mut self) -> Result<Payload> {
+        let entry = &self.entries[self.next - 1];
+        let file = match &mut self.open {
+            Some((shard, file)) if *shard == entry.shard => file,
+            open => {
+                let file = File::open(self.shards.0.join(&self.shards.1[entry.shard]))?;
+                &mut open.insert((entry.shard, Window::new(file)?)).1
+            }
+        };
+        let mut bytes =
+            file.slice(entry.span.clone()).inflate(entry.member.is_some_and(|m| m.deflated));
+        let mut crc = crc32fast::Hasher::new();
+        if let Some(member) = entry.member {
+            let mut header = Vec::new();
+            bytes
+                .by_ref()
+                .take(member.header_bytes)
+                .read_to_end(&mut header)
+                .map_err(read_error)?;
+            crc.update(&header);
+        }
+        Ok(Payload::Reading { bytes, left: entry.byte_len(), crc })
+    }
+
+    /// Fills the front of `self.piece`, and gives the length filled.
+    fn fill_piece(&mut self) -> Result<usize> {
+        if matches!(self.payload, Payload::Untouched) {
+            self.payload = self.start_payload()?;
+        }
+        let Payload::Reading { bytes, left, crc } = &mut self.payload else { return Ok(0) };
+        let entry = &self.entries[self.next - 1];
+        let piece = &mut self.piece[..(*left).min(PIECE_BYTES as u64) as usize];
+        bytes.read_exact(piece).map_err(read_error)?;
+        *left -= piece.len() as u64;
+        if let Some(member) = entry.member {
+            crc.update(piece);
+            if *left == 0 && crc.clone().finalize() != member.crc {
+                return Err(error!(Damaged, "damaged: the member's CRC-32 checksum is wrong"));
+            }
+        }
+        if entry.swap_bytes > 1 {
+            piece.chunks_exact_mut(entry.swap_bytes).for_each(<[u8]>::reverse);
+        }
+        if *left == 0 {
+            self.payload = Payload::Done;
+        }
+        Ok(piece.len())
+    }
+}
+
+impl Source for Table {
+    fn preamble(&self) -> &Preamble {
+        &self.preamble
+    }
+
+    fn next_head(&mut self) -> Result<Option<Flat>> {
+        self.payload = Payload::Done;
+        let Some(entry) = self.entries.get(self.next) else { return Ok(None) };
+        (self.next, self.payload) = (self.next + 1, Payload::Untouched);
+        Ok(Some(entry.head.clone().into()))
+    }
+
+    fn next_piece(&mut self) -> Result<Option<&[u8]>> {
+        let len = self.fill_piece().map_err(|error| {
+            let entry = &self.entries[self.next - 1];
+            let error = error.with_offset(entry.span.start);
+            self.shards.1.get(entry.shard).into_iter().fold(error, Error::within)
+        })?;
+        Ok((len > 0).then(|| &self.piece[..len]))
+    }
+
+    fn total_bytes(&self) -> Option<u64> {
+        Some(self.entries.iter().map(Entry::byte_len).fold(0, u64::saturating_add))
+    }
+
+    fn is_checksummed(&self) -> bool {
+        self.entries.first().is_some_and(|entry| entry.member.is_some())
+    }
+
+    fn seek(&mut self, head: usize) -> Result<bool> {
+        (self.next, self.payload) = (head, Payload::Done);
+        Ok(true)
+    }
+}
+
+/// Tells an early end and a broken deflate stream from a failure of the disk.
+pub(crate) fn read_error(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => error!(Truncated, "truncated: the data ends early"),
+        io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
+            error!(Damaged, "damaged: {error}")
+        }
+        _ => error.into(),
+    }
+}
+
+/// A range of a file, with a position of its own. All windows on a file share one read buffer.
+#[derive(Clone)]
+pub(crate) struct Window {
+    file: Rc<RefCell<Buffered>>,
+    range: Range<u64>,
+    position: u64,
+}
+
+struct Buffered {
+    reader: BufReader<Box<dyn ReadSeek>>,
+    position: u64,
+}
+
+trait ReadSeek: Read + Seek {}
+impl<T: Read + Seek> ReadSeek for T {}
+
+impl Window {
+    /// All of `file`.
+    pub(crate) fn new(mut file: impl Read + Seek + 'static) -> io::Result<Self> {
+        let len = file.seek(SeekFrom::End(0))?;
+        let file = Buffered { reader: BufReader::new(Box::new(file)), position: len };
+        Ok(Self { file: Rc::new(RefCell::new(file)), range: 0..len, position: 0 })
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// Another window on the same file; `range` counts from the file's start.
+    pub(crate) fn slice(&self, range: Range<u64>) -> Self {
+        Self { file: Rc::clone(&self.file), range, position: 0 }
+    }
+
+    /// The window's bytes, inflated if they are `deflated`.
+    pub(crate) fn inflate(self, deflated: bool) -> Box<dyn Read> {
+        if deflated { Box::new(DeflateDecoder::new(self)) } else { Box::new(self) }
+    }
+}
+
+impl Read for Window {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.len().saturating_sub(self.position).min(out.len() as u64) as usize;
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let (file, start) = (&mut *self.file.borrow_mut(), self.range.start + self.position);
+        file.reader.seek_relative(start.wrapping_sub(file.position).cast_signed())?;
+        file.position = start;
+        let len = file.reader.read(&mut out[..wanted])?;
+        file.position += len as u64;
+        self.position += len as u64;
+        Ok(len)
+    }
+}
+
+impl Seek for Window {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(step) => self.len().checked_add_signed(step),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
+
+impl Debug for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Window").field(&self.range).finish()
+    }
+}

@@ -1,0 +1,71 @@
+//! Our own format: the driver's reader as a source, and its writer as a sink.
+
+mod stream;
+
+use std::fs::File;
+use std::io::{Read, Seek, Write};
+
+use tensorwire_blocking_driver::{Reader, Writer};
+use tensorwire_codec::{Head, ItemPath, Limits, SIGNATURE, WriteOptions};
+
+use crate::input::Access;
+use crate::pump::pump;
+use crate::walk::Walk;
+use crate::{Result, Sink, Source};
+use stream::Stream;
+
+pub(crate) fn recognise(start: &[u8]) -> bool {
+    start.starts_with(&SIGNATURE)
+}
+
+pub(crate) fn open_file(mut file: File, access: Access) -> Result<Box<dyn Source>> {
+    let len = file.metadata()?.len();
+    let limits = Limits::default().with_input_len(len);
+    let mut withdrawn = Vec::new();
+    if access != Access::Stream {
+        file.rewind()?;
+        withdrawn = stream::withdrawn(Reader::with_limits(&file, limits))?;
+    }
+    file.rewind()?;
+    let reader = Reader::with_limits(Box::new(file) as Box<dyn Read>, limits).expecting_eof();
+    Ok(Box::new(Stream::new(reader, Some(len))?.without(withdrawn)))
+}
+
+pub(crate) fn open_pipe(pipe: Box<dyn Read>) -> Result<Box<dyn Source>> {
+    Ok(Box::new(Stream::new(Reader::new(pipe).expecting_eof(), None)?))
+}
+
+pub(crate) fn open_connection(connection: Box<dyn Read>) -> Result<Box<dyn Source>> {
+    Ok(Box::new(Stream::new(Reader::new(connection), None)?))
+}
+
+/// Writes the rest of `walk` to a temporary file, with an index.
+pub(crate) fn spool(walk: &mut Walk, file: &mut File) -> Result<()> {
+    let options = WriteOptions::default().with_preamble(walk.preamble().clone()).with_index(true);
+    let mut writer = Writer::with_options(file, options)?;
+    pump(walk, &mut &mut writer)?;
+    writer.finish()?;
+    Ok(())
+}
+
+impl<W: Write> Sink for &mut Writer<W> {
+    fn write_head(&mut self, head: &Head, _: &ItemPath) -> Result<()> {
+        Ok(Writer::write_head(self, head)?)
+    }
+
+    fn write_piece(&mut self, piece: &[u8]) -> Result<()> {
+        Ok(self.write_payload(piece)?)
+    }
+
+    fn close_group(&mut self) -> Result<()> {
+        Ok(Writer::close_group(self)?)
+    }
+
+    fn cancel(&mut self) -> Result<()> {
+        Ok(Writer::cancel(self)?)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        Ok(Writer::finish(*self).map(drop)?)
+    }
+}

@@ -19,6 +19,7 @@
 
 pub mod net;
 mod output_file;
+mod pages;
 mod reader;
 mod writer;
 

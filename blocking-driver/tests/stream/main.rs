@@ -2,6 +2,7 @@
 
 mod damage;
 mod net;
+mod pages;
 mod protocol;
 mod round_trip;
 mod spec_example;

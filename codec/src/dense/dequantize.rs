@@ -1,6 +1,6 @@
 //! Applies a [`Quantization`] to a tensor's elements.
 
-use std::iter;
+use std::iter::{self, zip};
 
 use super::expand::{self, Elements};
 use super::float::power_of_two;
@@ -42,71 +42,80 @@ pub(super) fn dequantize(tensor: &Tensor, how: &Quantization, target: &DType) ->
         return Ok(result);
     }
     let (stored, real) = (Number::of(dtype)?, Number::of(target)?);
-    let scales = Parameter::scales(tensor, how)?;
-    let zero_points = Parameter::zero_points(tensor, how)?;
-    let unit = match how.scheme() {
-        Scheme::Mx if dtype.is_integer() => power_of_two(2 - dtype.bits() as i32),
-        _ => 1.0,
-    };
-    let level = |element: f64| match how.scheme() {
-        Scheme::Nf4 => NF4_LEVELS[element as usize].into(),
-        Scheme::Affine | Scheme::Mx => element * unit,
-    };
+    let mut scales = Parameter::scales(tensor, how)?;
+    let mut zero_points = Parameter::zero_points(tensor, how)?;
+    let table = (stored.width == 1).then(|| levels(how.scheme(), dtype, stored));
 
     let elements = expand::elements(tensor)?;
-    let mut groups = groups(how.granularity(), shape);
-    let (mut scale, mut zero_point, mut left) = (0.0, 0.0, 0);
-    let mut batch = [0.0; BATCH];
+    let [mut levels, mut factors, mut zeros] = [[0.0; BATCH]; 3];
     let batches = elements.chunks(BATCH * stored.width).zip(result.chunks_mut(BATCH * real.width));
     for (elements, result) in batches {
-        let numbers = &mut batch[..elements.len() / stored.width];
-        stored.read_all(elements, numbers);
-        for number in &mut *numbers {
-            if left == 0 {
-                let at;
-                (at, left) = groups.next().expect("a group for each element");
-                scale = scales.read(at);
-                zero_point = zero_points.as_ref().map_or(0.0, |zero_points| zero_points.read(at));
-            }
-            left -= 1;
-            let product = scale * (level(*number) - zero_point);
-            *number = if *target == DType::Float64 { product } else { (product as f32).into() };
+        let count = elements.len() / stored.width;
+        match &table {
+            Some(table) => zip(&mut levels, elements).for_each(|(to, &q)| *to = table[q as usize]),
+            None => stored.read_all(elements, &mut levels),
         }
-        real.write_all(numbers.iter().copied(), result);
+        scales.read_next(&mut factors[..count]);
+        if let Some(zero_points) = &mut zero_points {
+            zero_points.read_next(&mut zeros[..count]);
+        }
+        let products = (0..count).map(|i| factors[i] * (levels[i] - zeros[i]));
+        match target {
+            DType::Float64 => real.write_all(products, result),
+            _ => real.write_all(products.map(|product| (product as f32).into()), result),
+        }
     }
     Ok(result)
 }
 
+/// What each code of a type of at most a byte stands for, before scales and zero points.
+fn levels(scheme: Scheme, dtype: &DType, stored: Number) -> Vec<f64> {
+    let unit = match scheme {
+        Scheme::Nf4 => return NF4_LEVELS.map(f64::from).into(),
+        Scheme::Mx if dtype.is_integer() => power_of_two(2 - dtype.bits() as i32),
+        Scheme::Mx | Scheme::Affine => 1.0,
+    };
+    (0..1 << dtype.bits()).map(|code: u32| stored.read(&[code as u8], 0) * unit).collect()
+}
+
 /// Turns `elements`, row-major and all zero bits, into those that stand for the real number zero.
-pub(super) fn fill_with_zeros(tensor: &Tensor, mut elements: &mut [u8]) -> Result<()> {
+pub(super) fn fill_with_zeros(tensor: &Tensor, elements: &mut [u8]) -> Result<()> {
     let Some(how) = tensor.spec().quantization() else { return Ok(()) };
     if how.scheme() == Scheme::Nf4 {
         elements.fill(NF4_ZERO);
     }
-    let Some(zero_points) = Parameter::zero_points(tensor, how)? else { return Ok(()) };
-    let stored = Number::of(tensor.dtype())?;
-    let mut groups = groups(how.granularity(), tensor.shape());
-    while !elements.is_empty() {
-        let (at, len) = groups.next().expect("a group for each element");
-        let run = elements.split_off_mut(..len * stored.width).expect("groups that add up");
-        let zero_point = zero_points.read(at);
-        stored.write_all(iter::repeat(zero_point), run);
-        if stored.read(run, 0) != zero_point {
+    let Some(mut zero_points) = Parameter::zero_points(tensor, how)? else { return Ok(()) };
+    let (stored, mut batch) = (Number::of(tensor.dtype())?, [0.0; BATCH]);
+    for elements in elements.chunks_mut(BATCH * stored.width) {
+        let batch = &mut batch[..elements.len() / stored.width];
+        zero_points.read_next(batch);
+        stored.write_all(batch.iter().copied(), elements);
+        if let Some(at) = (0..batch.len()).find(|&at| stored.read(elements, at) != batch[at]) {
+            let (spec, zero_point) = (tensor.spec(), batch[at]);
             return Err(error!(
                 Unsupported,
-                "the missing entries of {} have no dense form: no element equals the zero point \
-                 {zero_point}",
-                tensor.spec()
+                "the missing entries of {spec} have no dense form: no element equals the zero \
+                 point {zero_point}"
             ));
         }
     }
     Ok(())
 }
 
-/// A tensor's scales or its zero points.
+/// Reads the scale, or the zero point, of each element of a tensor in row-major order.
 struct Parameter<'a> {
     number: Number,
-    elements: Elements<'a>,
+    stored: Elements<'a>,
+    runs: Box<dyn Iterator<Item = Run>>,
+    run: Run,
+}
+
+/// Neighbouring elements that all use the parameter `first`, or each the one after the last.
+#[derive(Clone, Copy, Default)]
+struct Run {
+    first: usize,
+    len: usize,
+    shared: bool,
 }
 
 impl<'a> Parameter<'a> {
@@ -120,37 +129,53 @@ impl<'a> Parameter<'a> {
 
     fn new(tensor: &'a Tensor, how: &Quantization, dtype: &DType, buffer: usize) -> Result<Self> {
         let count = how.parameter_shape(tensor.shape())?.iter().product();
-        let elements = Elements::unpacked(dtype, &tensor.parameters()[buffer], count)?;
-        Ok(Self { number: Number::of(dtype)?, elements })
+        Ok(Self {
+            number: Number::of(dtype)?,
+            stored: Elements::unpacked(dtype, &tensor.parameters()[buffer], count)?,
+            runs: runs(how.granularity(), tensor.shape()),
+            run: Run::default(),
+        })
     }
 
-    fn read(&self, index: usize) -> f64 {
-        self.number.read(&self.elements, index)
+    fn read_next(&mut self, mut numbers: &mut [f64]) {
+        let Self { number, stored, runs, run } = self;
+        while !numbers.is_empty() {
+            if run.len == 0 {
+                *run = runs.next().expect("a run for each element");
+            }
+            let (now, later) = numbers.split_at_mut(run.len.min(numbers.len()));
+            if run.shared {
+                now.fill(number.read(stored, run.first));
+            } else {
+                number.read_all(&stored[run.first * number.width..], now);
+                run.first += now.len();
+            }
+            (run.len, numbers) = (run.len - now.len(), later);
+        }
     }
 }
 
-/// The runs of row-major elements that share their parameters: the parameters' index, and the
-/// run's length. `shape` is not empty.
-fn groups(granularity: Granularity, shape: &[u64]) -> Box<dyn Iterator<Item = (usize, usize)>> {
+/// The runs of a tensor that is not empty. They may go on past its end.
+fn runs(granularity: Granularity, shape: &[u64]) -> Box<dyn Iterator<Item = Run>> {
     let size = |extents: &[u64]| extents.iter().product::<u64>() as usize;
-    let split =
-        |axis: usize| (size(&shape[..axis]), shape[axis] as usize, size(&shape[axis + 1..]));
+    let shared = |first, len| Run { first, len, shared: true };
+    let each = |first, len| Run { first, len, shared: false };
     match granularity {
-        Granularity::Tensor => Box::new([(0, size(shape))].into_iter()),
-        Granularity::Channel { axis } => {
-            let (_, channels, inner) = split(axis);
-            Box::new((0..channels).cycle().map(move |channel| (channel, inner)))
-        }
+        Granularity::Tensor => Box::new(iter::once(shared(0, size(shape)))),
+        Granularity::Channel { axis } => match (shape[axis] as usize, size(&shape[axis + 1..])) {
+            (channels, 1) => Box::new(iter::repeat(each(0, channels))),
+            (channels, inner) => Box::new((0..channels).cycle().map(move |at| shared(at, inner))),
+        },
         Granularity::Block { axis, len } => {
-            let ((outer, extent, inner), len) = (split(axis), len.min(shape[axis]) as usize);
-            let blocks = extent.div_ceil(len);
-            let rows = (0..outer * blocks).map(move |at| (at, len.min(extent - at % blocks * len)));
-            if inner == 1 {
-                return Box::new(rows);
+            let (extent, len) = (shape[axis] as usize, len.min(shape[axis]) as usize);
+            let lens = (0..extent).step_by(len).map(move |start| len.min(extent - start));
+            let blocks = lens.cycle().enumerate();
+            match size(&shape[axis + 1..]) {
+                1 => Box::new(blocks.map(move |(at, len)| shared(at, len))),
+                inner => Box::new(
+                    blocks.flat_map(move |(at, len)| iter::repeat_n(each(at * inner, inner), len)),
+                ),
             }
-            Box::new(rows.flat_map(move |(at, rows)| {
-                (at * inner..(at + 1) * inner).cycle().take(rows * inner).map(|at| (at, 1))
-            }))
         }
     }
 }

@@ -60,7 +60,7 @@ impl Format {
                 significand as f64 * power_of_two(scale)
             }
         };
-        if code == magnitude { number } else { -number }
+        f64::from_bits(number.to_bits() | u64::from(code != magnitude) << 63)
     }
 
     /// The nearest code; a tie goes to the even significand.
@@ -74,8 +74,8 @@ impl Format {
         let scaled = number.abs() * power_of_two(self.mantissa_bits as i32 - exponent);
         // The implicit bit adds one to the exponent field, and rounding up may add another.
         let field = i64::from(exponent + self.bias - 1) << self.mantissa_bits;
-        let magnitude = field.saturating_add(scaled.round_ties_even() as i64).max(0) as u64;
-        let sign = if number.is_sign_negative() { self.sign_bit() } else { 0 };
+        let magnitude = field.saturating_add(nearest_integer(scaled)).max(0) as u64;
+        let sign = self.sign_bit() * (number.to_bits() >> 63);
         match self.family {
             Family::Ieee => sign | magnitude.min(self.largest() + 1),
             Family::TopIsNan => sign | magnitude.min(self.nan()),
@@ -108,6 +108,14 @@ impl Format {
     fn nan(self) -> u64 {
         self.largest() + 1 + if self.family == Family::Ieee { self.implicit_bit() / 2 } else { 0 }
     }
+}
+
+/// Rounds a number that is not negative, ties to even; the result is only some large integer from
+/// 2⁵² up. Baseline x86-64 has no instruction for `round_ties_even`, but rounds a sum this way.
+#[inline]
+fn nearest_integer(number: f64) -> i64 {
+    let last_place_is_one = power_of_two(52);
+    ((number + last_place_is_one).to_bits() - last_place_is_one.to_bits()).cast_signed()
 }
 
 /// `2^exponent`, within the normal range of `f64`.

@@ -48,6 +48,26 @@ enum Kind {
     Double,
 }
 
+/// Compiles a loop apart for the commonest floats, in which `$this` is then a constant.
+macro_rules! specialize {
+    ($number:expr, |$this:ident| $body:expr) => {
+        match $number.kind {
+            Kind::Single => {
+                let $this = Number { kind: Kind::Single, width: 4 };
+                $body
+            }
+            Kind::Short(format) if $number.width == 2 => {
+                let $this = Number { kind: Kind::Short(format), width: 2 };
+                $body
+            }
+            _ => {
+                let $this = $number;
+                $body
+            }
+        }
+    };
+}
+
 impl Number {
     pub(super) fn of(dtype: &DType) -> Result<Self> {
         use DType::*;
@@ -77,26 +97,33 @@ impl Number {
 
     /// Reads numbers until either slice ends.
     pub(super) fn read_all(self, bytes: &[u8], numbers: &mut [f64]) {
-        for (number, code) in numbers.iter_mut().zip(bytes.chunks_exact(self.width)) {
-            *number = self.decode(load(code));
-        }
+        specialize!(self, |this| {
+            for (number, code) in numbers.iter_mut().zip(bytes.chunks_exact(this.width)) {
+                *number = this.decode(load(code));
+            }
+        })
     }
 
     /// Rounds numbers to this type until they or the bytes end. Integers truncate and wrap.
     pub(super) fn write_all(self, numbers: impl Iterator<Item = f64>, bytes: &mut [u8]) {
-        for (number, code) in numbers.zip(bytes.chunks_exact_mut(self.width)) {
-            store(code, self.round(number));
-        }
+        specialize!(self, |this| {
+            for (number, code) in numbers.zip(bytes.chunks_exact_mut(this.width)) {
+                store(code, this.round(number));
+            }
+        })
     }
 
     /// Adds each of `terms` to its place in `sums`.
     pub(super) fn add(self, sums: &mut [u8], terms: &[u8]) {
-        for (sum, term) in sums.chunks_exact_mut(self.width).zip(terms.chunks_exact(self.width)) {
-            store(sum, self.sum(load(sum), load(term)));
-        }
+        specialize!(self, |this| {
+            for (sum, term) in sums.chunks_exact_mut(this.width).zip(terms.chunks_exact(this.width))
+            {
+                store(sum, this.sum(load(sum), load(term)));
+            }
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     fn sum(self, a: u64, b: u64) -> u64 {
         match self.kind {
             Kind::Truth => (a | b != 0).into(),
@@ -113,7 +140,7 @@ impl Number {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(self, code: u64) -> f64 {
         match self.kind {
             Kind::Truth => u8::from(code != 0).into(),
@@ -125,7 +152,7 @@ impl Number {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn round(self, number: f64) -> u64 {
         match self.kind {
             Kind::Short(format) => format.encode(number),

@@ -205,30 +205,54 @@ impl Plan {
     }
 
     fn copy<const RUN: usize>(&self, from: &[u8], to: &mut [u8]) {
-        self.visit(move |s, t| to[t..t + RUN].copy_from_slice(&from[s..s + RUN]));
+        if !self.tiled {
+            return self.visit(move |s, t| to[t..t + RUN].copy_from_slice(&from[s..s + RUN]));
+        }
+        // Lines a power of two apart evict each other, so each is used up in one go.
+        let mut staged = [[[0; RUN]; TILE]; TILE];
+        self.tiles(&self.axes, self.start, &mut |corner, rows, columns| {
+            for (column, line) in staged[..columns.len].iter_mut().enumerate() {
+                let top = columns.step(corner, column);
+                for (row, run) in line[..rows.len].iter_mut().enumerate() {
+                    run.copy_from_slice(&from[rows.step(top, row).0..][..RUN]);
+                }
+            }
+            for row in 0..rows.len {
+                let left = rows.step(corner, row);
+                for (column, line) in staged[..columns.len].iter().enumerate() {
+                    to[columns.step(left, column).1..][..RUN].copy_from_slice(&line[row]);
+                }
+            }
+        });
     }
 
     /// Calls `run` with the position of each run.
     fn visit(&self, mut run: impl FnMut(usize, usize)) {
-        self.visit_from(&self.axes, self.start, &mut run);
+        self.tiles(&self.axes, self.start, &mut |corner, rows, columns| {
+            for left in (0..rows.len).map(|row| rows.step(corner, row)) {
+                (0..columns.len)
+                    .map(|column| columns.step(left, column))
+                    .for_each(|(s, t)| run(s, t));
+            }
+        });
     }
 
-    fn visit_from(&self, axes: &[Axis], start: Position, run: &mut impl FnMut(usize, usize)) {
-        let &[rows, columns] = axes else {
-            let outer = axes[0];
-            return (0..outer.len)
-                .for_each(|i| self.visit_from(&axes[1..], outer.step(start, i), run));
-        };
-        let tile_width = if self.tiled { TILE } else { columns.len };
-        for top in (0..rows.len).step_by(TILE) {
-            for left in (0..columns.len).step_by(tile_width) {
-                for row in top..rows.len.min(top + TILE) {
-                    let line = rows.step(start, row);
-                    for column in left..columns.len.min(left + tile_width) {
-                        let (source, target) = columns.step(line, column);
-                        run(source, target);
+    /// Calls `tile` with the corner and the sides of each piece of the two innermost loops.
+    fn tiles(&self, axes: &[Axis], start: Position, tile: &mut impl FnMut(Position, Axis, Axis)) {
+        match *axes {
+            [rows, columns] if !self.tiled => tile(start, rows, columns),
+            [rows, columns] => {
+                let side =
+                    |axis: Axis, from: usize| Axis { len: TILE.min(axis.len - from), ..axis };
+                for top in (0..rows.len).step_by(TILE) {
+                    for left in (0..columns.len).step_by(TILE) {
+                        let corner = columns.step(rows.step(start, top), left);
+                        tile(corner, side(rows, top), side(columns, left));
                     }
                 }
+            }
+            _ => {
+                (0..axes[0].len).for_each(|i| self.tiles(&axes[1..], axes[0].step(start, i), tile))
             }
         }
     }

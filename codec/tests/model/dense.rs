@@ -93,6 +93,31 @@ fn the_missing_entries_of_a_quantized_tensor_stand_for_zero() {
 }
 
 #[test]
+fn each_element_of_a_large_tensor_finds_its_scale() {
+    let shape = [3, 5, 301];
+    let channels = (0..3).map(|axis| Granularity::Channel { axis });
+    let blocks =
+        (0..3).flat_map(|axis| [2, 290, u64::MAX].map(|len| Granularity::Block { axis, len }));
+    for granularity in channels.chain(blocks) {
+        let quantization = Quantization::affine(granularity, Float32, None);
+        let scale_shape = quantization.parameter_shape(&shape).unwrap();
+        let scales: Vec<_> = (0..scale_shape.iter().product::<u64>()).map(|at| at as f32).collect();
+        let spec = spec(Int8, &shape).with_quantization(quantization).unwrap();
+        let ones = build(spec, &[&floats(&scales), &[1; 3 * 5 * 301]]).unwrap();
+        let scale = |mut index: Vec<u64>| {
+            if let Granularity::Block { axis, len } = granularity {
+                index[axis] /= len;
+            }
+            index.iter().zip(&scale_shape).fold(0, |at, (i, extent)| at * extent + i % extent)
+                as f32
+        };
+        let expected: Vec<_> = coordinates(&shape).into_iter().map(scale).collect();
+        let real = ones.dequantize(&Limits::default()).unwrap();
+        assert!(real.values() == floats(&expected), "{granularity:?}");
+    }
+}
+
+#[test]
 fn mx_scales_reach_both_ends_of_float32_and_nan() {
     let spec = spec(Float4E2M1Fn, &[6]).with_quantization(Quantization::mx(0, 2)).unwrap();
     let tensor = build(spec, &[&[0, 254, 255], &[0xf1, 0x72, 0x20]]).unwrap();

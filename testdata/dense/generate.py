@@ -93,7 +93,7 @@ def sparse() -> Iterator[Case]:
     """Unsorted entries with repeats."""
     for name in ["bool", "int8", "uint64", "float32", "float64", "complex64"]:
         for layout in ["coo", "csr", "csc"]:
-            shape = (2, 3, 2) if layout == "coo" else (3, 4)
+            shape: tuple[int, ...] = (2, 3, 2) if layout == "coo" else (3, 4)
             values = sample(name, (10,))
             if layout == "coo":
                 coordinates = tuple(rng.integers(0, extent, 10) for extent in shape)

@@ -17,12 +17,16 @@
 //! # Ok::<(), tensorwire_blocking_driver::Error>(())
 //! ```
 
+mod archive;
+mod input_file;
 pub mod net;
 mod output_file;
 mod pages;
 mod reader;
 mod writer;
 
+pub use archive::Archive;
+pub use input_file::InputFile;
 pub use output_file::{FileOptions, OutputFile};
 pub use reader::Reader;
 pub use tensorwire_codec::*;

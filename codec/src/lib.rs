@@ -7,7 +7,8 @@
 //! - the [`Encoder`], which yields slices to write;
 //! - the [`Decoder`], a byte state machine that hands out only verified data;
 //! - the [`Assembler`], which rebuilds trees from flat items;
-//! - the [`Inbox`], which joins the last two to a buffer so that a driver only moves bytes.
+//! - the [`Inbox`], which joins the last two to a buffer so that a driver only moves bytes;
+//! - the [`Archive`], which reads a finished stream in any order from a [`ReadAt`].
 //!
 //! ```
 //! use tensorwire_codec::{DType, Decoder, Encoder, Event, TensorSpec, WriteOptions};
@@ -38,6 +39,7 @@
 
 #[cfg(feature = "arbitrary")]
 mod arbitrary;
+mod archive;
 mod assembler;
 mod decoder;
 mod dense;
@@ -50,6 +52,7 @@ mod model;
 mod validate;
 mod wire;
 
+pub use archive::{Archive, AxisSlice, Blocks, Entry, ReadAt};
 pub use assembler::Assembler;
 pub use decoder::{Decoder, Event, Step};
 pub use dense::pages::{PageGather, PageGeometry, PageScatter, PageTable};

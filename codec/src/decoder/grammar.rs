@@ -136,6 +136,16 @@ impl Grammar {
         Ok(event)
     }
 
+    /// Counts `len` bytes of the current frame as seen.
+    pub(super) fn skip(&mut self, len: u64) {
+        if let (Some(payload), kind::ITEM | kind::DATA | kind::INDEX) =
+            (&mut self.payload, self.kind)
+        {
+            payload.left -= len;
+            self.payload.take_if(|payload| payload.left == 0);
+        }
+    }
+
     #[inline]
     pub(super) fn is_tensor_frame(&self) -> bool {
         matches!(self.kind, kind::ITEM | kind::DATA) && self.tensor_left() > 0

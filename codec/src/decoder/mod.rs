@@ -178,6 +178,19 @@ impl Decoder {
         }
     }
 
+    pub(crate) fn wants_prefix(&self) -> bool {
+        matches!(self.state, State::Prefix { .. })
+    }
+
+    /// Moves past the current frame's blocks, which become the caller's to verify.
+    pub(crate) fn skip_blocks(&mut self) {
+        if let State::Block { left, padding, .. } = self.state {
+            self.grammar.skip(left);
+            self.offset += left;
+            self.state = if padding == 0 { NEXT_FRAME } else { State::Padding { len: padding } };
+        }
+    }
+
     /// Makes `error` this decoder's last word, unless it has failed before.
     #[cold]
     pub(crate) fn fail(&mut self, error: Error) -> Error {

@@ -167,7 +167,7 @@ impl Audit {
     }
 }
 
-fn disagreement() -> crate::Error {
+pub(crate) fn disagreement() -> crate::Error {
     error!(Invalid, "the index does not list exactly the stream's items")
 }
 

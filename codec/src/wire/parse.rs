@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// An item's descriptor.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Described {
     pub(crate) head: Head,
     /// The length of a string or bytes that travel as payload. The head's value is then empty.

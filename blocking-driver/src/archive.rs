@@ -1,0 +1,73 @@
+//! Gives the codec's archive files to read and threads to read them with.
+
+use std::num::NonZeroUsize;
+use std::ops::Deref;
+use std::path::Path;
+use std::thread;
+
+use crate::{InputFile, Item, Limits, ReadAt, Result};
+
+/// Beyond this many threads, memory bandwidth is the limit.
+const MAX_DEFAULT_THREADS: usize = 16;
+
+/// A finished stream whose items can be listed, and read in any order and from several threads.
+///
+/// It has all the methods of [`tensorwire_codec::Archive`], and adds files and threads.
+#[derive(Debug)]
+pub struct Archive<R = InputFile>(tensorwire_codec::Archive<R>);
+
+impl Archive {
+    /// Opens a file. To map it instead, give [`InputFile::map`] to [`new`](Self::new).
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, Limits::default())
+    }
+
+    /// As [`open`](Self::open), with other limits.
+    pub fn open_with(path: impl AsRef<Path>, limits: Limits) -> Result<Self> {
+        Self::with_limits(InputFile::open(path)?, limits)
+    }
+}
+
+impl<R: ReadAt> Archive<R> {
+    /// Opens the stream that is all of `source`. Without an index, this reads every frame's header.
+    pub fn new(source: R) -> Result<Self> {
+        Self::with_limits(source, Limits::default())
+    }
+
+    /// As [`new`](Self::new), with other limits.
+    pub fn with_limits(source: R, limits: Limits) -> Result<Self> {
+        tensorwire_codec::Archive::with_limits(source, limits).map(Self)
+    }
+
+    /// Every top-level item, read by one thread for each core, up to 16. This checks every byte of
+    /// the stream.
+    pub fn load(&self) -> Result<Vec<Item>> {
+        self.load_with(|task| {
+            let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+            spread(cores.min(MAX_DEFAULT_THREADS), task);
+        })
+    }
+
+    /// As [`load`](Self::load), with this many threads, the caller's included.
+    pub fn load_on(&self, threads: usize) -> Result<Vec<Item>> {
+        self.load_with(|task| spread(threads, task))
+    }
+}
+
+impl<R> Deref for Archive<R> {
+    type Target = tensorwire_codec::Archive<R>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+fn spread(threads: usize, task: &(dyn Fn() + Sync)) {
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // A thread that cannot start leaves its share to the others.
+            let _ = thread::Builder::new().spawn_scoped(scope, task);
+        }
+        task();
+    });
+}

@@ -1,0 +1,97 @@
+//! A file as a source of positioned reads: by system call, or on request through a mapping.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::ReadAt;
+
+/// A file that is read at any offset, from several threads.
+#[derive(Debug)]
+pub struct InputFile(Access);
+
+#[derive(Debug)]
+enum Access {
+    Read(File),
+    Mapped(Bytes),
+}
+
+impl InputFile {
+    /// Opens a file for positioned reads. A pipe has no positions, and is refused.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        open(path.as_ref()).map(Self::from)
+    }
+
+    /// Maps a file, so that a buffer which is stored in one frame is verified in place and never
+    /// copied. The mapping lasts as long as any such buffer does.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may change or shorten the file meanwhile: verified bytes would change, or the process
+    /// be killed. Replacing it by a rename, as [`Writer::create`](crate::Writer::create) does, is safe.
+    #[allow(unsafe_code)]
+    pub unsafe fn map(path: impl AsRef<Path>) -> io::Result<Self> {
+        let file = open(path.as_ref())?;
+        // SAFETY: the caller promises that the file stays as it is.
+        let mapping = unsafe { memmap2::Mmap::map(&file) }?;
+        Ok(Self(Access::Mapped(Bytes::from_owner(mapping))))
+    }
+}
+
+impl From<File> for InputFile {
+    fn from(file: File) -> Self {
+        Self(Access::Read(file))
+    }
+}
+
+impl ReadAt for InputFile {
+    fn byte_len(&self) -> io::Result<u64> {
+        match &self.0 {
+            // Unlike its metadata, this gives the length of a block device too.
+            Access::Read(file) => (&*file).seek(SeekFrom::End(0)),
+            Access::Mapped(bytes) => bytes.byte_len(),
+        }
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        match &self.0 {
+            Access::Read(file) => read_exact_at(file, buffer, offset),
+            Access::Mapped(bytes) => bytes.read_exact_at(buffer, offset),
+        }
+    }
+
+    fn as_shared(&self) -> Option<&Bytes> {
+        match &self.0 {
+            Access::Read(_) => None,
+            Access::Mapped(bytes) => Some(bytes),
+        }
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let opened = File::open(path).and_then(|mut file| {
+        if file.metadata()?.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        file.stream_position().map(|_| file)
+    });
+    opened.map_err(|error| io::Error::new(error.kind(), format!("cannot read {path:?}: {error}")))
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset)
+}
+
+#[cfg(windows)]
+fn read_exact_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
+    while !buffer.is_empty() {
+        match std::os::windows::fs::FileExt::seek_read(file, buffer, offset)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            len => (buffer, offset) = (&mut buffer[len..], offset + len as u64),
+        }
+    }
+    Ok(())
+}

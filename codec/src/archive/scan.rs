@@ -1,0 +1,53 @@
+//! Runs the streaming decoder over a source, with the option to step over payloads. Its rules and
+//! its errors are thus those of any other reader.
+
+use super::source::Window;
+use crate::error::error;
+use crate::wire::frame::{Prefix, SIGNATURE};
+use crate::{Decoder, Event, Result};
+
+pub(super) struct Scan<'a> {
+    pub(super) window: Window<'a>,
+    pub(super) decoder: Decoder,
+    /// The offset of the frame whose prefix the last step took, if it took one.
+    frame: Option<u64>,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn new(window: Window<'a>) -> Self {
+        Self { decoder: Decoder::new(window.limits), window, frame: None }
+    }
+
+    /// Takes one step, which must not come after the end.
+    #[inline]
+    pub(super) fn step(&mut self) -> Result<Option<Event<'_>>> {
+        let (offset, wants, len) = (self.decoder.offset(), self.decoder.wants(), self.window.len);
+        if wants as u64 > len - offset {
+            // Input too short for a header may still be told from a stream by its first bytes.
+            let start = SIGNATURE.len().min((len - offset) as usize);
+            self.decoder.decode(self.window.exactly(offset, start)?)?;
+            self.decoder.finish((len - offset) as usize)?;
+        }
+        let at_frame = self.decoder.wants_prefix();
+        let step = self.decoder.decode(self.window.at_least(offset, wants)?)?;
+        self.frame = (at_frame && step.consumed() > 0).then_some(offset);
+        match step.into_event() {
+            Some(Event::End(summary)) if summary.byte_len() < len => {
+                Err(error!(TrailingBytes, "bytes follow the end of the stream")
+                    .with_offset(summary.byte_len()))
+            }
+            event => Ok(event),
+        }
+    }
+
+    /// If the last step took a prefix, steps over that frame's blocks and returns the prefix.
+    pub(super) fn skip_frame(&mut self) -> Result<Option<Prefix<'_>>> {
+        let Some(offset) = self.frame.take() else { return Ok(None) };
+        let header = self.window.header(offset)?;
+        if header.end() > self.window.len {
+            self.decoder.finish((self.window.len - self.decoder.offset()) as usize)?;
+        }
+        self.decoder.skip_blocks();
+        self.window.prefix(header).map(Some)
+    }
+}

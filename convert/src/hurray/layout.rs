@@ -165,8 +165,10 @@ pub(super) fn export<'a>(
     let theirs;
     (descriptor.layout, theirs) = match *spec.layout() {
         ref order @ (Layout::RowMajor | Layout::ColumnMajor) => {
-            if let Some(room) =
-                padded_shape(spec).filter(|_| !attributes::flag(attributes, UNPADDED))
+            // Hurray allows no block longer than its axis, so padding never doubles a tensor.
+            if let Some(room) = padded_shape(spec)
+                && room.iter().zip(spec.shape()).all(|(room, extent)| room / 2 <= *extent)
+                && !attributes::flag(attributes, UNPADDED)
             {
                 values = pad(spec, &room, &values).into();
             }

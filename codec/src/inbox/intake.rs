@@ -119,14 +119,30 @@ impl Intake {
         poll
     }
 
+    /// Copies verified bytes to the front of `buffer`, at most a block, and says how many.
+    pub(super) fn poll_copy(&mut self, buffer: &mut [u8]) -> Result<Poll<usize>> {
+        self.check_left(buffer.len())?;
+        if self.poll_block()?.is_pending() {
+            return Ok(Poll::Pending);
+        }
+        let len = self.held.min(buffer.len());
+        Ok(self.poll_fill(&mut buffer[..len])?.map(|()| len))
+    }
+
     #[inline]
-    fn fill(&mut self, buffer: &mut [u8]) -> Result<Poll<()>> {
-        let (asked, left) = (buffer.len() - self.filled, self.payload_left());
+    fn check_left(&self, asked: usize) -> Result<()> {
+        let left = self.payload_left();
         if asked as u64 > left {
             self.decoder.check_alive()?;
             let error = error!(Misuse, "{asked} payload bytes were asked for, but {left} are left");
             return Err(error.with_path(self.decoder.path()));
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn fill(&mut self, buffer: &mut [u8]) -> Result<Poll<()>> {
+        self.check_left(buffer.len() - self.filled)?;
         while self.filled < buffer.len() {
             let (rest, wants) = (&mut buffer[self.filled..], self.decoder.wants());
             if self.held > 0 {

@@ -183,6 +183,13 @@ impl Inbox {
         self.intake.poll_fill(buffer)
     }
 
+    /// Copies some of the bytes that would fill `buffer` to its front, and says how many. Unlike
+    /// [`poll_payload`](Self::poll_payload) it leaves nothing in `buffer` while it is pending.
+    pub fn poll_some_payload(&mut self, buffer: &mut [u8]) -> Result<Poll<usize>> {
+        self.check_idle()?;
+        self.intake.poll_copy(buffer)
+    }
+
     /// Starts to assemble the item whose head was just read. Returns it if that takes no more
     /// input; otherwise [`poll_item`](Self::poll_item) will.
     pub fn resume(&mut self, head: Head) -> Result<Option<Item>> {

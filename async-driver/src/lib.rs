@@ -1,0 +1,56 @@
+//! Verified tensor streams over any tokio [`AsyncRead`](tokio::io::AsyncRead) or
+//! [`AsyncWrite`](tokio::io::AsyncWrite).
+//!
+//! [`Reader`] and [`Writer`] mirror those of `tensorwire-blocking-driver`, and move the same bytes.
+//! The reader is also a `Stream` of items, [`ItemSink`] is a `Sink` of them, and [`ItemCodec`] fits
+//! tokio-util's `Framed`. The data model is re-exported from `tensorwire-codec`.
+//!
+//! Every read is cancel-safe. A write that is dropped midway poisons the writer, unless it went
+//! through the sink. Each future is `Send` if its source or sink is. Wrap one that is not `Unpin`
+//! in [`Box::pin`].
+//!
+//! ```
+//! use tensorwire_async_driver::{DType, Item, Reader, Tensor, Writer};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> tensorwire_async_driver::Result<()> {
+//! let (near, far) = tokio::io::duplex(64);
+//! let bias = Item::keyed("bias", Tensor::copy_from(DType::Int8, [3], &[1, 2, 3])?);
+//! let send = async {
+//!     let mut writer = Writer::new(near);
+//!     writer.write_item(&bias).await?;
+//!     writer.finish().await
+//! };
+//! let receive = async {
+//!     let (mut reader, mut items) = (Reader::new(far), Vec::new());
+//!     while let Some(item) = reader.read_item().await? {
+//!         items.push(item);
+//!     }
+//!     Ok(items)
+//! };
+//! let (_, items) = tokio::try_join!(send, receive)?;
+//! assert_eq!(items, [bias]);
+//! # Ok(())
+//! # }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod framed;
+mod inlet;
+mod reader;
+mod sink;
+mod writer;
+
+pub use framed::{ItemCodec, Message};
+pub use reader::Reader;
+pub use sink::ItemSink;
+pub use tensorwire_codec::*;
+pub use writer::Writer;
+
+/// What follows the head of `item` on the wire, given what the encoder said of a long value.
+#[inline]
+fn payloads<'a>(item: &'a Item, long_value: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + Send {
+    let value = item.buffers().is_empty().then_some(long_value);
+    value.into_iter().chain(item.buffers().iter().map(std::ops::Deref::deref))
+}

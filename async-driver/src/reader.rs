@@ -1,0 +1,303 @@
+//! The three views of a stream, each of which may be dropped at any await and taken up again.
+
+use std::future::poll_fn;
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_core::stream::{FusedStream, Stream};
+use tokio::io::{AsyncRead, ReadBuf};
+
+use crate::inlet::Inlet;
+use crate::{
+    Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary, Tensor,
+    TensorSpec,
+};
+
+/// Reads one stream, and hands out only what it has verified.
+///
+/// | View | Methods | Memory |
+/// |---|---|---|
+/// | whole trees | [`read_item`](Self::read_item), or use it as a `Stream` | one top-level item |
+/// | flat items | [`read_flat`](Self::read_flat) | one tensor |
+/// | blocks | [`read_head`](Self::read_head), then [`read_block`](Self::read_block) or [`read_payload`](Self::read_payload) | constant |
+///
+/// The views may be mixed, but an item that a dropped read left half assembled must be taken first:
+/// until then the block view fails with [`ErrorKind::Misuse`]. The source need not buffer. Faults in
+/// the stream are sticky, and a failed read of the source may be tried again. When the writer
+/// withdraws an item that the caller has seen part of, one call fails with [`ErrorKind::Cancelled`].
+#[derive(Debug)]
+pub struct Reader<R> {
+    inlet: Inlet<R>,
+    unfinished: Unfinished,
+    /// A tensor that [`read_into`](Self::read_into) was given and has not begun to fill.
+    spare: Option<Tensor>,
+    /// Whether the `Stream` has given its end or its error.
+    terminated: bool,
+}
+
+/// What a read that takes its argument by value has left for [`Reader::read_item`] to complete.
+#[derive(Debug, Default)]
+enum Unfinished {
+    #[default]
+    Nothing,
+    /// The next item must be a tensor of this spec.
+    Into(TensorSpec),
+    /// The item needed no more input.
+    Rest(Item),
+}
+
+impl<R: AsyncRead + Unpin> Reader<R> {
+    /// A reader that stops at the end frame, so that another stream may follow.
+    pub fn new(source: R) -> Self {
+        Self::with_limits(source, Limits::default())
+    }
+
+    /// As [`new`](Self::new), with other limits.
+    pub fn with_limits(source: R, limits: Limits) -> Self {
+        let inlet = Inlet { source, inbox: Inbox::new(limits), expects_eof: false };
+        Self { inlet, unfinished: Unfinished::Nothing, spare: None, terminated: false }
+    }
+
+    /// Makes it an error for any byte to follow the end frame.
+    #[must_use]
+    pub fn expecting_eof(mut self) -> Self {
+        self.inlet.expects_eof = true;
+        self
+    }
+
+    /// The stream's metadata and root kind, which are read first if need be.
+    ///
+    /// Cancel-safe.
+    pub async fn preamble(&mut self) -> Result<&Preamble> {
+        poll_fn(|cx| self.inlet.drive(cx, Inbox::poll_preamble)).await?;
+        Ok(self.inlet.inbox.preamble().expect("it was waited for"))
+    }
+
+    /// The next whole item, or `None` at the stream's end. Withdrawn items are passed over.
+    ///
+    /// Cancel-safe. It also completes a [`read_into`](Self::read_into) or
+    /// [`read_rest`](Self::read_rest) that was dropped.
+    #[inline]
+    pub async fn read_item(&mut self) -> Result<Option<Item>> {
+        poll_fn(|cx| self.poll_item(cx)).await
+    }
+
+    /// The next tensor, value, composite head or close, or `None` at the stream's end.
+    ///
+    /// Cancel-safe.
+    pub async fn read_flat(&mut self) -> Result<Option<Flat>> {
+        if let Unfinished::Rest(item) = mem::take(&mut self.unfinished) {
+            return Ok(Some(Flat::Item(item)));
+        }
+        poll_fn(|cx| self.inlet.next_or_end(cx, Inbox::poll_flat)).await
+    }
+
+    /// The next head or close, or `None` at the stream's end. Payload that was not read is verified
+    /// and dropped.
+    ///
+    /// Cancel-safe.
+    pub async fn read_head(&mut self) -> Result<Option<Flat>> {
+        self.start_afresh()?;
+        poll_fn(|cx| self.inlet.next_or_end(cx, Inbox::poll_head)).await
+    }
+
+    /// The current tensor's next block, or `None` once it has no more.
+    ///
+    /// Cancel-safe.
+    pub async fn read_block(&mut self) -> Result<Option<&[u8]>> {
+        self.start_afresh()?;
+        poll_fn(|cx| self.inlet.drive(cx, Inbox::poll_block)).await?;
+        Ok(self.inlet.inbox.take_block())
+    }
+
+    /// Fills the rest of `buffer` with the next bytes of the current tensor, whose buffers follow
+    /// one another. Each block is verified and then copied, which [`read_into`](Self::read_into) avoids.
+    ///
+    /// Cancel-safe: `buffer` records how far it is filled, so call again with the same one.
+    pub async fn read_payload(&mut self, buffer: &mut ReadBuf<'_>) -> Result<()> {
+        self.start_afresh()?;
+        while buffer.remaining() > 0 {
+            let rest = buffer.initialize_unfilled();
+            let len = poll_fn(|cx| self.inlet.drive(cx, |inbox| inbox.poll_some_payload(rest)));
+            let len = len.await?;
+            buffer.advance(len);
+        }
+        Ok(())
+    }
+
+    /// The whole item whose head [`read_head`](Self::read_head) has just given.
+    ///
+    /// Cancel-safe: the reader takes `head` at once, and if the future is dropped, even unpolled,
+    /// [`read_item`](Self::read_item) gives the item.
+    pub fn read_rest(&mut self, head: Head) -> impl Future<Output = Result<Item>> {
+        let begun = self.start_afresh().and_then(|()| self.inlet.inbox.resume(head)).map(|item| {
+            self.unfinished = item.map_or(Unfinished::Nothing, Unfinished::Rest);
+        });
+        async move {
+            begun?;
+            Ok(self.read_item().await?.expect("a stream cannot end inside an item"))
+        }
+    }
+
+    /// Reads the next item, which must be a tensor with the same spec, straight into `tensor`, and
+    /// gives that back inside the item. `None` is the stream's end.
+    ///
+    /// After the end or a mismatch, [`reclaim`](Self::reclaim) returns `tensor` untouched. A tensor
+    /// that an error left half filled is dropped.
+    ///
+    /// Cancel-safe: the reader takes `tensor` at once, and if the future is dropped, even unpolled,
+    /// [`read_item`](Self::read_item) completes the same read. So does this method, given another
+    /// tensor of that spec, which replaces the first unless that is being filled already.
+    ///
+    /// ```
+    /// # use tensorwire_async_driver::*;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<()> {
+    /// # let mut writer = Writer::new(Vec::new());
+    /// # writer.write_tensor("batch", &TensorSpec::new(DType::UInt8, [2])?, &[4, 5]).await?;
+    /// # writer.finish().await?;
+    /// # let wire = writer.into_inner();
+    /// let mut reader = Reader::new(&wire[..]);
+    /// let mut batch = Tensor::zeroed(DType::UInt8, [2])?;
+    /// while let Some(item) = reader.read_into(batch).await? {
+    ///     batch = item.into_tensor().expect("the spec matched");
+    /// }
+    /// assert_eq!(reader.reclaim().expect("the stream ended").values(), [4, 5]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[inline]
+    pub fn read_into(&mut self, tensor: Tensor) -> impl Future<Output = Result<Option<Item>>> {
+        let begun = match &self.unfinished {
+            Unfinished::Into(spec) if spec == tensor.spec() => Ok(()),
+            _ => self.start_afresh().map(|()| {
+                self.unfinished = Unfinished::Into(tensor.spec().clone());
+            }),
+        };
+        self.spare = Some(tensor);
+        async move {
+            begun?;
+            self.read_item().await
+        }
+    }
+
+    /// The last tensor given to [`read_into`](Self::read_into), unless its filling has begun.
+    /// Taking it calls off a dropped read that still waits for its head.
+    pub fn reclaim(&mut self) -> Option<Tensor> {
+        if !self.holds_item() {
+            self.unfinished = Unfinished::Nothing;
+        }
+        self.spare.take()
+    }
+
+    /// The path of the last item that began.
+    pub fn path(&self) -> ItemPath {
+        self.inlet.inbox.path()
+    }
+
+    /// How many composites still await members.
+    pub fn depth(&self) -> usize {
+        self.inlet.inbox.depth()
+    }
+
+    /// How many bytes of the stream have been verified.
+    pub fn offset(&self) -> u64 {
+        self.inlet.inbox.offset()
+    }
+
+    /// What the stream came to, once it has ended.
+    pub fn summary(&self) -> Option<Summary> {
+        self.inlet.inbox.summary()
+    }
+
+    /// The source.
+    pub fn get_ref(&self) -> &R {
+        &self.inlet.source
+    }
+
+    /// The source. Reading from it would take bytes from the stream.
+    pub fn get_mut(&mut self) -> &mut R {
+        &mut self.inlet.source
+    }
+
+    /// The source, and the bytes read from it but not decoded: after the end, those that follow.
+    pub fn into_parts(self) -> (R, Vec<u8>) {
+        (self.inlet.source, self.inlet.inbox.unread().to_vec())
+    }
+
+    /// After the end, a reader of the stream that follows on the same source.
+    pub fn next_stream(self) -> Result<Self> {
+        let inlet = Inlet { inbox: self.inlet.inbox.next_stream()?, ..self.inlet };
+        Ok(Self { inlet, terminated: false, ..self })
+    }
+
+    #[inline]
+    fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Item>>> {
+        let Self { inlet, unfinished, spare, .. } = self;
+        if let Unfinished::Into(spec) = unfinished {
+            let next = ready!(inlet.next_or_end(cx, |inbox| poll_into(inbox, spec, spare)));
+            // After a failure of the source, the read can be tried again.
+            if !next.as_ref().is_err_and(|error| error.io_error().is_some()) {
+                *unfinished = Unfinished::Nothing;
+            }
+            return Poll::Ready(next);
+        }
+        match mem::take(unfinished) {
+            Unfinished::Rest(item) => Poll::Ready(Ok(Some(item))),
+            _ => inlet.next_or_end(cx, Inbox::poll_item),
+        }
+    }
+
+    /// Whether a dropped read has left an item, whole or in part.
+    fn holds_item(&self) -> bool {
+        self.inlet.inbox.is_assembling() || matches!(self.unfinished, Unfinished::Rest(_))
+    }
+
+    /// Calls off a dropped read, unless that would lose an item.
+    fn start_afresh(&mut self) -> Result<()> {
+        if self.holds_item() {
+            let message = "a dropped read left an item unfinished: take it with `read_item` first";
+            return Err(Error::new(ErrorKind::Misuse, message).with_path(self.path()));
+        }
+        self.unfinished = Unfinished::Nothing;
+        Ok(())
+    }
+}
+
+/// Waits for a head of `spec`, and only then parts with the spare tensor.
+#[inline]
+fn poll_into(
+    inbox: &mut Inbox,
+    spec: &TensorSpec,
+    spare: &mut Option<Tensor>,
+) -> Result<Poll<Option<Item>>> {
+    if !inbox.is_assembling() {
+        let head = match inbox.poll_expected(spec)? {
+            Poll::Ready(Some(head)) => head,
+            no_head => return Ok(no_head.map(|_| None)),
+        };
+        inbox.resume_into(head, spare.take().expect("a read that waits keeps its tensor"))?;
+    }
+    inbox.poll_item()
+}
+
+/// Whole items, until the stream's end or the first error. Cancel-safe.
+impl<R: AsyncRead + Unpin> Stream for Reader<R> {
+    type Item = Result<Item>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Item>>> {
+        if self.terminated {
+            return Poll::Ready(None);
+        }
+        let next = ready!(self.poll_item(cx)).transpose();
+        self.terminated = !matches!(next, Some(Ok(_)));
+        Poll::Ready(next)
+    }
+}
+
+impl<R: AsyncRead + Unpin> FusedStream for Reader<R> {
+    fn is_terminated(&self) -> bool {
+        self.terminated
+    }
+}

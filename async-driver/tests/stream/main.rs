@@ -1,0 +1,10 @@
+//! The async driver against the blocking one, under every split, cut and cancellation.
+
+mod adapters;
+mod reading;
+// The same samples serve both drivers.
+#[allow(dead_code)]
+#[path = "../../../blocking-driver/tests/stream/support.rs"]
+mod samples;
+mod support;
+mod writing;

@@ -10,14 +10,15 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{env, mem};
 
-use tensorwire_codec::Key;
+use tensorwire_codec::{Key, Limits, WriteOptions};
 
 use crate::error::error;
 use crate::numpy::{self, npy, npz};
+use crate::pump::pump;
 use crate::safetensors::{self, folder};
 use crate::table::Window;
 use crate::walk::Walk;
-use crate::{Result, Source, registry, sniff, twr};
+use crate::{Result, Sink, Source, Totals, registry, sniff, twr};
 
 const EXPECTED: &str = "a tensorwire, safetensors, NumPy or Hurray file";
 
@@ -43,6 +44,7 @@ pub(crate) struct Context {
     /// What errors call the input.
     pub(crate) name: Option<PathBuf>,
     pub(crate) progress: Option<Rc<dyn Progress>>,
+    pub(crate) limits: Limits,
     pub(crate) spool_folder: Option<PathBuf>,
 }
 
@@ -96,6 +98,18 @@ impl Input {
         self
     }
 
+    /// Sets the bounds on what is accepted, and on dense forms.
+    #[must_use]
+    pub fn with_limits(mut self, limits: Limits) -> Self {
+        self.context.limits = limits;
+        self
+    }
+
+    /// Opens the input for a caller that has a sink of its own.
+    pub fn into_items(mut self) -> Result<Items> {
+        self.open(Access::Stream).map(Items)
+    }
+
     fn named(name: impl Into<PathBuf>, origin: Origin) -> Self {
         Self { origin, context: Context { name: Some(name.into()), ..Context::default() } }
     }
@@ -137,19 +151,22 @@ impl Input {
     }
 
     fn source(&mut self, access: Access) -> Result<Box<dyn Source>> {
+        let limits = self.context.limits;
         match &self.origin {
-            Origin::Path(path) if path.is_dir() => return open_folder(path),
+            Origin::Path(path) if path.is_dir() => return open_folder(path, limits),
             Origin::Path(path) if !self.is_pipe() => {
-                return open_file(File::open(path)?, Some(path), access);
+                return open_file(File::open(path)?, Some(path), access, limits);
             }
-            Origin::Copied(file) => return open_file(file.try_clone()?, None, access),
-            Origin::Spooled(file) => return twr::open_file(file.try_clone()?, Access::Random),
+            Origin::Copied(file) => return open_file(file.try_clone()?, None, access, limits),
+            Origin::Spooled(file) => {
+                return twr::open_file(file.try_clone()?, Access::Random, limits);
+            }
             _ => {}
         }
         match mem::replace(&mut self.origin, Origin::Spent) {
             Origin::Path(path) => self.open_pipe(Box::new(File::open(path)?)),
             Origin::Pipe(pipe) => self.open_pipe(pipe),
-            Origin::Connection(connection) => twr::open_connection(connection),
+            Origin::Connection(connection) => twr::open_connection(connection, limits),
             _ => Err(error!(Misuse, "a pipe can be read only once")),
         }
     }
@@ -159,8 +176,10 @@ impl Input {
         let kind = Kind::of(&start);
         let mut pipe = Box::new(Cursor::new(start.clone()).chain(pipe));
         match kind {
-            Some(Kind::Twr) => twr::open_pipe(pipe),
-            Some(Kind::Foreign(registry::Foreign { open_pipe: Some(open), .. })) => open(pipe),
+            Some(Kind::Twr) => twr::open_pipe(pipe, self.context.limits),
+            Some(Kind::Foreign(registry::Foreign { open_pipe: Some(open), .. })) => {
+                open(pipe, self.context.limits)
+            }
             None | Some(Kind::Index) => Err(sniff::refusal(&start, None, EXPECTED)),
             Some(_) => {
                 let mut file = self.context.spool_file()?;
@@ -169,6 +188,22 @@ impl Input {
                 self.source(Access::Random)
             }
         }
+    }
+}
+
+/// One pass over all of an input, in order.
+#[derive(Debug)]
+pub struct Items(Walk);
+
+impl Items {
+    /// The options for a tensorwire stream of these items, with the input's preamble.
+    pub fn write_options(&self) -> WriteOptions {
+        self.0.write_options()
+    }
+
+    /// Passes every item to `sink`, which is left unfinished.
+    pub fn copy_to(mut self, sink: &mut dyn Sink) -> Result<Totals> {
+        pump(&mut self.0, sink)
     }
 }
 
@@ -199,7 +234,7 @@ impl Kind {
     }
 }
 
-fn open_folder(path: &Path) -> Result<Box<dyn Source>> {
+fn open_folder(path: &Path, limits: Limits) -> Result<Box<dyn Source>> {
     for open in registry::FOLDERS {
         if let Some(source) = open(path)? {
             return Ok(source);
@@ -209,17 +244,22 @@ fn open_folder(path: &Path) -> Result<Box<dyn Source>> {
     let main = path.join(&name);
     let source = File::open(&main)
         .map_err(Into::into)
-        .and_then(|file| open_file(file, Some(&main), Access::Random));
+        .and_then(|file| open_file(file, Some(&main), Access::Random, limits));
     source.map_err(|error| error.within(name))
 }
 
-fn open_file(mut file: File, path: Option<&Path>, access: Access) -> Result<Box<dyn Source>> {
+fn open_file(
+    mut file: File,
+    path: Option<&Path>,
+    access: Access,
+    limits: Limits,
+) -> Result<Box<dyn Source>> {
     file.rewind()?;
     let start = sniff::read_start(&file)?;
     file.rewind()?;
     let table = match (Kind::of(&start), path.and_then(Path::parent)) {
-        (Some(Kind::Twr), _) => return twr::open_file(file, access),
-        (Some(Kind::Foreign(format)), _) => return (format.open_file)(file),
+        (Some(Kind::Twr), _) => return twr::open_file(file, access, limits),
+        (Some(Kind::Foreign(format)), _) => return (format.open_file)(file, limits),
         (Some(Kind::Npy), _) => {
             let stem = path.and_then(Path::file_stem);
             npy::open(Window::new(file)?, stem.map(|stem| Key::from(&*stem.to_string_lossy())))?

@@ -35,7 +35,7 @@ mod walk;
 
 pub use error::{Error, Result};
 pub use format::Format;
-pub use input::{Input, Progress};
+pub use input::{Input, Items, Progress};
 pub use ops::convert::{ConvertOptions, Converted, convert, convert_to_writer};
 pub use ops::diff::{Diff, diff};
 pub use ops::digest::{Digests, TensorDigest, digest};

@@ -14,9 +14,9 @@ pub(crate) struct Foreign {
     /// Whether these first bytes (up to 512) are the format's.
     pub(crate) recognise: fn(&[u8]) -> bool,
     /// Opens a regular file, positioned at its start.
-    pub(crate) open_file: fn(File) -> Result<Box<dyn Source>>,
+    pub(crate) open_file: fn(File, Limits) -> Result<Box<dyn Source>>,
     /// Opens a pipe, or is `None` to have the pipe spooled to a file first.
-    pub(crate) open_pipe: Option<fn(Box<dyn Read>) -> Result<Box<dyn Source>>>,
+    pub(crate) open_pipe: Option<fn(Box<dyn Read>, Limits) -> Result<Box<dyn Source>>>,
 }
 
 /// Formats that are one file.

@@ -1,7 +1,8 @@
 //! Follows a source down and up its tree, so that each head has a path and each error a place.
 
 use tensorwire_codec::{
-    ErrorKind, Flat, Head, ItemPath, Key, Outline, Preamble, Summary, TensorSpec,
+    ErrorKind, Flat, Head, ItemPath, Key, Limits, Outline, Preamble, Summary, TensorSpec,
+    WriteOptions,
 };
 
 use crate::input::Context;
@@ -48,13 +49,21 @@ impl Walk {
         self,
         adapt: impl FnOnce(Self) -> Result<S>,
     ) -> Result<Self> {
-        let context =
-            Context { spool_folder: self.context.spool_folder.clone(), ..Context::default() };
+        let context = Context { name: None, progress: None, ..self.context.clone() };
         Ok(Self::new(Box::new(adapt(self)?), context))
     }
 
     pub(crate) fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// The options under which a tensorwire stream takes all that this walk can give.
+    pub(crate) fn write_options(&self) -> WriteOptions {
+        let limit = self.context.limits.max_descriptor_bytes();
+        let limit = limit.max(Limits::default().max_descriptor_bytes());
+        WriteOptions::default()
+            .with_preamble(self.preamble().clone())
+            .with_max_descriptor_bytes(limit)
     }
 
     /// The path of the last head.

@@ -47,7 +47,7 @@ impl Bands {
         let (shape, width) = (spec.shape().to_vec(), i64::from(spec.dtype().bits() / 8));
         let total = spec.element_count() * width.cast_unsigned();
         if total > spec.byte_len() {
-            check_bytes("the dense form", total)?;
+            check_bytes(&walk.context().limits, "the dense form", total)?;
         }
         let bytes_in = |axes: &[u64]| axes.iter().product::<u64>().cast_signed() * width;
         let (offset, strides) = match spec.layout() {

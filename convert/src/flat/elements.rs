@@ -72,7 +72,7 @@ impl Feed<'_> {
 }
 
 fn densify(walk: &mut Walk, head: &Head) -> Result<Tensor> {
-    let limits = Limits::default();
+    let limits = walk.context().limits;
     let mut assembler = Assembler::new(limits);
     let mut next = Some(Flat::Head(head.clone()));
     while let Some(flat) = next {
@@ -91,7 +91,7 @@ fn densify(walk: &mut Walk, head: &Head) -> Result<Tensor> {
 /// A tensor's head as a whole item in a layout that the codec knows; any other head as it is.
 fn with_payload(walk: &mut Walk, head: Head, limits: &Limits) -> Result<Flat> {
     let Some(spec) = head.as_spec() else { return Ok(head.into()) };
-    check_bytes("the stored tensor", spec.byte_len())?;
+    check_bytes(limits, "the stored tensor", spec.byte_len())?;
     let mut tensor = read_tensor(walk, spec)?;
     if let Layout::Extension { name, .. } = spec.layout()
         && let Some((_, rewrite)) = registry::LAYOUTS.iter().find(|(known, _)| known == name)
@@ -102,9 +102,9 @@ fn with_payload(walk: &mut Walk, head: Head, limits: &Limits) -> Result<Flat> {
     Ok(item.into())
 }
 
-/// Refuses `what` if it passes the default limit on one item.
-pub(super) fn check_bytes(what: &str, bytes: u64) -> Result<()> {
-    let limit = Limits::default().max_item_bytes();
+/// Refuses `what` if it passes the limit on one item.
+pub(super) fn check_bytes(limits: &Limits, what: &str, bytes: u64) -> Result<()> {
+    let limit = limits.max_item_bytes();
     if bytes > limit {
         return Err(error!(
             OverLimit,

@@ -39,13 +39,13 @@ pub(crate) const LAYOUT: &str = "hurray";
 /// A file's index is at its end, so a file that comes through a pipe is spooled.
 pub(crate) const FILE: Foreign = Foreign {
     recognise: |start| start.starts_with(container::MAGIC),
-    open_file: |file| Ok(Box::new(Reader::open(file, Limits::default())?)),
+    open_file: |file, limits| Ok(Box::new(Reader::open(file, limits)?)),
     open_pipe: None,
 };
 
 pub(crate) const STREAM: Foreign = Foreign {
     recognise: |start| start.starts_with(&hurray_core::MAGIC) && !(FILE.recognise)(start),
-    open_pipe: Some(|pipe| Ok(open_stream(pipe, Limits::default()))),
+    open_pipe: Some(|pipe, limits| Ok(open_stream(pipe, limits))),
     ..FILE
 };
 

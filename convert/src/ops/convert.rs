@@ -151,7 +151,7 @@ impl Job {
             self.spool_pipe()?;
         }
         let mut walk = self.open(Access::Stream)?;
-        let mut writer = create(WriteOptions::default().with_preamble(walk.preamble().clone()))?;
+        let mut writer = create(walk.write_options())?;
         let totals = pump(&mut walk, &mut &mut writer).inspect_err(|error| {
             // If the reason cannot be sent, the stream is still cut short, and so refused.
             let _ = writer.abort(&error.to_string());

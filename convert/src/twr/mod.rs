@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 
 use tensorwire_blocking_driver::{Reader, Writer};
-use tensorwire_codec::{Head, ItemPath, Limits, SIGNATURE, WriteOptions};
+use tensorwire_codec::{Head, ItemPath, Limits, SIGNATURE};
 
 use crate::input::Access;
 use crate::pump::pump;
@@ -18,9 +18,9 @@ pub(crate) fn recognise(start: &[u8]) -> bool {
     start.starts_with(&SIGNATURE)
 }
 
-pub(crate) fn open_file(mut file: File, access: Access) -> Result<Box<dyn Source>> {
+pub(crate) fn open_file(mut file: File, access: Access, limits: Limits) -> Result<Box<dyn Source>> {
     let len = file.metadata()?.len();
-    let limits = Limits::default().with_input_len(len);
+    let limits = limits.with_input_len(len);
     let mut withdrawn = Vec::new();
     if access != Access::Stream {
         file.rewind()?;
@@ -31,17 +31,20 @@ pub(crate) fn open_file(mut file: File, access: Access) -> Result<Box<dyn Source
     Ok(Box::new(Stream::new(reader, Some(len))?.without(withdrawn)))
 }
 
-pub(crate) fn open_pipe(pipe: Box<dyn Read>) -> Result<Box<dyn Source>> {
-    Ok(Box::new(Stream::new(Reader::new(pipe).expecting_eof(), None)?))
+pub(crate) fn open_pipe(pipe: Box<dyn Read>, limits: Limits) -> Result<Box<dyn Source>> {
+    Ok(Box::new(Stream::new(Reader::with_limits(pipe, limits).expecting_eof(), None)?))
 }
 
-pub(crate) fn open_connection(connection: Box<dyn Read>) -> Result<Box<dyn Source>> {
-    Ok(Box::new(Stream::new(Reader::new(connection), None)?))
+pub(crate) fn open_connection(
+    connection: Box<dyn Read>,
+    limits: Limits,
+) -> Result<Box<dyn Source>> {
+    Ok(Box::new(Stream::new(Reader::with_limits(connection, limits), None)?))
 }
 
 /// Writes the rest of `walk` to a temporary file, with an index.
 pub(crate) fn spool(walk: &mut Walk, file: &mut File) -> Result<()> {
-    let options = WriteOptions::default().with_preamble(walk.preamble().clone()).with_index(true);
+    let options = walk.write_options().with_index(true);
     let mut writer = Writer::with_options(file, options)?;
     pump(walk, &mut &mut writer)?;
     writer.finish()?;

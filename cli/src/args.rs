@@ -1,0 +1,129 @@
+//! The arguments that several commands share: an input, its limits, and an output.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use tensorwire_blocking_driver::{FileOptions, Limits, OutputFile};
+use tensorwire_convert::{ConvertOptions, Converted, Format, Input};
+
+use crate::failure::{Failure, Result};
+use crate::progress::Bar;
+
+/// The path that stands for standard input or output.
+pub(crate) const STANDARD_STREAM: &str = "-";
+
+/// `IN`, and the limits on it.
+#[derive(Debug, clap::Args)]
+pub(crate) struct InputArgs {
+    /// A file in any format, a checkpoint's folder, or - for standard input
+    #[arg(value_name = "IN")]
+    pub(crate) input: PathBuf,
+    #[command(flatten)]
+    pub(crate) limits: LimitArgs,
+}
+
+impl InputArgs {
+    pub(crate) fn open(&self, bar: Bar) -> Result<Input> {
+        Ok(self.limits.open(&self.input)?.with_progress(bar))
+    }
+}
+
+/// The flags that raise or lower the limits which refusals name.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub(crate) struct LimitArgs {
+    /// The largest tensor, tree or dense form to accept [default: 64GiB, or a longer file's length]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Limits")]
+    max_item_bytes: Option<u64>,
+    /// The largest description of one item, or of the metadata, to accept [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Limits")]
+    max_descriptor_bytes: Option<u64>,
+}
+
+impl LimitArgs {
+    pub(crate) fn limits(self) -> Limits {
+        let default = Limits::default();
+        let descriptor = self.max_descriptor_bytes.map(|n| n.try_into().unwrap_or(usize::MAX));
+        default
+            .with_max_item_bytes(self.max_item_bytes.unwrap_or(default.max_item_bytes()))
+            .with_max_descriptor_bytes(descriptor.unwrap_or(default.max_descriptor_bytes()))
+    }
+
+    /// The input at `path`, under these limits.
+    pub(crate) fn open(self, path: &Path) -> Result<Input> {
+        if path != STANDARD_STREAM {
+            path.metadata()
+                .map_err(|error| Failure::new(format!("{}: {error}", path.display())))?;
+        } else if io::stdin().is_terminal() {
+            let failure = Failure::usage("standard input is a terminal, not a stream");
+            return Err(failure.with_hint("pipe a stream in, or name a file in place of -"));
+        } else {
+            #[cfg(unix)]
+            tensorwire_blocking_driver::widen_pipe(io::stdin());
+        }
+        Ok(Input::new(path).with_limits(self.limits()))
+    }
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    parse_size::parse_size(text).map_err(|_| "expected a size, such as 1048576, 500MB or 2TiB")
+}
+
+/// `OUT`, and its format.
+#[derive(Debug, clap::Args)]
+pub(crate) struct OutputArgs {
+    /// A .twr, .safetensors, .npy, .npz or .hrry file, or - for standard output
+    #[arg(value_name = "OUT")]
+    pub(crate) output: PathBuf,
+    /// Write this format, whatever OUT's extension: twr, safetensors, npy, npz or hrry
+    #[arg(long, value_name = "FORMAT")]
+    pub(crate) to: Option<Format>,
+}
+
+impl OutputArgs {
+    /// Finds out, before any work or waiting, whether the output can be written.
+    pub(crate) fn check(&self) -> Result {
+        if self.to.is_none() {
+            Format::of_path(&self.output).map_err(|error| Failure::from(error).into_usage())?;
+        }
+        if self.output == *STANDARD_STREAM {
+            if io::stdout().is_terminal() {
+                let failure = Failure::usage("refusing to write binary data to a terminal");
+                return Err(
+                    failure.with_hint("redirect standard output, or name a file in place of -")
+                );
+            }
+        } else if self.output.metadata().map_or(true, |old| old.is_file() || old.is_dir()) {
+            // A FIFO is left alone: opening and closing it would end its reader's input.
+            OutputFile::create(&self.output, FileOptions::default())?;
+        }
+        Ok(())
+    }
+
+    /// Converts `input` to the output.
+    pub(crate) fn store(
+        &self,
+        input: Input,
+        options: ConvertOptions,
+    ) -> tensorwire_convert::Result<Converted> {
+        let options = options.with_format(self.to);
+        if self.output == *STANDARD_STREAM {
+            tensorwire_convert::convert_to_writer(input, &mut binary_stdout()?, &options)
+        } else {
+            tensorwire_convert::convert(input, &self.output, &options)
+        }
+    }
+}
+
+/// Standard output without its line buffer, which would search and cut every payload.
+#[cfg(unix)]
+fn binary_stdout() -> io::Result<impl Write> {
+    use std::os::fd::AsFd;
+
+    tensorwire_blocking_driver::widen_pipe(io::stdout());
+    io::stdout().as_fd().try_clone_to_owned().map(std::fs::File::from)
+}
+
+#[cfg(not(unix))]
+fn binary_stdout() -> io::Result<impl Write> {
+    Ok(io::stdout().lock())
+}

@@ -1,0 +1,45 @@
+//! The commands. Each has a file, with its arguments, its help and a `run` method.
+
+mod completions;
+mod convert;
+mod demo;
+mod diff;
+mod digest;
+mod ls;
+mod plan;
+mod recv;
+mod send;
+mod verify;
+
+use crate::failure::Result;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    Convert(convert::Args),
+    Ls(ls::Args),
+    Digest(digest::Args),
+    Verify(verify::Args),
+    Diff(diff::Args),
+    Send(send::Args),
+    Recv(recv::Args),
+    Plan(plan::Args),
+    Demo(demo::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Result {
+        match self {
+            Self::Convert(args) => args.run(),
+            Self::Ls(args) => args.run(),
+            Self::Digest(args) => args.run(),
+            Self::Verify(args) => args.run(),
+            Self::Diff(args) => args.run(),
+            Self::Send(args) => args.run(),
+            Self::Recv(args) => args.run(),
+            Self::Plan(args) => args.run(),
+            Self::Demo(args) => args.run(),
+            Self::Completions(args) => args.run(),
+        }
+    }
+}

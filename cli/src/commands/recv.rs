@@ -1,0 +1,108 @@
+//! `tensorwire recv`
+
+use std::io::Read;
+use std::net::TcpStream;
+use std::time::Instant;
+
+use tensorwire_blocking_driver::net::Listener;
+use tensorwire_blocking_driver::{ErrorKind, WriteOptions};
+use tensorwire_convert::{ConvertOptions, Input, Totals};
+
+use crate::args::{LimitArgs, OutputArgs};
+use crate::failure::{Failure, Result};
+use crate::link::{self, LINGER, LinkArgs, Outgoing, SECRET_VARIABLE};
+use crate::progress::Bar;
+use crate::show::{escaped, note, warn};
+
+const EXAMPLES: &str = "\
+Examples:
+  tensorwire recv --listen 127.0.0.1:7070 model.twr
+  TENSORWIRE_SECRET=$(cat secret) tensorwire recv --listen 0.0.0.0:7070 model.safetensors";
+
+/// Take one stream from `send`, store it, and confirm it
+///
+/// Prints `listening on HOST:PORT` to standard error, and waits for a sender that holds the same
+/// TENSORWIRE_SECRET. The secret is optional on loopback. It keeps strangers out, but nothing is
+/// encrypted.
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// The HOST:PORT to listen on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", value_parser = link::address)]
+    listen: String,
+    #[command(flatten)]
+    output: OutputArgs,
+    /// Listen beyond loopback without a secret, so that anyone who can connect can write OUT
+    #[arg(long)]
+    insecure: bool,
+    #[command(flatten)]
+    link: LinkArgs,
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> Result {
+        self.output.check()?;
+        let options = self.link.options().with_insecure(self.insecure);
+        let listener =
+            Listener::bind(&self.listen, &options).map_err(|error| match error.kind() {
+                ErrorKind::Refused => Failure::new(error)
+                    .with_hint(format!("set {SECRET_VARIABLE} on both sides, or pass --insecure")),
+                _ => Failure::new(error),
+            })?;
+        note!("listening on {}", listener.local_addr());
+        let totals = receive(listener, &self.output, self.limits, Bar::new("receiving"))?;
+        note!("received {}: {totals}", escaped(self.output.output.display()));
+        Ok(())
+    }
+}
+
+/// Stores the stream of the first sender that passes the handshake, and answers it.
+pub(super) fn receive(
+    listener: Listener,
+    output: &OutputArgs,
+    limits: LimitArgs,
+    bar: Bar,
+) -> Result<Totals> {
+    let socket = first_sender(listener)?;
+    let timeout = socket.read_timeout()?;
+    let reply = Outgoing::start(&socket, WriteOptions::default())?;
+    let input = Input::connection("the sender's stream", socket.try_clone()?);
+    let input = input.with_limits(limits.limits()).with_progress(bar);
+    let stored = match output.store(input, ConvertOptions::default()) {
+        Ok(stored) => stored,
+        Err(error) => {
+            let blamed = link::blame("the sender", error.cause(), timeout);
+            let still_sending = blamed.is_none();
+            let failure = blamed.unwrap_or_else(|| error.into());
+            reply.abort(&failure);
+            if still_sending {
+                drain(socket);
+            }
+            return Err(failure);
+        }
+    };
+    stored.warnings.iter().for_each(warn);
+    if let Err(error) = reply.confirm(stored.read.expect("a connection is read to its end frame")) {
+        warn(format!("the stream is stored, but the sender could not be told: {error}"));
+    }
+    Ok(stored.totals)
+}
+
+fn first_sender(listener: Listener) -> Result<TcpStream> {
+    loop {
+        match listener.accept() {
+            Ok(connection) => return Ok(connection.into_stream()),
+            Err(error) if error.kind() == ErrorKind::Refused => warn(error),
+            Err(error) => return Err(Failure::new(error)),
+        }
+    }
+}
+
+/// Discards what arrives until the sender hangs up, or [`LINGER`] has passed.
+fn drain(mut socket: TcpStream) {
+    let (start, mut scrap) = (Instant::now(), vec![0; 64 << 10]);
+    let _ = socket.set_read_timeout(Some(LINGER));
+    while start.elapsed() < LINGER && socket.read(&mut scrap).is_ok_and(|len| len > 0) {}
+}

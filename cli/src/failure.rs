@@ -1,0 +1,118 @@
+//! How a command fails: one `error:` line, perhaps a `hint:` line, and an exit status.
+
+use std::ffi::OsString;
+use std::{fmt, io};
+
+use clap::CommandFactory;
+use tensorwire_blocking_driver::{Error as StreamError, ErrorKind};
+
+use crate::show::{escaped, note};
+
+pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+/// The limits that refusals name, and how to raise each.
+const LIMIT_HINTS: [(&str, &str); 2] = [
+    ("max_item_bytes", "if you trust the input, raise the limit with --max-item-bytes"),
+    ("max_descriptor_bytes", "if you trust the input, raise the limit with --max-descriptor-bytes"),
+];
+
+/// Why a command stopped early.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    message: String,
+    hint: Option<String>,
+    status: u8,
+    quiet: bool,
+}
+
+impl Failure {
+    /// Something was damaged, refused or failed.
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), hint: None, status: 1, quiet: false }
+    }
+
+    /// The arguments make no sense.
+    pub(crate) fn usage(message: impl fmt::Display) -> Self {
+        Self::new(message).into_usage()
+    }
+
+    /// An exit status alone, for a command that has already said all there is to say.
+    pub(crate) fn status(status: u8) -> Self {
+        Self { status, quiet: true, ..Self::new("") }
+    }
+
+    pub(crate) fn into_usage(self) -> Self {
+        Self { status: 2, ..self }
+    }
+
+    pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Tells the user, and returns the exit status.
+    pub(crate) fn report(self) -> u8 {
+        if !self.quiet {
+            note!("error: {}", escaped(&self.message));
+            self.hint.inspect(|hint| note!("hint: {}", escaped(hint)));
+        }
+        self.status
+    }
+
+    /// Sockets report through `link`, so a broken pipe here is a reader of our output that has seen
+    /// enough.
+    fn caused_by(cause: &StreamError, message: impl fmt::Display) -> Self {
+        let failure = Self::new(message);
+        if cause.io_error().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return Self { status: 0, quiet: true, ..failure };
+        }
+        let limit = LIMIT_HINTS.iter().find(|(name, _)| cause.message().contains(name));
+        match limit {
+            Some(&(_, hint)) if cause.kind() == ErrorKind::OverLimit => failure.with_hint(hint),
+            _ => failure,
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.message.fmt(f)
+    }
+}
+
+impl From<tensorwire_convert::Error> for Failure {
+    fn from(error: tensorwire_convert::Error) -> Self {
+        let failure = Self::caused_by(error.cause(), &error);
+        Self { hint: error.hint().map(Into::into).or(failure.hint), ..failure }
+    }
+}
+
+impl From<StreamError> for Failure {
+    fn from(error: StreamError) -> Self {
+        Self::caused_by(&error, &error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        StreamError::from(error).into()
+    }
+}
+
+/// Shows the help or version that was asked for, or puts clap's complaint in our two lines.
+pub(crate) fn explain_usage(error: &clap::Error, first_argument: Option<&OsString>) -> Result {
+    let text = error.to_string();
+    let Some(complaint) = text.strip_prefix("error: ") else {
+        error.print()?;
+        return if error.use_stderr() { Err(Failure::status(2)) } else { Ok(()) };
+    };
+    let cause = complaint.split("\n\n").next().unwrap_or(complaint);
+    let tip = complaint.lines().find_map(|line| line.trim().strip_prefix("tip: "));
+    let hint = match (tip, first_argument) {
+        (Some(tip), _) => tip.into(),
+        (None, Some(name)) if crate::Cli::command().find_subcommand(name).is_some() => {
+            format!("see `tensorwire {} --help`", name.display())
+        }
+        (None, _) => "see `tensorwire --help`".into(),
+    };
+    Err(Failure::usage(Vec::from_iter(cause.lines().map(str::trim)).join(" ")).with_hint(hint))
+}

@@ -123,6 +123,12 @@ impl OutputFile {
         self.file.seek(SeekFrom::End(0)).map(drop)
     }
 
+    /// Cuts the file short, and leaves the position at the end.
+    pub(crate) fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.file.set_len(len)?;
+        self.file.seek(SeekFrom::End(0)).map(drop)
+    }
+
     fn rename(&mut self) -> io::Result<()> {
         let name = match std::mem::replace(&mut self.stage, Stage::Final) {
             Stage::Final => return Ok(()),

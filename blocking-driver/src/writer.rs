@@ -136,6 +136,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Withdraws the unfinished top-level item, if there is one, and flushes. The stream goes on.
+    /// An atomic file from [`create`](Writer::create) keeps no trace of the item.
     pub fn cancel(&mut self) -> Result<()> {
         self.encoder.cancel()?;
         self.flush()
@@ -190,6 +191,10 @@ impl<W: Write> Outlet<W> {
 
     fn send(&mut self, output: &Output<'_>) -> Result<()> {
         self.attempt(|outlet| {
+            output
+                .truncation()
+                .zip(outlet.file())
+                .map_or(Ok(()), |(len, file)| file.truncate(len))?;
             write_all(&mut outlet.sink, &mut output.slices())?;
             output
                 .patch()

@@ -109,6 +109,15 @@ impl Framer {
         self.framing = Framing::new(buffer_lens);
     }
 
+    /// Goes back to `offset`, where the chain value was `chain`, if the sink allows that.
+    pub(super) fn rewind(&mut self, offset: u64, chain: u64) -> bool {
+        if self.seekable {
+            self.outbox.truncate(offset);
+            (self.chain, self.hole) = (chain, None);
+        }
+        self.seekable
+    }
+
     /// Drops what is staged of the current payload.
     pub(super) fn abandon(&mut self) {
         self.framing = Framing::new(&[]);

@@ -42,6 +42,15 @@ pub struct Encoder {
     top_offset: Option<u64>,
     /// The stream's tie number for each of the caller's.
     ties: HashMap<u64, u64>,
+    settled: Settled,
+}
+
+/// How things stood before the current top-level item, for a file to go back to.
+#[derive(Clone, Copy, Debug, Default)]
+struct Settled {
+    offset: u64,
+    chain: u64,
+    tie_count: u64,
 }
 
 #[derive(Debug)]
@@ -94,6 +103,7 @@ impl Encoder {
             ledger: indexed.then(Ledger::keeping),
             top_offset: None,
             ties: HashMap::new(),
+            settled: Settled::default(),
         })
     }
 
@@ -172,22 +182,19 @@ impl Encoder {
     }
 
     /// Withdraws the unfinished top-level item, if there is one; the stream goes on. Under file
-    /// framing this is refused in the middle of a large buffer.
+    /// framing the item is erased, and the next [`flush`](Self::flush) must be written at once.
     pub fn cancel(&mut self) -> Result<()> {
         self.check_not_ended()?;
-        if self.framer.in_frame() {
-            return Err(error!(
-                Misuse,
-                "a file's item cannot be cancelled in the middle of a buffer"
-            ));
-        }
         if !self.in_item() {
             return Ok(());
         }
-        if let Some(owner) = self.top_offset {
+        let Settled { offset, chain, tie_count } = self.settled;
+        if self.framer.rewind(offset, chain) {
+            self.ties.retain(|_, number| *number < tie_count);
+        } else if let Some(owner) = self.top_offset {
             self.framer.bare(kind::CANCEL, Place { owner, ..Place::default() }, &[]);
-            self.ledger.as_mut().map(Ledger::cancel);
         }
+        self.top_offset.and(self.ledger.as_mut()).map(Ledger::cancel);
         self.framer.abandon();
         self.nesting.cancel();
         self.state = State::Open;
@@ -225,6 +232,7 @@ impl Encoder {
     fn begin_node<'n>(&mut self, node: &Node<'n>) -> Result<&'n [u8]> {
         self.check_between_items()?;
         let (place, offset) = (self.nesting.next_place(), self.framer.outbox.offset());
+        let tie_count = self.ties.len() as u64;
         let tie = node.label.extras().tie.map(|tie| {
             let next = self.ties.len() as u64;
             *self.ties.entry(tie).or_insert(next)
@@ -240,6 +248,7 @@ impl Encoder {
         }
         if place.depth == 0 {
             self.top_offset = None;
+            self.settled = Settled { offset, chain: self.framer.chain, tie_count };
         }
         match node.kind {
             NodeKind::Tensor(spec) => {

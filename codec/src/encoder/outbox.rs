@@ -18,6 +18,7 @@ pub struct Output<'a> {
     batch: &'a [u8],
     payload: &'a [u8],
     pub(super) patch: Option<(u64, &'a [u8])>,
+    truncation: Option<u64>,
 }
 
 impl<'a> Output<'a> {
@@ -30,7 +31,10 @@ impl<'a> Output<'a> {
     /// Whether there is nothing to write.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.batch.is_empty() && self.payload.is_empty() && self.patch.is_none()
+        self.batch.is_empty()
+            && self.payload.is_empty()
+            && self.patch.is_none()
+            && self.truncation.is_none()
     }
 
     /// The bytes to append, for one vectored write. Either slice may be empty.
@@ -41,6 +45,11 @@ impl<'a> Output<'a> {
     /// Bytes to write afterwards over earlier ones, and their offset. Only under file framing.
     pub fn patch(&self) -> Option<(u64, &'a [u8])> {
         self.patch
+    }
+
+    /// The length to cut the file to first. Only under file framing, after a cancel.
+    pub fn truncation(&self) -> Option<u64> {
+        self.truncation
     }
 }
 
@@ -54,6 +63,7 @@ pub(super) struct Outbox {
     start: u64,
     /// Whether writes should end at multiples of [`BATCH`].
     aligned: bool,
+    truncation: Option<u64>,
 }
 
 impl Outbox {
@@ -99,7 +109,15 @@ impl Outbox {
 
     pub(super) fn drain(&mut self) -> Output<'_> {
         self.lend(0);
-        Output { batch: &self.lent, ..Output::default() }
+        Output { batch: &self.lent, truncation: self.truncation.take(), ..Output::default() }
+    }
+
+    /// Takes back everything from `offset` on.
+    pub(super) fn truncate(&mut self, offset: u64) {
+        self.batch.truncate(offset.saturating_sub(self.start) as usize);
+        if offset < self.start {
+            (self.start, self.truncation) = (offset, Some(offset));
+        }
     }
 
     fn lend(&mut self, uncopied: usize) {

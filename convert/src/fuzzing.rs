@@ -3,12 +3,14 @@
 
 use std::io::Cursor;
 
+use tensorwire_codec::{Flat, Limits};
+
 use crate::input::Context;
 use crate::numpy::{self, npy as lone};
 use crate::pump::{Discard, pump};
 use crate::table::{Table, Window};
 use crate::walk::Walk;
-use crate::{Result, Totals, sniff};
+use crate::{Result, Totals, read_tensor, sniff};
 
 /// Reads a safetensors file, payloads included.
 pub fn safetensors(bytes: &[u8]) -> Result<Totals> {
@@ -31,6 +33,22 @@ pub fn npy(bytes: &[u8]) -> Result<Totals> {
 /// Reads an `.npz` archive, payloads included.
 pub fn npz(bytes: &[u8]) -> Result<Totals> {
     read(bytes, numpy::npz::open)
+}
+
+/// Reads a Hurray stream or file, and densifies the tensors that are in its extension layout.
+pub fn hurray(bytes: &[u8]) -> Result<()> {
+    let limits = Limits::default().with_max_item_bytes(1 << 16);
+    let mut source = crate::hurray::open_bytes(bytes, limits)?;
+    while let Some(flat) = source.next_head()? {
+        if let Flat::Head(head) = flat
+            && let Some(spec) = head.as_spec()
+        {
+            let tensor = read_tensor(&mut *source, spec)?;
+            // A tensor that has no dense form does not end the input.
+            let _ = crate::hurray::densify(&tensor, &limits);
+        }
+    }
+    Ok(())
 }
 
 fn read(bytes: &[u8], open: fn(Window) -> Result<Table>) -> Result<Totals> {

@@ -69,6 +69,11 @@ pub trait Sink {
         Err(error!(Unsupported, "the output's format cannot withdraw a cancelled item"))
     }
 
+    /// What the format had no place for so far, a line each.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Ends the output.
     fn finish(self: Box<Self>) -> Result<()>;
 }

@@ -8,7 +8,7 @@ use tensorwire_codec::{Assembler, DType, Flat, Head, Item, ItemPath, Layout, Lim
 use super::bands::Bands;
 use crate::error::error;
 use crate::walk::Walk;
-use crate::{Error, PIECE_BYTES, Result, Source, read_tensor, registry};
+use crate::{Error, PIECE_BYTES, Result, Source, hurray, read_tensor, registry};
 
 #[derive(Debug)]
 pub(crate) struct Elements<'a> {
@@ -28,6 +28,7 @@ impl<'a> Elements<'a> {
     /// Starts on the tensor, partition or overlay that `head`, the walk's last, starts.
     pub(crate) fn new(walk: &'a mut Walk, head: &Head, path: &ItemPath) -> Result<Self> {
         let feed = match head.as_spec() {
+            Some(spec) if hurray::is_opaque(spec) => return Ok(Self::stored(walk)),
             Some(spec) if *spec.layout() == Layout::RowMajor => Ok(Feed::Stored(walk)),
             Some(spec) if Bands::suit(spec) => Bands::new(walk, spec).map(Feed::Rearranged),
             _ => densify(walk, head).map(|tensor| Feed::Memory { tensor, buffer: 0, start: 0 }),

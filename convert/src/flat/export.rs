@@ -48,7 +48,8 @@ impl Export {
                         as_stored(&head, column_major).cloned().unwrap_or(spec),
                     )));
                 }
-                Content::Tensor(_) => "a quantized tensor",
+                Content::Tensor(spec) if spec.quantization().is_some() => "a quantized tensor",
+                Content::Tensor(_) => "a tensor whose elements are unknown",
                 Content::Value(_) => "a value that is not a tensor",
             };
             Err(error!(Unsupported, "{format} cannot hold {what}")

@@ -1,7 +1,8 @@
 //! An input as named leaves, which is how `digest`, `diff` and the flat formats see it.
 //!
 //! Groups become prefixes of names. A partition, an overlay or a tensor of any layout is one
-//! row-major tensor, and `bit` is `bool`. A quantized tensor stays quantized.
+//! row-major tensor, and `bit` is `bool`. A quantized tensor stays quantized, and a Hurray tensor
+//! whose elements cannot be known stays as it is stored.
 
 mod bands;
 mod elements;
@@ -14,9 +15,9 @@ use tensorwire_codec::{DType, Head, ItemPath, Layout, Outline, TensorSpec, Value
 pub(crate) use elements::Elements;
 pub(crate) use export::{Export, WriteFlat, changed};
 
-use crate::Result;
 use crate::error::error;
 use crate::walk::Walk;
+use crate::{Result, hurray};
 
 /// A tensor or a value, and where it is.
 #[derive(Debug)]
@@ -61,6 +62,7 @@ pub(crate) fn stored_spec(head: &Head) -> Option<&TensorSpec> {
 /// The spec of the bytes that [`Elements`] gives for a tensor that is stored as `spec`.
 pub(crate) fn dense_spec(spec: &TensorSpec) -> Result<TensorSpec> {
     Ok(match spec.dtype() {
+        _ if hurray::is_opaque(spec) => spec.clone(),
         DType::Bit => TensorSpec::new(DType::Bool, spec.shape())?,
         _ => spec.clone().with_layout(Layout::RowMajor)?,
     })

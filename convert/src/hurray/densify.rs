@@ -17,13 +17,8 @@ const MAX_TABLED_STEPS: u64 = 1 << 22;
 /// shape and quantization.
 pub fn densify(tensor: &Tensor, limits: &Limits) -> Result<Tensor> {
     let Some(descriptor) = carried(tensor.spec())? else { return Ok(tensor.clone()) };
-    let unknown =
-        |why| Err(error!(Unsupported, "the elements of this Hurray tensor are unknown: {why}"));
-    if descriptor.quantization.is_some() {
-        return unknown("its quantization has no equal here");
-    }
-    if descriptor.shape.has_dynamic() {
-        return unknown("it has a dynamic dimension");
+    if let Some(why) = why_opaque(&descriptor) {
+        return Err(error!(Unsupported, "the elements of this Hurray tensor are unknown: {why}"));
     }
     let spec = tensor.spec().clone().with_layout(Layout::RowMajor)?;
     let buffers: Vec<_> = tensor.buffers().iter().map(|buffer| &buffer[..]).collect();
@@ -32,8 +27,6 @@ pub fn densify(tensor: &Tensor, limits: &Limits) -> Result<Tensor> {
         return native(&spec, layout, &ours, parameters);
     }
     match &descriptor.layout {
-        LayoutDescriptor::PrivateExtension(_) => unknown("its layout is private"),
-        LayoutDescriptor::BlockPaged(_) => unknown("the lengths of its sequences are not recorded"),
         LayoutDescriptor::Csf(csf) => {
             let (layout, mut ours, entries) = sparse::import_csf(csf, own)?;
             ours.push(take(own.first(), "values", spec.dtype(), entries)?);
@@ -46,6 +39,21 @@ pub fn densify(tensor: &Tensor, limits: &Limits) -> Result<Tensor> {
             Ok(Tensor::new(spec, parameters.chain([values]))?)
         }
     }
+}
+
+/// Whether a tensor is in the extension layout and [`densify`] cannot tell its elements.
+pub(crate) fn is_opaque(spec: &TensorSpec) -> bool {
+    matches!(carried(spec), Ok(Some(descriptor)) if why_opaque(&descriptor).is_some())
+}
+
+fn why_opaque(descriptor: &TensorDescriptor) -> Option<&'static str> {
+    Some(match descriptor.layout {
+        _ if descriptor.quantization.is_some() => "its quantization has no equal here",
+        _ if descriptor.shape.has_dynamic() => "it has a dynamic dimension",
+        LayoutDescriptor::PrivateExtension(_) => "its layout is private",
+        LayoutDescriptor::BlockPaged(_) => "the lengths of its sequences are not recorded",
+        _ => return None,
+    })
 }
 
 /// The elements in row-major order, for a layout that gives each an address.

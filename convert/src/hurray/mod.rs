@@ -26,6 +26,7 @@ use std::io::{Cursor, Read, Write};
 use tensorwire_codec::{Limits, Preamble};
 
 pub use self::densify::densify;
+pub(crate) use self::densify::is_opaque;
 use self::input::Input;
 use self::read::Reader;
 use self::write::Writer;
@@ -62,12 +63,15 @@ pub fn open_stream<'a>(pipe: impl Read + 'a, limits: Limits) -> Box<dyn Source +
 /// Starts a file.
 pub fn create_file<'a>(out: &'a mut dyn Write, preamble: &Preamble) -> Result<Box<dyn Sink + 'a>> {
     let footer = container::Footer::new(metadata::export(preamble.metadata())?);
-    Ok(Box::new(Writer::new(out, Some(footer))))
+    Ok(Box::new(Writer::new(out, Some(footer), preamble)))
 }
 
 /// Starts a stream, which has no place for names or metadata.
-pub fn create_stream<'a>(out: &'a mut dyn Write, _: &Preamble) -> Result<Box<dyn Sink + 'a>> {
-    Ok(Box::new(Writer::new(out, None)))
+pub fn create_stream<'a>(
+    out: &'a mut dyn Write,
+    preamble: &Preamble,
+) -> Result<Box<dyn Sink + 'a>> {
+    Ok(Box::new(Writer::new(out, None, preamble)))
 }
 
 /// hurray-core's objection to what was read.

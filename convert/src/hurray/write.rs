@@ -1,13 +1,15 @@
 //! Writes a stream or file forward. A tensor whose bytes mean the same to Hurray passes in pieces;
 //! any other is collected first.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::Write;
 use std::mem;
 use std::ops::Range;
 
 use hurray_core::TensorDescriptor;
-use tensorwire_codec::{Attributes, Buffer, DType, Head, ItemPath, Outline, Tensor, TensorSpec};
+use tensorwire_codec::{
+    Attributes, Buffer, DType, Head, ItemPath, Outline, Preamble, Tensor, TensorSpec,
+};
 
 use super::container::{Entry, Footer, Options};
 use super::elements::pack;
@@ -33,6 +35,8 @@ pub(super) struct Writer<'a> {
     /// Where the rest of the last descriptor's buffers go, and where they end.
     unwritten: VecDeque<Range<u64>>,
     end: u64,
+    /// The kinds of thing that were left out.
+    losses: BTreeSet<&'static str>,
 }
 
 struct Open {
@@ -50,7 +54,12 @@ enum Payload {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(sink: &'a mut dyn Write, footer: Option<Footer>) -> Self {
+    pub(super) fn new(
+        sink: &'a mut dyn Write,
+        footer: Option<Footer>,
+        preamble: &Preamble,
+    ) -> Self {
+        let drops_metadata = footer.is_none() && !preamble.metadata().is_empty();
         Self {
             output: Output::new(sink),
             footer,
@@ -60,6 +69,7 @@ impl<'a> Writer<'a> {
             missing: 0,
             unwritten: VecDeque::new(),
             end: 0,
+            losses: drops_metadata.then_some("metadata").into_iter().collect(),
         }
     }
 
@@ -157,6 +167,16 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    fn note_losses(&mut self, head: &Head) {
+        let is_foreign = |(name, _): (&str, _)| !name.starts_with("hurray.");
+        let extras = [
+            ("names", self.footer.is_none() && head.key().is_some()),
+            ("attributes", head.attributes().iter().any(is_foreign)),
+            ("ties between weights (each name has its own copy)", head.tie().is_some()),
+        ];
+        self.losses.extend(extras.into_iter().filter_map(|(kind, has)| has.then_some(kind)));
+    }
+
     fn close_full_composites(&mut self) {
         while self.open.pop_if(|open| open.parent.is_full()).is_some() {}
     }
@@ -178,6 +198,7 @@ impl Sink for Writer<'_> {
     fn write_head(&mut self, head: &Head, path: &ItemPath) -> Result<()> {
         let attributes = head.attributes();
         self.prepare(attributes)?;
+        self.note_losses(head);
         let parent = self.open.last_mut().map(|open| &mut open.parent);
         let place = Place::of(head, path, parent.as_deref())?;
         if let Some(parent) = parent {
@@ -232,6 +253,14 @@ impl Sink for Writer<'_> {
         self.output.rewrite(offset, &attributes::encode(descriptor, &[], &attributes)?)?;
         self.close_full_composites();
         Ok(())
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let format = if self.footer.is_some() { "file" } else { "stream" };
+        self.losses
+            .iter()
+            .map(|kind| format!("a Hurray {format} cannot hold {kind}; left out"))
+            .collect()
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {

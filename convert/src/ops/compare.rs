@@ -2,7 +2,7 @@
 //!
 //! Elements are equal if their bits are, so a NaN equals itself and 0.0 is not -0.0.
 
-use tensorwire_codec::{DType, TensorSpec};
+use tensorwire_codec::{DType, Layout, TensorSpec};
 
 use crate::flat::{Elements, changed};
 use crate::{PIECE_BYTES, Result};
@@ -14,6 +14,9 @@ pub(super) fn compare(
     b: Elements<'_>,
 ) -> Result<Option<String>> {
     let (mut a, mut b) = (Chunks::new(a), Chunks::new(b));
+    if let Layout::Extension { .. } = spec.layout() {
+        return compare_buffer("stored bytes", &DType::UInt8, &[spec.byte_len()], &mut a, &mut b);
+    }
     let mut findings = Vec::new();
     if let Some(quantization) = spec.quantization() {
         let shape = quantization.parameter_shape(spec.shape())?;

@@ -135,8 +135,9 @@ impl Job {
                 let mut walk = self.open(Access::Settled)?;
                 let mut sink = create(&mut output, walk.preamble())?;
                 let totals = pump(&mut walk, &mut *sink)?;
+                let warnings = sink.warnings();
                 sink.finish()?;
-                self.report(&walk, totals)
+                Converted { warnings, ..self.report(&walk, totals) }
             }
         };
         output.flush()?;

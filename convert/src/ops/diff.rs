@@ -121,6 +121,7 @@ fn contrast(a: &Content, b: &Content) -> String {
     let aspect = match (a, b) {
         (Content::Tensor(a), Content::Tensor(b)) if a.shape() != b.shape() => "shape",
         (Content::Tensor(a), Content::Tensor(b)) if a.dtype() != b.dtype() => "dtype",
+        (Content::Tensor(a), Content::Tensor(b)) if a.layout() != b.layout() => "layout",
         (Content::Tensor(_), Content::Tensor(_)) => "quantization",
         (Content::Value(_), Content::Value(_)) => "value",
         _ => "kind",

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
-use tensorwire_codec::{Attributes, ItemPath, Outline, TensorSpec};
+use tensorwire_codec::{Attributes, ItemPath, Layout, Outline, TensorSpec};
 
 use crate::flat::{self, Elements};
 use crate::input::Access;
@@ -31,7 +31,8 @@ pub struct TensorDigest {
     /// The dense form that was hashed.
     pub spec: TensorSpec,
     /// The SHA-256 of the elements, row-major and little-endian. For a quantized tensor they come
-    /// after a line that states the quantization, the scales and the zero points.
+    /// after a line that states the quantization, the scales and the zero points. Where they are
+    /// unknown, the layout's parameters and the stored buffers stand for them.
     pub sha256: [u8; 32],
 }
 
@@ -47,6 +48,9 @@ pub fn digest(mut input: Input) -> Result<Digests> {
         let mut hasher = Sha256::new();
         if let Some(quantization) = spec.quantization() {
             hasher.update(show::quantization(quantization) + "\n");
+        }
+        if let Layout::Extension { parameters, .. } = spec.layout() {
+            hasher.update(parameters);
         }
         let mut elements = Elements::new(walk, &head, &path)?;
         while let Some(piece) = elements.next_piece()? {

@@ -7,22 +7,14 @@ use hurray_core::{
 };
 use hurray_io::file::{FileWriterOptions, KvValue};
 use tensorwire_codec::{ErrorKind, Limits};
-use tensorwire_convert::{Result, hurray, read_tensor};
+use tensorwire_convert::{Result, fuzzing, hurray};
 
 use crate::fixtures::*;
 use crate::support::*;
 
 /// Reads, densifies and writes back all of `bytes`.
 fn exercise(bytes: &[u8]) -> Result<()> {
-    let limits = Limits::default().with_max_item_bytes(1 << 12);
-    let mut source = hurray::open_bytes(bytes, limits)?;
-    while let Some(flat) = source.next_head()? {
-        if let tensorwire_codec::Flat::Head(head) = flat
-            && let Some(spec) = head.as_spec()
-        {
-            let _ = hurray::densify(&read_tensor(&mut *source, spec)?, &limits);
-        }
-    }
+    fuzzing::hurray(bytes)?;
     let kind = if bytes.starts_with(b"HRRYFILE") { Kind::File } else { Kind::Stream };
     from_twr(&to_twr(bytes)?, kind).expect("what was read can be written");
     Ok(())

@@ -1,5 +1,6 @@
 //! Hurray streams and files, with hurray-io and pyhurray as the judges.
 
+mod commands;
 mod damage;
 mod export;
 mod fixtures;

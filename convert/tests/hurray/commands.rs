@@ -10,7 +10,7 @@ use tensorwire_convert::{
 };
 
 use crate::fixtures;
-use crate::support::{Stored, their_file, their_stream};
+use crate::support::{Stored, repository, their_file, their_stream};
 
 fn piped(bytes: &[u8]) -> Input {
     Input::pipe("pipe", Cursor::new(bytes.to_vec()))
@@ -87,4 +87,19 @@ fn a_selection_from_a_group_is_counted_again() {
     convert_to_writer(piped(&file), &mut chosen, &to("hrry").with_only(["g.pieces"])).unwrap();
     let (all, chosen) = (digest(piped(&file)).unwrap(), digest(piped(&chosen)).unwrap());
     assert_eq!(chosen.tensors, all.tensors[1..]);
+}
+
+#[test]
+fn sample_files_have_their_listed_digests() {
+    let folder = repository("testdata/cases");
+    let cases = fs::read(folder.join("expected.json")).unwrap();
+    let cases: Vec<serde_json::Value> = serde_json::from_slice(&cases).unwrap();
+    for name in ["hurray_file.hrry", "hurray_stream.hrry"] {
+        let (mut json, mut twr) = (Vec::new(), Vec::new());
+        convert_to_writer(Input::new(folder.join(name)), &mut twr, &to("twr")).unwrap();
+        digest(piped(&twr)).unwrap().write_json(&mut json).unwrap();
+        let found: serde_json::Value = serde_json::from_slice(&json).unwrap();
+        let case = cases.iter().find(|case| case["path"] == name).unwrap();
+        assert_eq!((&found["tensors"], &found["metadata"]), (&case["tensors"], &case["metadata"]));
+    }
 }

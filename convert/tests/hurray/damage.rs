@@ -60,7 +60,7 @@ fn a_changed_byte_never_panics() {
     let streams = tensors.chain(composites().into_iter().map(|(_, stored)| stored));
     let mut refused = 0;
     for mut bytes in streams.map(|stored| their_stream(&stored)).chain([small_file()]) {
-        for at in (0..bytes.len()).filter(|&at| at < 200 || at > 8192) {
+        for at in (0..bytes.len()).filter(|at| !(200..=8192).contains(at)) {
             for mask in [0x01, 0x40, 0xff] {
                 bytes[at] ^= mask;
                 refused += usize::from(exercise(&bytes).is_err());

@@ -1,17 +1,20 @@
 //! Our own format: the driver's reader as a source, and its writer as a sink.
 
+mod indexed;
 mod stream;
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 
-use tensorwire_blocking_driver::{Reader, Writer};
+use tensorwire_blocking_driver::{Archive, Reader, Writer};
 use tensorwire_codec::{Head, ItemPath, Limits, SIGNATURE};
 
 use crate::input::Access;
 use crate::pump::pump;
 use crate::walk::Walk;
 use crate::{Result, Sink, Source};
+use indexed::Indexed;
 use stream::Stream;
 
 pub(crate) fn recognise(start: &[u8]) -> bool {
@@ -21,14 +24,23 @@ pub(crate) fn recognise(start: &[u8]) -> bool {
 pub(crate) fn open_file(mut file: File, access: Access, limits: Limits) -> Result<Box<dyn Source>> {
     let len = file.metadata()?.len();
     let limits = limits.with_input_len(len);
-    let mut withdrawn = Vec::new();
-    if access != Access::Stream {
-        file.rewind()?;
-        withdrawn = stream::withdrawn(Reader::with_limits(&file, limits))?;
-    }
+    let archive = |file: File| Archive::with_limits(file.into(), limits);
+    let kept = match access {
+        Access::Random => return Ok(Box::new(Indexed::open(archive(file)?))),
+        Access::Settled => Some(top_level_offsets(&archive(file.try_clone()?)?)?),
+        Access::Stream => None,
+    };
     file.rewind()?;
     let reader = Reader::with_limits(Box::new(file) as Box<dyn Read>, limits).expecting_eof();
-    Ok(Box::new(Stream::new(reader, Some(len))?.without(withdrawn)))
+    Ok(Box::new(Stream::new(reader, Some(len))?.keeping(kept)))
+}
+
+fn top_level_offsets(archive: &Archive) -> Result<VecDeque<u64>> {
+    let mut offsets = VecDeque::new();
+    for entry in archive.entries() {
+        offsets.extend(Some(entry?).filter(|entry| entry.depth() == 0).map(|top| top.offset()));
+    }
+    Ok(offsets)
 }
 
 pub(crate) fn open_pipe(pipe: Box<dyn Read>, limits: Limits) -> Result<Box<dyn Source>> {

@@ -1,5 +1,6 @@
 //! A tensorwire stream, read in order with every byte verified.
 
+use std::collections::VecDeque;
 use std::fmt::{self, Debug};
 use std::io::Read;
 
@@ -12,38 +13,18 @@ pub(super) struct Stream {
     reader: Reader<Box<dyn Read>>,
     preamble: Preamble,
     len: Option<u64>,
-    /// The top-level items begun so far, and the numbers of those that will be cancelled.
-    begun: u64,
-    withdrawn: Vec<u64>,
+    /// The offsets of the top-level items to come that are not cancelled, if those are known.
+    kept: Option<VecDeque<u64>>,
 }
 
 impl Stream {
     pub(super) fn new(mut reader: Reader<Box<dyn Read>>, len: Option<u64>) -> Result<Self> {
-        Ok(Self {
-            preamble: reader.preamble()?.clone(),
-            reader,
-            len,
-            begun: 0,
-            withdrawn: Vec::new(),
-        })
+        Ok(Self { preamble: reader.preamble()?.clone(), reader, len, kept: None })
     }
 
-    pub(super) fn without(self, withdrawn: Vec<u64>) -> Self {
-        Self { withdrawn, ..self }
-    }
-}
-
-/// The numbers of the cancelled top-level items, counted from 1.
-pub(super) fn withdrawn(mut reader: Reader<impl Read>) -> Result<Vec<u64>> {
-    let (mut begun, mut withdrawn) = (0, Vec::new());
-    loop {
-        let top = reader.depth() == 0;
-        match reader.read_head() {
-            Ok(None) => return Ok(withdrawn),
-            Ok(Some(_)) => begun += u64::from(top),
-            Err(error) if error.kind() == ErrorKind::Cancelled => withdrawn.push(begun),
-            Err(error) => return Err(error.into()),
-        }
+    /// Passes over the top-level items that are not at one of these offsets.
+    pub(super) fn keeping(self, kept: Option<VecDeque<u64>>) -> Self {
+        Self { kept, ..self }
     }
 }
 
@@ -53,14 +34,15 @@ impl Source for Stream {
     }
 
     fn next_head(&mut self) -> Result<Option<Flat>> {
+        let Some(kept) = self.kept.as_mut().filter(|_| self.reader.depth() == 0) else {
+            return Ok(self.reader.read_head()?);
+        };
+        // Within a cancelled item the next kept one still lies ahead, so this drops members too.
         loop {
-            let top = self.reader.depth() == 0;
-            let next = self.reader.read_head();
-            self.begun += u64::from(top && next.is_ok());
-            match next {
-                Ok(Some(_)) if self.withdrawn.binary_search(&self.begun).is_ok() => {}
-                Err(error)
-                    if error.kind() == ErrorKind::Cancelled && !self.withdrawn.is_empty() => {}
+            match self.reader.read_head() {
+                Ok(Some(_))
+                    if kept.pop_front_if(|start| *start < self.reader.offset()).is_none() => {}
+                Err(error) if error.kind() == ErrorKind::Cancelled => {}
                 next => return Ok(next?),
             }
         }

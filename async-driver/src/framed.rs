@@ -8,9 +8,7 @@ use std::task::Poll;
 use bytes::{Buf, BytesMut};
 
 use crate::inlet::destination;
-use crate::{
-    Encoder, Error, Inbox, Item, Limits, Output, Preamble, Result, Summary, WriteOptions, payloads,
-};
+use crate::{Encoder, Error, Inbox, Item, Limits, Output, Preamble, Result, Summary, WriteOptions};
 
 /// The most that `Framed` is asked to read at once.
 const READ_BYTES: usize = 256 << 10;
@@ -148,7 +146,7 @@ impl tokio_util::codec::Encoder<Message> for ItemCodec {
 
 fn encode_item(encoder: &mut Encoder, item: &Item, wire: &mut BytesMut) -> Result<()> {
     for part in item.walk() {
-        for mut payload in payloads(part, encoder.begin_item(part)?) {
+        for mut payload in encoder.begin_item(part)? {
             while !payload.is_empty() {
                 let output = encoder.put(payload)?;
                 append(&output, wire);

@@ -47,10 +47,3 @@ pub use reader::Reader;
 pub use sink::ItemSink;
 pub use tensorwire_codec::*;
 pub use writer::Writer;
-
-/// What follows the head of `item` on the wire, given what the encoder said of a long value.
-#[inline]
-fn payloads<'a>(item: &'a Item, long_value: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + Send {
-    let value = item.buffers().is_empty().then_some(long_value);
-    value.into_iter().chain(item.buffers().iter().map(std::ops::Deref::deref))
-}

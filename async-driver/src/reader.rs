@@ -245,7 +245,10 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         }
         match mem::take(unfinished) {
             Unfinished::Rest(item) => Poll::Ready(Ok(Some(item))),
-            _ => inlet.next_or_end(cx, Inbox::poll_item),
+            _ => match inlet.inbox.ready_item() {
+                Some(item) => Poll::Ready(Ok(Some(item))),
+                None => inlet.next_or_end(cx, Inbox::poll_item),
+            },
         }
     }
 

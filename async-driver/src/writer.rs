@@ -9,7 +9,7 @@ use tokio::io::AsyncWrite;
 
 use crate::{
     Encoder, Error, ErrorKind, Flat, Head, Item, Key, Output, Result, Summary, TensorSpec,
-    WriteOptions, payloads,
+    WriteOptions,
 };
 
 /// Writes one stream.
@@ -61,7 +61,7 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
     #[inline]
     pub async fn write_item(&mut self, item: &Item) -> Result<()> {
         for part in item.walk() {
-            for payload in payloads(part, self.encoder()?.begin_item(part)?) {
+            for payload in self.encoder()?.begin_item(part)? {
                 self.write_payload(payload).await?;
             }
         }
@@ -78,8 +78,8 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
         spec: &TensorSpec,
         payload: &[u8],
     ) -> Result<()> {
-        self.encoder()?.begin_tensor(key.into(), spec, payload.len())?;
-        self.write_payload(payload).await
+        let rest = self.encoder()?.begin_tensor(key, spec, payload)?;
+        self.write_payload(rest).await
     }
 
     /// Writes one step of a flat sequence.

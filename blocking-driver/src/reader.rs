@@ -76,7 +76,10 @@ impl<R: Read> Reader<R> {
     /// The next whole item, or `None` at the stream's end. Cancelled items are passed over.
     #[inline]
     pub fn read_item(&mut self) -> Result<Option<Item>> {
-        self.next_or_end(Inbox::poll_item)
+        match self.inbox.ready_item() {
+            Some(item) => Ok(Some(item)),
+            None => self.next_or_end(Inbox::poll_item),
+        }
     }
 
     /// The next tensor, value, composite head or close, or `None` at the stream's end.
@@ -118,6 +121,13 @@ impl<R: Read> Reader<R> {
     /// `None` at the stream's end. After an error, `buffer` holds unspecified bytes.
     #[inline]
     pub fn read_into(&mut self, spec: &TensorSpec, buffer: &mut [u8]) -> Result<Option<Head>> {
+        match self.inbox.ready_into(spec, buffer) {
+            Some(head) => Ok(Some(head)),
+            None => self.wait_and_read_into(spec, buffer),
+        }
+    }
+
+    fn wait_and_read_into(&mut self, spec: &TensorSpec, buffer: &mut [u8]) -> Result<Option<Head>> {
         if buffer.len() as u64 != spec.byte_len() {
             let message = format!("{spec} takes {} bytes, not {}", spec.byte_len(), buffer.len());
             return Err(Error::new(ErrorKind::Mismatch, message));
@@ -169,7 +179,6 @@ impl<R: Read> Reader<R> {
         Ok(Self { inbox: self.inbox.next_stream()?, exhausted: false, ..self })
     }
 
-    #[inline]
     fn next_or_end<T>(
         &mut self,
         poll: impl FnMut(&mut Inbox) -> Result<Poll<Option<T>>>,
@@ -183,7 +192,6 @@ impl<R: Read> Reader<R> {
         next
     }
 
-    #[inline]
     fn drive<T>(&mut self, mut poll: impl FnMut(&mut Inbox) -> Result<Poll<T>>) -> Result<T> {
         loop {
             if let Poll::Ready(value) = poll(&mut self.inbox)? {

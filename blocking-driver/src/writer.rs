@@ -64,11 +64,7 @@ impl<W: Write> Writer<W> {
     #[inline]
     pub fn write_item(&mut self, item: &Item) -> Result<()> {
         for part in item.walk() {
-            let long_value = self.encoder.begin_item(part)?;
-            match part.buffers() {
-                [] => self.write_payload(long_value)?,
-                buffers => buffers.iter().try_for_each(|buffer| self.write_payload(buffer))?,
-            }
+            self.encoder.begin_item(part)?.try_for_each(|payload| self.write_payload(payload))?;
         }
         Ok(())
     }
@@ -81,8 +77,8 @@ impl<W: Write> Writer<W> {
         spec: &TensorSpec,
         payload: &[u8],
     ) -> Result<()> {
-        self.encoder.begin_tensor(key.into(), spec, payload.len())?;
-        self.write_payload(payload)
+        let rest = self.encoder.begin_tensor(key, spec, payload)?;
+        self.write_payload(rest)
     }
 
     /// Writes one step of a flat sequence.

@@ -14,8 +14,8 @@
 //! use tensorwire_codec::{DType, Decoder, Encoder, Event, TensorSpec, WriteOptions};
 //!
 //! let (mut wire, mut encoder) = (Vec::new(), Encoder::new(WriteOptions::default())?);
-//! let mut payload = &[1, 2, 3, 4][..];
-//! encoder.begin_tensor("bias".into(), &TensorSpec::new(DType::UInt8, [4])?, payload.len())?;
+//! let spec = TensorSpec::new(DType::UInt8, [4])?;
+//! let mut payload = encoder.begin_tensor("bias", &spec, &[1, 2, 3, 4])?;
 //! while !payload.is_empty() {
 //!     let output = encoder.put(payload)?;
 //!     output.slices().iter().for_each(|slice| wire.extend_from_slice(slice));

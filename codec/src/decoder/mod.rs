@@ -7,6 +7,7 @@
 //! ```
 
 mod grammar;
+mod small;
 
 use grammar::Grammar;
 

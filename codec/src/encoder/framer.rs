@@ -20,7 +20,7 @@ pub(super) struct Framer {
     pub(super) chain: u64,
     /// The descriptor of the frame to be sealed next.
     pub(super) descriptor: Vec<u8>,
-    block_log2: u8,
+    pub(super) block_log2: u8,
     max_frame_bytes: u64,
     /// Whether the sink takes patches.
     seekable: bool,

@@ -4,9 +4,10 @@
 mod framer;
 mod options;
 mod outbox;
+mod small;
 
 use std::collections::HashMap;
-use std::mem;
+use std::{iter, mem};
 
 use framer::Framer;
 pub use options::WriteOptions;
@@ -114,22 +115,45 @@ impl Encoder {
         self.begin_node(&head.node())
     }
 
-    /// As [`begin`](Self::begin), with the head of `item`; see [`Item::walk`].
+    /// As [`begin`](Self::begin), with the head of `item`; see [`Item::walk`]. Returns the slices to
+    /// [`put`](Self::put) next, of which there is one at least.
     #[inline]
-    pub fn begin_item<'h>(&mut self, item: &'h Item) -> Result<&'h [u8]> {
-        self.begin_node(&item.node())
+    pub fn begin_item<'h>(
+        &mut self,
+        item: &'h Item,
+    ) -> Result<impl Iterator<Item = &'h [u8]> + use<'h>> {
+        let (first, later) = match (item.node(), item.buffers()) {
+            (Node { label, kind: NodeKind::Tensor(spec) }, [only])
+                if self.small_tensor(label, spec, only) =>
+            {
+                (&[][..], &[][..])
+            }
+            (node, buffers) => (self.begin_node(&node)?, buffers),
+        };
+        Ok(iter::once(first).chain(later.iter().map(|buffer| &buffer[..])))
     }
 
-    /// As [`begin`](Self::begin), for a tensor with a key whose whole payload is `payload_len` bytes.
+    /// As [`begin`](Self::begin), for a tensor with a key and this whole `payload`. Returns what is
+    /// left of that to [`put`](Self::put): a small one is taken at once.
     #[inline]
-    pub fn begin_tensor(&mut self, key: Key, spec: &TensorSpec, payload_len: usize) -> Result<()> {
-        if payload_len as u64 != spec.byte_len() {
+    pub fn begin_tensor<'p>(
+        &mut self,
+        key: impl Into<Key>,
+        spec: &TensorSpec,
+        payload: &'p [u8],
+    ) -> Result<&'p [u8]> {
+        let label = Label { key: Some(key.into()), extras: None };
+        if payload.len() as u64 != spec.byte_len() {
             let error =
-                error!(Mismatch, "{spec} takes {} bytes, not {payload_len}", spec.byte_len());
-            return Err(error.with_path(self.nesting.open_path().join(key)));
+                error!(Mismatch, "{spec} takes {} bytes, not {}", spec.byte_len(), payload.len());
+            return Err(
+                error.with_path(self.nesting.open_path().join(Key::step(label.key.as_ref(), 0)))
+            );
         }
-        let label = Label { key: Some(key), extras: None };
-        self.begin_node(&Node { label: &label, kind: NodeKind::Tensor(spec) }).map(drop)
+        if self.small_tensor(&label, spec, payload) {
+            return Ok(&[]);
+        }
+        self.begin_node(&Node { label: &label, kind: NodeKind::Tensor(spec) }).map(|_| payload)
     }
 
     /// Takes some of `payload`, the next bytes of the current item's buffers, and returns what is

@@ -8,7 +8,7 @@ use std::mem;
 pub(super) const BATCH: usize = 256 << 10;
 
 /// Below this, copying a payload costs less than a write of its own.
-const COPY_BELOW: usize = 32 << 10;
+pub(super) const COPY_BELOW: usize = 32 << 10;
 
 /// Bytes that the caller must write in full, and in this order, before it uses the encoder again.
 #[derive(Debug, Default)]

@@ -5,7 +5,8 @@ use std::task::Poll;
 
 use super::window::Window;
 use crate::error::error;
-use crate::{Decoder, Event, Flat, Limits, Preamble, Result, Summary};
+use crate::wire::parse::Simple;
+use crate::{Decoder, Event, Flat, Limits, Outline, Preamble, Result, Summary, TensorSpec};
 
 /// From this size up, a read of its own costs a block less than a copy out of the window.
 const DIRECT: usize = 32 << 10;
@@ -18,6 +19,7 @@ pub(super) struct Intake {
     pub(super) window: Window,
     pub(super) preamble: Option<Preamble>,
     pub(super) summary: Option<Summary>,
+    pub(super) simple: Simple,
     /// Verified payload that has not been handed out: the last bytes that the window consumed.
     held: usize,
     /// Verified bytes at the front of the buffer that is being filled.
@@ -44,6 +46,7 @@ impl Intake {
             window,
             preamble: None,
             summary: None,
+            simple: Simple::default(),
             held: 0,
             filled: 0,
             landed: None,
@@ -69,6 +72,9 @@ impl Intake {
     /// The next head or close. What is left of the current tensor is verified and dropped.
     #[inline]
     pub(super) fn poll_head(&mut self) -> Result<Poll<Option<Flat>>> {
+        if self.small_tensor(None) {
+            return Ok(Poll::Ready(Some(Flat::Head(self.simple.to_item(Outline::Tensor)))));
+        }
         while self.summary.is_none() {
             self.held = 0;
             match self.step()? {
@@ -78,6 +84,20 @@ impl Intake {
             }
         }
         self.decoder.check_alive().map(|()| Poll::Ready(None))
+    }
+
+    /// Takes the next item if it is a small tensor that has arrived whole. Its payload is then
+    /// held, and [`simple`](Self::simple) describes it.
+    #[inline]
+    pub(super) fn small_tensor(&mut self, expected: Option<&TensorSpec>) -> bool {
+        let Some(len) = self.decoder.small_tensor(self.window.unread(), &mut self.simple, expected)
+        else {
+            return false;
+        };
+        self.window.consume(len);
+        self.held = self.simple.byte_len as usize;
+        self.large = self.held >= DIRECT;
+        true
     }
 
     /// Ready once a block is held, or the current tensor has no more.

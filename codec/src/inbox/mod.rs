@@ -43,7 +43,8 @@ pub struct Inbox {
     /// Whether the caller has seen part of the item under construction, and so must hear of a cancel.
     announced: bool,
     /// What the last head announced, so that no other can be resumed with its payload or members.
-    last_outline: Option<Outline>,
+    /// It comes with the offset behind it, since the shortcuts do not stop to clear it.
+    last_outline: Option<(u64, Outline)>,
 }
 
 #[derive(Debug)]
@@ -104,7 +105,6 @@ impl Inbox {
     }
 
     /// The next whole item, or `None` at the end. Cancelled items are passed over.
-    #[inline]
     pub fn poll_item(&mut self) -> Result<Poll<Option<Item>>> {
         loop {
             let announced = self.announced || (self.tree.is_empty() && self.depth() > 0);
@@ -113,6 +113,38 @@ impl Inbox {
                 other => return other,
             }
         }
+    }
+
+    /// The next item, if it is a small tensor that has arrived whole. A driver that tries this before
+    /// [`poll_item`](Self::poll_item) gets the same items several times faster.
+    #[inline(always)]
+    pub fn ready_item(&mut self) -> Option<Item> {
+        if self.is_assembling() || !self.intake.small_tensor(None) {
+            return None;
+        }
+        let buffer = Buffer::copy_from(self.intake.take_block())
+            .map_err(|error| self.intake.decoder.fail(error))
+            .ok()?;
+        Some(
+            self.intake
+                .simple
+                .to_item(|spec| Tensor { spec, buffers: SmallVec::from_buf([buffer]) }.into()),
+        )
+    }
+
+    /// As [`ready_item`](Self::ready_item), for a tensor with this spec, whose payload is copied to
+    /// `buffer`. It is a shortcut for [`poll_expected`](Self::poll_expected) and
+    /// [`poll_payload`](Self::poll_payload).
+    #[inline(always)]
+    pub fn ready_into(&mut self, spec: &TensorSpec, buffer: &mut [u8]) -> Option<Head> {
+        if self.is_assembling()
+            || buffer.len() as u64 != spec.byte_len()
+            || !self.intake.small_tensor(Some(spec))
+        {
+            return None;
+        }
+        buffer.copy_from_slice(self.intake.take_block());
+        Some(self.intake.simple.to_item(Outline::Tensor))
     }
 
     /// The next tensor, value, composite head or close, or `None` at the end.
@@ -137,7 +169,7 @@ impl Inbox {
         let poll = self.intake.poll_head();
         self.last_outline = match &poll {
             Ok(Poll::Ready(Some(Flat::Head(head)))) if !matches!(head.body, Outline::Value(_)) => {
-                Some(head.body.clone())
+                Some((self.offset(), head.body.clone()))
             }
             _ => None,
         };
@@ -332,7 +364,10 @@ impl Inbox {
     fn check_unread(&mut self, head: &Head) -> Result<()> {
         self.check_idle()?;
         let is_last = matches!(head.body, Outline::Value(_))
-            || self.last_outline.take().as_ref() == Some(&head.body);
+            || self
+                .last_outline
+                .take()
+                .is_some_and(|(at, last)| at == self.offset() && last == head.body);
         if !is_last || head.as_spec().map_or(0, TensorSpec::byte_len) != self.intake.payload_left()
         {
             return Err(error!(

@@ -27,7 +27,7 @@ enum Storage {
     /// The bytes are `padded[skip..]`: over-allocating is much quicker than `posix_memalign`.
     Heap {
         padded: Vec<u8>,
-        skip: u8,
+        skip: usize,
     },
     #[cfg(target_os = "linux")]
     Pages(pages::Pages),
@@ -46,11 +46,15 @@ impl Buffer {
     }
 
     /// A buffer that holds a copy of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(bytes: &[u8]) -> Result<Self> {
         if bytes.len() < LARGE {
             return Self::on_heap(bytes.len(), |padded| padded.extend_from_slice(bytes));
         }
+        Self::copy_large(bytes)
+    }
+
+    fn copy_large(bytes: &[u8]) -> Result<Self> {
         let mut buffer = Self::for_overwrite(bytes.len() as u64)?;
         buffer.copy_from_slice(bytes);
         Ok(buffer)
@@ -78,7 +82,7 @@ impl Buffer {
         Self::on_heap(size, |padded| padded.resize(padded.len() + size, 0))
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_heap(len: usize, append: impl FnOnce(&mut Vec<u8>)) -> Result<Self> {
         let mut padded = Vec::new();
         padded
@@ -88,7 +92,7 @@ impl Buffer {
         padded.extend_from_slice(&[0; ALIGNMENT]);
         padded.truncate(skip);
         append(&mut padded);
-        Ok(Self(Storage::Heap { padded, skip: skip as u8 }))
+        Ok(Self(Storage::Heap { padded, skip }))
     }
 }
 
@@ -105,7 +109,7 @@ impl Deref for Buffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Storage::Heap { padded, skip } => &padded[usize::from(*skip)..],
+            Storage::Heap { padded, skip } => &padded[*skip..],
             #[cfg(target_os = "linux")]
             Storage::Pages(pages) => pages.as_slice(),
             Storage::Shared(bytes) => bytes,
@@ -120,7 +124,7 @@ impl DerefMut for Buffer {
             *self = Self::copy_from(bytes).expect("memory for a private copy");
         }
         match &mut self.0 {
-            Storage::Heap { padded, skip } => &mut padded[usize::from(*skip)..],
+            Storage::Heap { padded, skip } => &mut padded[*skip..],
             #[cfg(target_os = "linux")]
             Storage::Pages(pages) => pages.as_mut_slice(),
             Storage::Shared(_) => unreachable!("copied above"),

@@ -26,6 +26,13 @@ macro_rules! dtypes {
             /// Every type but the extension type.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
+            /// The width of each built-in type by its code, and 0 for other codes.
+            pub(crate) const BITS: [u8; 256] = {
+                let mut bits = [0; 256];
+                $(bits[$code] = $bits;)+
+                bits
+            };
+
             /// The type's name, such as `bfloat16`.
             pub fn name(&self) -> &str {
                 match self {

@@ -15,11 +15,19 @@ pub struct Key(Repr);
 enum Repr {
     Int(i64),
     /// Holds most tensor names without an allocation.
-    Short(ArrayString<48>),
+    Short(ShortText),
     Long(Arc<str>),
 }
 
+/// A string key that can be copied about freely.
+pub(crate) type ShortText = ArrayString<48>;
+
 impl Key {
+    #[inline(always)]
+    pub(crate) fn short(text: ShortText) -> Self {
+        Self(Repr::Short(text))
+    }
+
     /// The key, if it is a string.
     #[inline]
     pub fn as_str(&self) -> Option<&str> {

@@ -47,7 +47,12 @@ impl TensorSpec {
             ));
         }
         let byte_len = Extent::of(&dtype, &shape)?.bytes;
-        Ok(Self { dtype, shape, byte_len, detail: None })
+        Ok(Self::already_checked(dtype, shape, byte_len))
+    }
+
+    #[inline(always)]
+    pub(crate) fn already_checked(dtype: DType, shape: Dims, byte_len: u64) -> Self {
+        Self { dtype, shape, byte_len, detail: None }
     }
 
     /// The same elements in another layout, which must fit the shape.

@@ -72,12 +72,22 @@ impl Nesting {
     /// [`cancel`](Self::cancel) may follow.
     #[inline]
     pub(crate) fn admit(&mut self, node: &Node<'_>, offset: u64) -> Result<()> {
-        if self.stack.is_empty() && !matches!(node.kind, NodeKind::Composite(..)) {
-            self.leaf = Some(Key::step(node.label.key.as_ref(), self.top_level));
-            self.top_level += 1;
+        if self.depth == 0 && !matches!(node.kind, NodeKind::Composite(..)) {
+            self.admit_top_level_leaf(node.label.key.clone());
             return Ok(());
         }
         self.admit_nested(node, offset)
+    }
+
+    /// Takes a tensor or value while no composite is open, which no rule forbids. Returns its step.
+    #[inline(always)]
+    pub(crate) fn admit_top_level_leaf(&mut self, key: Option<Key>) -> &Key {
+        if !self.stack.is_empty() {
+            self.stack.clear();
+        }
+        let position = self.top_level;
+        self.top_level += 1;
+        self.leaf.insert(key.unwrap_or_else(|| Key::step(None, position)))
     }
 
     fn admit_nested(&mut self, node: &Node<'_>, offset: u64) -> Result<()> {

@@ -5,9 +5,6 @@
 //! |<------------- prefix: a multiple of 64 ------->|<- likewise --->|
 //! ```
 
-use nom::Parser;
-use nom::number::complete::{le_u8, le_u32, le_u64};
-
 use crate::error::error;
 use crate::validate::nesting::Place;
 use crate::{ALIGNMENT, Limits, Result};
@@ -52,59 +49,30 @@ pub(crate) struct Header {
 impl Header {
     /// Checks the sync word and the header's own CRC. No length is safe to use before
     /// [`check`](Self::check) has passed too.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(bytes: &[u8; HEADER_LEN]) -> Result<Self> {
-        let mut fields = (
-            le_u8::<_, ()>,
-            le_u8,
-            le_u8,
-            le_u8,
-            le_u64,
-            le_u64,
-            le_u64,
-            le_u64,
-            le_u64,
-            le_u32,
-            le_u32,
-            le_u32,
-        );
-        let (
-            _,
-            (
-                kind,
-                flags,
-                depth,
-                block_log2,
-                offset,
-                owner,
-                position,
-                payload_len,
-                chain,
-                descriptor_len,
-                metadata_crc,
-                crc,
-            ),
-        ) = fields.parse(&bytes[SIGNATURE.len()..]).expect("the fields fill the header");
+        // Fixed offsets rather than nom: each field is then one load, which small tensors notice.
+        let u32_at = |at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().expect("a field"));
+        let u64_at = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().expect("a field"));
         if !bytes.starts_with(&SIGNATURE) {
             return Err(error!(Damaged, "damaged frame: the sync word is missing"));
         }
-        check_crc("frame header", &bytes[..HEADER_LEN - 4], crc)?;
-        let place = Place { depth, owner, position };
+        check_crc("frame header", &bytes[..56], u32_at(56))?;
         Ok(Self {
-            kind,
-            flags,
-            block_log2,
-            offset,
-            place,
-            payload_len,
-            chain,
-            descriptor_len,
-            metadata_crc,
+            kind: bytes[4],
+            flags: bytes[5],
+            block_log2: bytes[7],
+            offset: u64_at(8),
+            place: Place { depth: bytes[6], owner: u64_at(16), position: u64_at(24) },
+            payload_len: u64_at(32),
+            chain: u64_at(40),
+            descriptor_len: u32_at(48),
+            metadata_crc: u32_at(52),
         })
     }
 
     /// Checks the fields against where the header was found, their legal values and the limits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, found_at: u64, limits: &Limits) -> Result<()> {
         let Self { offset, flags, block_log2, payload_len, .. } = *self;
         if offset != found_at {
@@ -143,37 +111,38 @@ impl Header {
         (kind::PREAMBLE..=kind::ABORT).contains(&self.kind)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block_len(&self) -> u64 {
         1 << self.block_log2
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block_count(&self) -> u64 {
-        self.payload_len.div_ceil(self.block_len())
+        (self.payload_len >> self.block_log2)
+            + u64::from(self.payload_len & (self.block_len() - 1) != 0)
     }
 
     /// The length of the header, the metadata and their padding.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prefix_len(&self) -> usize {
         (HEADER_LEN + 4 * self.block_count() as usize + self.descriptor_len as usize)
             .next_multiple_of(ALIGNMENT)
     }
 
     /// The length of the zeros after the payload.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn padding_len(&self) -> usize {
         (self.payload_len.wrapping_neg() % ALIGNMENT as u64) as usize
     }
 
     /// The offset of the next frame.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end(&self) -> u64 {
         self.offset + self.prefix_len() as u64 + self.payload_len + self.padding_len() as u64
     }
 
     /// The chain value that this frame must hold after one that held `previous`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn chain_after(&self, previous: u64, table: &[[u8; 4]]) -> u64 {
         let Place { depth, owner, position } = self.place;
         let small = u32::from_le_bytes([self.kind, self.flags, depth, self.block_log2]);
@@ -187,7 +156,7 @@ impl Header {
     }
 
     /// Completes a `prefix` whose table and descriptor are in place, and returns its chain value.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn seal(mut self, prefix: &mut [u8], previous: u64) -> u64 {
         let (head, metadata) =
             prefix.split_first_chunk_mut::<HEADER_LEN>().expect("room for a header");
@@ -213,7 +182,7 @@ impl Header {
 pub(crate) const CHAIN_SEED: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// One step of the chain. The product makes it nonlinear over GF(2), where CRCs of CRCs would cancel.
-#[inline]
+#[inline(always)]
 pub(crate) fn mix(chain: u64, word: u64) -> u64 {
     let product = (chain ^ word).wrapping_mul(CHAIN_SEED);
     product ^ product >> 32
@@ -229,7 +198,7 @@ pub(crate) struct Prefix<'a> {
 
 impl<'a> Prefix<'a> {
     /// `bytes` start with the checked `header` and are at least its `prefix_len()` long.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn verify(header: Header, bytes: &'a [u8]) -> Result<Self> {
         let table_len = 4 * header.block_count() as usize;
         let (metadata, padding) = bytes[HEADER_LEN..header.prefix_len()]
@@ -241,7 +210,7 @@ impl<'a> Prefix<'a> {
     }
 
     /// Checks that this frame was written right after one whose chain value was `previous`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_chain(&self, previous: u64) -> Result<()> {
         if self.header.chain != self.header.chain_after(previous, self.table) {
             return Err(error!(
@@ -253,7 +222,7 @@ impl<'a> Prefix<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn check_crc(what: &str, bytes: &[u8], stored: u32) -> Result<()> {
     let found = crc32fast::hash(bytes);
     if found != stored {
@@ -265,7 +234,7 @@ pub(crate) fn check_crc(what: &str, bytes: &[u8], stored: u32) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn check_padding(padding: &[u8]) -> Result<()> {
     if padding.iter().fold(0, |bits, byte| bits | byte) != 0 {
         return Err(error!(Damaged, "damaged padding: it is not all zeros"));

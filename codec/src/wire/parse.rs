@@ -9,10 +9,11 @@ use super::frame::{CRITICAL, SAFE_TO_COPY};
 use super::{FORMAT_VERSION, tag};
 use crate::error::error;
 use crate::model::item::{Extension, Extras, Label};
+use crate::model::key::ShortText;
 use crate::model::tensor::Dims;
 use crate::{
-    Attributes, Combine, DType, Error, Granularity, Head, IndexType, Integer, Key, Layout, Outline,
-    Preamble, Quantization, Result, Rule, Scheme, TensorSpec, Value,
+    Attributes, Combine, DType, Error, Granularity, Head, IndexType, Integer, Item, Key, Layout,
+    Outline, Preamble, Quantization, Result, Rule, Scheme, TensorSpec, Value,
 };
 
 /// An item's descriptor.
@@ -48,6 +49,70 @@ pub(crate) fn item(descriptor: &[u8]) -> Result<Described> {
         let (input, (body, long_value)) = body(input)?;
         Ok((input, Described { head: Head { label, body }, long_value }))
     })
+}
+
+/// The descriptor of most tensors: a short string key or none, a built-in type of whole bytes, one
+/// element at least in up to four dimensions, row-major and not quantized.
+///
+/// It is plain data that is filled in place, long before it is moved into an item. Moving an item's
+/// freshly written fields about costs more than checksumming a small tensor.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Simple {
+    key: ShortText,
+    keyed: bool,
+    code: u8,
+    rank: usize,
+    dims: [u64; 4],
+    pub(crate) byte_len: u64,
+}
+
+impl Simple {
+    /// `None` for every other descriptor, valid or not, which [`item`] then judges.
+    #[inline(always)]
+    pub(crate) fn parse(&mut self, descriptor: &[u8]) -> Option<()> {
+        let (key, input) = match descriptor {
+            [0, input @ ..] => (&[][..], input),
+            [tag::STRING_KEY, len @ ..0x80, input @ ..] => {
+                input.split_at_checked(usize::from(*len))?
+            }
+            _ => return None,
+        };
+        self.key.clear();
+        self.key.try_push_str(str::from_utf8(key).ok()?).ok()?;
+        let [tag::TENSOR, code, rank @ ..=4, ref extents @ .., tag::ROW_MAJOR, tag::UNQUANTIZED] =
+            *input
+        else {
+            return None;
+        };
+        (self.keyed, self.code, self.rank) = (descriptor[0] != 0, code, rank.into());
+        let (mut extents, mut byte_len) = (extents, u64::from(DType::BITS[usize::from(code)] / 8));
+        for dim in &mut self.dims[..rank.into()] {
+            (extents, *dim) = varint(extents).ok()?;
+            byte_len = byte_len.checked_mul(*dim)?;
+        }
+        self.byte_len = byte_len;
+        (extents.is_empty() && (1..1 << 63).contains(&byte_len)).then_some(())
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, spec: &TensorSpec) -> bool {
+        spec.is_plain()
+            && spec.dtype().code() == self.code
+            && spec.shape().iter().eq(&self.dims[..self.rank])
+    }
+
+    #[inline(always)]
+    pub(crate) fn key(&self) -> Option<Key> {
+        self.keyed.then(|| Key::short(self.key))
+    }
+
+    #[inline(always)]
+    pub(crate) fn to_item<B>(&self, body: impl FnOnce(TensorSpec) -> B) -> Item<B> {
+        let dtype = DType::from_code(self.code).unwrap_or(DType::UInt8);
+        let shape = Dims::from_buf_and_len(self.dims, self.rank.min(4));
+        let body = body(TensorSpec::already_checked(dtype, shape, self.byte_len));
+        Item { label: Label { key: self.key(), extras: None }, body }
+    }
 }
 
 /// The preamble, and whether the stream has an index.
@@ -371,9 +436,15 @@ fn signed(input: &[u8]) -> Parsed<'_, i64> {
     varint.map(|zigzag| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed()).parse(input)
 }
 
-#[inline]
+#[inline(always)]
 fn varint(input: &[u8]) -> Parsed<'_, u64> {
-    narrow(input)
+    match *input {
+        [only @ ..0x80, ref rest @ ..] => Ok((rest, only.into())),
+        [low, high @ 1..0x80, ref rest @ ..] => {
+            Ok((rest, u64::from(low & 0x7f) | u64::from(high) << 7))
+        }
+        _ => narrow(input),
+    }
 }
 
 #[inline]

@@ -25,17 +25,15 @@ impl Printer<'_> {
     }
 
     /// Writes an item's descriptor with `tie` for its tie number. Returns the payload of a long value.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn item<'n>(&mut self, node: &Node<'n>, tie: Option<u64>) -> &'n [u8] {
         self.label(node.label, tie);
         match node.kind {
             NodeKind::Tensor(spec) => {
-                self.byte(tag::TENSOR).plain_spec(spec);
-                if spec.is_plain() {
-                    self.byte(tag::ROW_MAJOR).byte(tag::UNQUANTIZED);
-                } else {
-                    self.layout(spec.layout()).quantization(spec.quantization());
-                }
+                self.byte(tag::TENSOR)
+                    .plain_spec(spec)
+                    .layout(spec.layout())
+                    .quantization(spec.quantization());
             }
             NodeKind::Value(Value::String(text)) if text.len() > MAX_INLINE_VALUE => {
                 self.byte(tag::LONG_STRING).len(text.len());
@@ -53,7 +51,17 @@ impl Printer<'_> {
         &[]
     }
 
-    #[inline]
+    /// As [`item`](Self::item), for a row-major tensor that is neither quantized nor tied.
+    #[inline(always)]
+    pub(crate) fn plain_tensor(&mut self, label: &Label, spec: &TensorSpec) {
+        self.label(label, None);
+        self.byte(tag::TENSOR)
+            .plain_spec(spec)
+            .0
+            .extend_from_slice(&[tag::ROW_MAJOR, tag::UNQUANTIZED]);
+    }
+
+    #[inline(always)]
     fn label(&mut self, label: &Label, tie: Option<u64>) {
         let parts_at = self.0.len();
         match label.key.as_ref().map(|key| (key.as_str(), key.as_int())) {
@@ -117,12 +125,12 @@ impl Printer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn plain_spec(&mut self, spec: &TensorSpec) -> &mut Self {
         self.dtype(spec.dtype()).list(spec.shape(), Self::varint)
     }
 
-    #[inline]
+    #[inline(always)]
     fn dtype(&mut self, dtype: &DType) -> &mut Self {
         self.byte(dtype.code());
         match dtype {
@@ -182,7 +190,7 @@ impl Printer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn list<T: Copy>(
         &mut self,
         elements: &[T],
@@ -191,7 +199,7 @@ impl Printer<'_> {
         elements.iter().copied().fold(self.len(elements.len()), element)
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.len(bytes.len()).0.extend_from_slice(bytes);
         self
@@ -201,17 +209,17 @@ impl Printer<'_> {
         self.varint((int << 1 ^ int >> 63).cast_unsigned())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn len(&mut self, len: usize) -> &mut Self {
         self.varint(len as u64)
     }
 
-    #[inline]
+    #[inline(always)]
     fn varint(&mut self, number: u64) -> &mut Self {
         self.wide_varint(number.into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn wide_varint(&mut self, mut number: u128) -> &mut Self {
         while number >= 0x80 {
             self.byte(number as u8 | 0x80);
@@ -220,7 +228,7 @@ impl Printer<'_> {
         self.byte(number as u8)
     }
 
-    #[inline]
+    #[inline(always)]
     fn byte(&mut self, byte: u8) -> &mut Self {
         self.0.push(byte);
         self

@@ -1,0 +1,72 @@
+//! A shortcut for the commonest item: a small plain tensor at the top level.
+//!
+//! No rule can forbid one, so its frame is built straight in the batch, with the same bytes that the
+//! ordinary steps would give.
+
+use super::outbox::COPY_BELOW;
+use super::{Encoder, State};
+use crate::model::item::Label;
+use crate::wire::frame::{CRITICAL, HEADER_LEN, Header, kind};
+use crate::wire::print::Printer;
+use crate::{ALIGNMENT, TensorSpec};
+
+/// A header and a block table of one CRC.
+const BEFORE_DESCRIPTOR: usize = HEADER_LEN + 4;
+
+impl Encoder {
+    /// Takes such a tensor whole, or changes nothing and returns `false`.
+    pub(super) fn small_tensor(
+        &mut self,
+        label: &Label,
+        spec: &TensorSpec,
+        payload: &[u8],
+    ) -> bool {
+        let block_log2 = self.framer.block_log2;
+        if !(1..COPY_BELOW.min(1 << block_log2)).contains(&payload.len())
+            || !(spec.is_plain() && spec.dtype().bits() >= 8 && label.extras.is_none())
+            || !matches!(self.state, State::Open)
+            || self.in_item()
+        {
+            return false;
+        }
+        let (offset, batch) = (self.framer.outbox.offset(), &mut self.framer.outbox.batch);
+        let start = batch.len();
+        batch.extend_from_slice(&[0; BEFORE_DESCRIPTOR]);
+        batch[start + HEADER_LEN..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+        Printer(batch).plain_tensor(label, spec);
+        let descriptor = start + BEFORE_DESCRIPTOR..batch.len();
+        if descriptor.len() > self.limits.max_descriptor_bytes() {
+            batch.truncate(start);
+            return false;
+        }
+        let mut header = Header {
+            kind: kind::ITEM,
+            flags: CRITICAL,
+            block_log2,
+            offset,
+            place: self.nesting.next_place(),
+            payload_len: payload.len() as u64,
+            descriptor_len: descriptor.len() as u32,
+            ..Header::default()
+        };
+        pad(batch, start);
+        batch.extend_from_slice(payload);
+        pad(batch, start);
+        let step = self.nesting.admit_top_level_leaf(label.key.clone());
+        header.chain = header.seal(&mut batch[start..], self.framer.chain);
+        self.framer.chain = header.chain;
+        if let Some(ledger) = &mut self.ledger {
+            ledger.begin(&header, Some(step), &batch[descriptor]);
+            ledger.end(header.chain);
+        }
+        true
+    }
+}
+
+/// One store of a fixed size is quicker than a call to fill the exact one.
+#[inline(always)]
+fn pad(batch: &mut Vec<u8>, frame_start: usize) {
+    let end = frame_start + (batch.len() - frame_start).next_multiple_of(ALIGNMENT);
+    batch.extend_from_slice(&[0; ALIGNMENT]);
+    batch.truncate(end);
+}

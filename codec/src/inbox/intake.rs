@@ -202,7 +202,7 @@ impl Intake {
     /// Notes that `len` bytes were read into the destination; 0 means that the input has ended.
     pub(super) fn advance(&mut self, len: usize) -> Result<()> {
         if len == 0 {
-            return self.decoder.finish(self.landed.unwrap_or(0) + self.window.unread().len());
+            return self.decoder.finish(self.arrived());
         }
         let direct = self.landed.as_mut().map_or(0, |landed| {
             let direct = len.min(self.decoder.wants() - *landed);
@@ -211,6 +211,11 @@ impl Intake {
         });
         self.window.fill(len - direct);
         Ok(())
+    }
+
+    /// The bytes that have been read and that the decoder has not consumed.
+    pub(super) fn arrived(&self) -> usize {
+        self.landed.unwrap_or(0) + self.window.unread().len()
     }
 
     /// Whether a buffer is partly filled.

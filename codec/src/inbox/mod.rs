@@ -82,6 +82,12 @@ impl Inbox {
         }
     }
 
+    /// How many more bytes a pending poll needs for its next step. A driver that never reads more
+    /// than this takes nothing from beyond the end frame.
+    pub fn missing(&self) -> usize {
+        self.intake.decoder.wants().saturating_sub(self.intake.arrived())
+    }
+
     /// Notes that `len` bytes were read into the destination. 0 means that the input has ended,
     /// which is an error unless the stream has too.
     pub fn advance(&mut self, len: usize) -> Result<()> {

@@ -1,0 +1,68 @@
+"""Verified tensor streams for files, pipes and sockets.
+
+>>> import numpy, tensorwire
+>>> tensorwire.loads(tensorwire.dumps({"step": 7, "bias": numpy.arange(3)}))
+{'step': 7, 'bias': array([0, 1, 2])}
+"""
+
+from ._errors import (
+    AbortedError,
+    AmbiguousError,
+    CancelledError,
+    DamagedError,
+    EmptyError,
+    Error,
+    InvalidError,
+    MismatchError,
+    MisuseError,
+    NotAStreamError,
+    NotFoundError,
+    OutOfMemoryError,
+    OutOfSequenceError,
+    OverLimitError,
+    RefusedError,
+    TimedOutError,
+    TornCompositeError,
+    TrailingBytesError,
+    TruncatedError,
+    UnsupportedError,
+)
+from ._limits import Limits
+from ._native import VERSION as _VERSION
+from ._pages import Pages
+from ._reader import Reader
+from ._state import dumps, load, loads, save
+from ._writer import Writer
+
+__version__: str = _VERSION
+
+__all__ = [
+    "AbortedError",
+    "AmbiguousError",
+    "CancelledError",
+    "DamagedError",
+    "EmptyError",
+    "Error",
+    "InvalidError",
+    "Limits",
+    "MismatchError",
+    "MisuseError",
+    "NotAStreamError",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "OutOfSequenceError",
+    "OverLimitError",
+    "Pages",
+    "Reader",
+    "RefusedError",
+    "TimedOutError",
+    "TornCompositeError",
+    "TrailingBytesError",
+    "TruncatedError",
+    "UnsupportedError",
+    "Writer",
+    "dumps",
+    "load",
+    "loads",
+    "save",
+]

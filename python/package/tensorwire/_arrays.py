@@ -1,0 +1,202 @@
+"""Dense NumPy arrays and PyTorch tensors, to and from the format's bytes.
+
+Contiguous host memory is shared, never copied. All else, whether strided, byte-swapped, conjugated
+or on a device, is staged through the host a piece at a time.
+"""
+
+import math
+import sys
+from collections.abc import Hashable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._dtypes import FLOAT4, SUB_BYTE, name_of_dtype, numpy_dtype, torch_dtype
+from ._errors import Path, UnsupportedError, name_of
+
+Array = Any
+"""A `numpy.ndarray` or a strided `torch.Tensor`. PyTorch is optional, so it cannot be named."""
+Bytes = NDArray[np.uint8]
+
+STAGING_BYTES = 4 << 20
+
+if sys.byteorder != "little":
+    raise ImportError("tensorwire's Python package needs a little-endian machine")
+
+
+def is_torch(value: object) -> bool:
+    """Whether `value` is a PyTorch tensor. This never imports PyTorch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_dense_torch(value: Any) -> bool:
+    """Whether `value` is a strided PyTorch tensor."""
+    return is_torch(value) and value.layout == sys.modules["torch"].strided
+
+
+def check_addressable(tensor: Array) -> None:
+    """Refuses a PyTorch tensor whose elements are not simply in its storage."""
+    import torch
+
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        raise TypeError(f"{type(tensor).__name__} is a subclass of Tensor that is not supported")
+    for flag in ("meta", "nested", "quantized", "mkldnn"):
+        if getattr(tensor, f"is_{flag}"):
+            raise TypeError(f"a {flag} tensor is not supported")
+    if is_dense_torch(tensor) and tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise TypeError("the tensor's storage has been freed")
+
+
+def check_writable(array: Array, path: Path) -> None:
+    """Refuses an array that cannot be read into."""
+    try:
+        if not isinstance(array, np.ndarray):
+            check_addressable(array)
+        elif not array.flags.writeable:
+            raise TypeError("the array is read-only")
+        describe(array)
+    except TypeError as error:
+        raise TypeError(f"cannot read into {name_of(path)}: {error}") from None
+
+
+def mark_changed(array: Array) -> None:
+    """Tells autograd of a write that goes past PyTorch."""
+    if not isinstance(array, np.ndarray) and not array.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+def describe(array: Array) -> tuple[str, tuple[int, ...]]:
+    """The element type and shape that `array` has in the format."""
+    dtype, shape = name_of_dtype(array.dtype), tuple(array.shape)
+    if dtype == FLOAT4 and not isinstance(array, np.ndarray):
+        if not shape:
+            raise TypeError("a float4_e2m1fn_x2 tensor needs an axis to hold its pairs")
+        shape = (*shape[:-1], 2 * shape[-1])
+    return dtype, shape
+
+
+def identity(array: Array) -> Hashable:
+    """Equal for two arrays only if they show the same memory in the same way."""
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data, array.dtype, array.shape, array.strides
+    view = array.shape, array.stride(), array.is_conj(), array.is_neg()
+    return array.device, array.data_ptr(), array.dtype, view
+
+
+def transposed(array: Array) -> Array:
+    """A view with the axes reversed: what is column-major in one is row-major in the other."""
+    if isinstance(array, np.ndarray):
+        return array.T
+    return array.detach().permute(tuple(reversed(range(array.ndim))))
+
+
+def is_column_major(array: Array) -> bool:
+    """Whether the elements are contiguous with the first axis fastest, and only so."""
+    if isinstance(array, np.ndarray):
+        fortran = array.flags.fnc
+    else:
+        fortran = not array.is_contiguous() and transposed(array).is_contiguous()
+    return bool(fortran) and name_of_dtype(array.dtype) not in SUB_BYTE
+
+
+def shared_bytes(array: Array) -> Bytes | None:
+    """The array's own memory, if that is its elements in row-major order on the host."""
+    if isinstance(array, np.ndarray):
+        if array.flags.c_contiguous and array.dtype.isnative:
+            return np.asarray(array).reshape(-1).view(np.uint8)
+        return None
+    if array.numel() == 0:
+        return np.empty(0, np.uint8)
+    if not on_host(array) or not array.is_contiguous() or array.is_conj() or array.is_neg():
+        return None
+    # Tensor.numpy() would forbid resizing the storage for good, which FSDP needs to do.
+    size, data = array.numel() * array.element_size(), (array.data_ptr(), False)
+    interface = {"shape": (size,), "typestr": "|u1", "data": data, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def on_host(tensor: Array) -> bool:
+    """Whether this process can address a PyTorch tensor's memory."""
+    return bool(tensor.is_cpu)
+
+
+def payload(array: Array) -> Iterator[Bytes]:
+    """The format's bytes for the elements of `array` in row-major order, in pieces."""
+    if isinstance(array, np.ndarray) and (dtype := name_of_dtype(array.dtype)) in SUB_BYTE:
+        unpacked = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        yield np.frombuffer(_native.pack(dtype, unpacked), np.uint8)
+    elif (shared := shared_bytes(array)) is not None:
+        yield shared
+    else:
+        for piece in pieces(array):
+            staged, data = staging_for(piece)
+            assign(staged, piece)
+            yield data
+
+
+def pieces(array: Array) -> Iterator[Array]:
+    """Views that cover `array` in row-major order, none larger than the staging size."""
+    if not isinstance(array, np.ndarray):
+        array = array.detach()
+    if array.nbytes <= STAGING_BYTES:
+        yield array
+    elif rows := STAGING_BYTES // (array.nbytes // len(array)):
+        yield from (array[start : start + rows] for start in range(0, len(array), rows))
+    else:
+        for row in array:
+            yield from pieces(row)
+
+
+def staging_for(piece: Array) -> tuple[Array, Bytes]:
+    """New contiguous host memory for the elements of `piece`: as an array, and as bytes."""
+    data = np.empty(piece.nbytes, np.uint8)
+    if isinstance(piece, np.ndarray):
+        return data.view(numpy_dtype(name_of_dtype(piece.dtype))).reshape(piece.shape), data
+    return to_torch(data, *describe(piece)), data
+
+
+def assign(target: Array, source: Array) -> None:
+    """Copies `source` into `target`, which is of the same framework, type and shape."""
+    if isinstance(target, np.ndarray):
+        target[...] = source
+        return
+    import torch
+
+    target, source = target.detach(), source.detach()
+    if name_of_dtype(target.dtype) == FLOAT4:  # PyTorch has few kernels for this type.
+        target, source = target.view(torch.uint8), source.view(torch.uint8)
+    with torch.inference_mode(target.is_inference()):
+        target.copy_(source)
+
+
+def to_numpy(data: Any, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
+    """An array over the buffer `data`. Sub-byte elements are unpacked, which copies them."""
+    element = numpy_dtype(dtype)
+    if dtype in SUB_BYTE:
+        data = _native.unpack(dtype, data, math.prod(shape))
+    try:
+        return np.ndarray(shape, element, data)
+    except ValueError as error:
+        raise UnsupportedError(f"NumPy cannot hold the shape {tuple(shape)}: {error}") from None
+
+
+def to_torch(data: Any, dtype: str, shape: Sequence[int]) -> Array:
+    """A PyTorch tensor over the buffer `data`."""
+    import torch
+
+    element, count = torch_dtype(dtype), math.prod(shape)
+    if dtype == FLOAT4:
+        if not shape or shape[-1] % 2:
+            raise UnsupportedError(f"PyTorch needs an even last axis for {dtype}, not {shape}")
+        shape = (*shape[:-1], shape[-1] // 2)
+    if count == 0:
+        return torch.empty(shape, dtype=element, device="cpu")
+    if dtype == "bit":
+        data = _native.unpack(dtype, data, count)
+    # A NumPy array in between holds the export, which `frombuffer` itself lets go.
+    flat = torch.frombuffer(np.frombuffer(data, np.uint8), dtype=element)
+    return flat.view(shape).detach()

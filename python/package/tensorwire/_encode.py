@@ -1,0 +1,209 @@
+"""Python state to heads and payloads.
+
+The whole state is checked and planned before a byte is written, and no array is read until then.
+"""
+
+import itertools
+import json
+import sys
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _pages, _sparse
+from . import _attributes as attr
+from ._arrays import Array
+from ._errors import OverLimitError, Path, located, name_of
+from ._native import MAX_DEPTH, Node
+
+Plan = list[tuple[Node, list[Array]]]
+"""Heads in wire order, each with the arrays whose elements make its payload."""
+
+_GROUPS: dict[type, tuple[str, str | None]] = {
+    dict: ("map", None),
+    list: ("list", None),
+    tuple: ("tuple", None),
+    OrderedDict: ("map", attr.ORDERED_DICT),
+    Counter: ("map", attr.COUNTER),
+}
+_tie_numbers = itertools.count()
+
+
+def plan_item(item: object, key: object = None) -> Plan:
+    """Plans one item."""
+    planner = _Planner(MAX_DEPTH)
+    planner.add(item, key, () if key is None else (checked_key(key, ()),))
+    return planner.plan
+
+
+def plan_root(state: object) -> tuple[str, Plan]:
+    """The root's kind, and a plan with its members as top-level items."""
+    # A container that is not written itself takes no level.
+    planner = _Planner(MAX_DEPTH + 1)
+    planner.add(state, None, ())
+    (root, _), *members = planner.plan
+    if root.kind in ("tensor", "value") or (root.attributes and not members):
+        return "single", planner.plan
+    if root.attributes:
+        inherited = {attr.ROOT + name: value for name, value in root.attributes.items()}
+        members[0][0].attributes |= inherited
+    return root.kind, members
+
+
+def batches(plan: Plan, size: int) -> Iterator[tuple[list[object], bool]]:
+    """A plan's heads and bytes, about `size` bytes at a time, and whether each batch is last."""
+    batch: list[object] = []
+    held = 0
+    for head, arrays in plan:
+        batch.append(head)
+        held += 64
+        for data in itertools.chain.from_iterable(map(_arrays.payload, arrays)):
+            for start in range(0, len(data), size):
+                batch.append(piece := data[start : start + size])
+                held += len(piece)
+                if held >= size:
+                    yield batch, False
+                    batch, held = [], 0
+    yield batch, True
+
+
+def checked_key(key: object, parent: Path) -> str | int:
+    """Refuses what the format cannot hold as a key."""
+    if (type(key) is str and _is_unicode(key)) or (type(key) is int and -(2**63) <= key < 2**63):
+        return key
+    raise TypeError(
+        f"cannot save the key {key!r} in {name_of(parent)}: "
+        "a key is a str of valid Unicode or an int of 64 bits"
+    )
+
+
+def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Refuses what the format cannot hold as a stream's metadata."""
+    entries = dict(metadata or {})
+    for name, value in entries.items():
+        try:
+            Node.scalar(value)
+            if not isinstance(name, str):
+                raise TypeError("its name is not a str")
+        except (TypeError, OverflowError, UnicodeError) as error:
+            raise TypeError(f"cannot save the metadata {name!r}: {error}") from None
+    return entries
+
+
+class _Planner:
+    def __init__(self, max_depth: int) -> None:
+        self.plan: Plan = []
+        self._max_depth = max_depth
+        self._open: dict[int, Path] = {}
+        self._seen: dict[Hashable, Node] = {}
+
+    def add(self, item: Any, key: Any, path: Path) -> None:
+        try:
+            group = _group(item)
+            head, arrays = (group, []) if group else self._leaf(item)
+        except TypeError as error:
+            raise TypeError(f"cannot save {name_of(path)}: {error}") from None
+        head.key = key
+        self.plan.append((head, arrays))
+        if group:
+            self._add_members(item, path)
+
+    def _add_members(self, group: Any, path: Path) -> None:
+        if id(group) in self._open:
+            outer = name_of(self._open[id(group)])
+            raise ValueError(f"cannot save {name_of(path)}: it is {outer}, so it contains itself")
+        if len(self._open) == self._max_depth:
+            message = f"containers nest past the limit of {MAX_DEPTH} levels of depth"
+            raise located(OverLimitError(message), path)
+        self._open[id(group)] = path
+        if isinstance(group, dict):
+            for key, member in group.items():
+                self.add(member, key, (*path, checked_key(key, path)))
+        else:
+            for position, member in enumerate(group):
+                self.add(member, None, (*path, position))
+        del self._open[id(group)]
+
+    def _leaf(self, item: Any) -> tuple[Node, list[Array]]:
+        kind = type(item)
+        if kind is np.ndarray or kind is np.memmap:
+            return self._dense(item)
+        if _arrays.is_torch(item):
+            return self._torch(item)
+        if _sparse.is_scipy(item):
+            head, arrays = _sparse.split_scipy(item)
+            flavour = "matrix" if sys.modules["scipy.sparse"].isspmatrix(item) else "array"
+            return _typed(head, f"scipy.sparse.{item.format}_{flavour}"), arrays
+        if kind is _pages.Pages:
+            return _pages.split(item)
+        return _scalar(item)
+
+    def _torch(self, tensor: Any) -> tuple[Node, list[Array]]:
+        _arrays.check_addressable(tensor)
+        plain = type(tensor) is sys.modules["torch"].Tensor
+        attributes: dict[str, Any] = {attr.TYPE: attr.TENSOR if plain else attr.PARAMETER}
+        if tensor.requires_grad:
+            attributes[attr.REQUIRES_GRAD] = True
+        if tensor.is_sparse and tensor.is_coalesced():
+            attributes[attr.COALESCED] = True
+        dense = _arrays.is_dense_torch(tensor)
+        head, arrays = self._dense(tensor) if dense else _sparse.split_torch(tensor)
+        head.attributes = attributes
+        return head, arrays
+
+    def _dense(self, array: Array) -> tuple[Node, list[Array]]:
+        dtype, shape = _arrays.describe(array)
+        by_columns = _arrays.is_column_major(array)
+        head = Node.tensor(dtype, shape, "column-major" if by_columns else "row-major")
+        first = head if 0 in shape else self._seen.setdefault(_arrays.identity(array), head)
+        if first is not head:
+            head.tie = first.tie = next(_tie_numbers) if first.tie is None else first.tie
+        return head, [_arrays.transposed(array) if by_columns else array]
+
+
+def _group(item: Any) -> Node | None:
+    kind, type_name = _GROUPS.get(type(item), (None, None))
+    if type(item) is getattr(sys.modules.get("torch"), "Size", None):
+        kind, type_name = "tuple", attr.SIZE
+    if kind is None:
+        return None
+    head = Node.group(kind, len(item))
+    if type_name:
+        _typed(head, type_name)
+    if (versions := getattr(item, "_metadata", None)) is not None:
+        text = json.dumps(versions, separators=(",", ":"))
+        if json.loads(text) != versions:
+            raise TypeError("its _metadata holds more than JSON can")
+        head.attributes |= {attr.METADATA: text}
+    return head
+
+
+def _scalar(value: Any) -> tuple[Node, list[Array]]:
+    kind = type(value)
+    if kind is int and value.bit_length() > 128:
+        data = value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
+        return _typed(Node.scalar(data), attr.INT), []
+    if kind is str and not _is_unicode(value):
+        return _typed(Node.scalar(value.encode(errors="surrogatepass")), attr.STR), []
+    if value is None or kind in (bool, int, float, str, bytes):
+        return Node.scalar(value), []
+    if kind is np.bytes_ or (kind is np.str_ and _is_unicode(value)):
+        return _typed(Node.scalar(value), f"numpy.{kind.__name__}"), []
+    if kind is complex or isinstance(value, np.generic):
+        array = np.asarray(value)
+        head = Node.tensor(*_arrays.describe(array))
+        return _typed(head, attr.COMPLEX if kind is complex else attr.NUMPY_SCALAR), [array]
+    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    raise TypeError(f"the type {name} is not supported")
+
+
+def _typed(head: Node, type_name: str) -> Node:
+    head.attributes = {attr.TYPE: type_name}
+    return head
+
+
+def _is_unicode(text: str) -> bool:
+    """False for lone surrogates, which a path that is not UTF-8 decodes to."""
+    return text.isascii() or text.encode(errors="ignore").decode() == text

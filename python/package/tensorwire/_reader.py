@@ -1,0 +1,144 @@
+"""Reads a stream item by item."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar
+
+from . import _native
+from ._decode import Decoder, Framework
+from ._endpoints import Source, endpoint_of, is_regular, path_of
+from ._errors import Key, MisuseError
+from ._limits import Limits
+from ._receive import Receiver, Step, wait_for
+
+T = TypeVar("T")
+Entry = tuple[Key | None, Any]
+
+
+class Inlet:
+    """What the blocking reader and the one for asyncio share: all but the waiting."""
+
+    def __init__(self, native: _native.Reader, decoder: Decoder) -> None:
+        self._native: _native.Reader | None = native
+        self._decoder = decoder
+        self._position = 0
+        self._paused: tuple[Step[Entry | None], object] | None = None
+
+    def preamble(self) -> Step[tuple[str | None, dict[str, Any]]]:
+        return wait_for(self._open().read_preamble)
+
+    def state(self, into: object) -> Step[Any]:
+        return Receiver(self._open(), self._decoder, into).state()
+
+    def entry(self, into: object) -> Step[Entry | None]:
+        """The next item. One that an earlier call began goes on where that call stopped."""
+        native = self._open()
+        if self._paused is None:
+            if native.depth:
+                raise MisuseError("an earlier read failed in the middle of an item")
+            self._paused = Receiver(native, self._decoder.fresh(), into).item(self._position), into
+        step, target = self._paused
+        if target is not into:
+            raise MisuseError("a read is under way: repeat it with the same `into`")
+        while True:
+            try:
+                pause = next(step)
+            except StopIteration as done:
+                self._paused, self._position = None, self._position + 1
+                entry: Entry | None = done.value
+                return entry
+            except BaseException:
+                self._paused = None
+                raise
+            yield pause
+
+    def close(self) -> None:
+        self._native = self._paused = None
+
+    def _open(self) -> _native.Reader:
+        if self._native is None:
+            raise MisuseError("the reader is closed")
+        return self._native
+
+
+def run(step: Step[T]) -> T:
+    """Runs a step on a blocking source, where a pause is an error."""
+    try:
+        pause = next(step)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise pause
+
+
+def item_of(entry: Entry | None) -> Any:
+    if entry is None:
+        raise EOFError("the stream has no more items")
+    return entry[1]
+
+
+class Reader:
+    """Reads one stream from a path, a socket, a pipe or a binary file object.
+
+    Iterating gives each item once it has been verified. The reader takes no byte from beyond the
+    stream's end, so another stream, or any other data, may follow on a socket or file object. A
+    read that timed out can be repeated.
+
+    `framework`, `device` and `limits` are as for `load`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        framework: Framework | None = None,
+        device: Any = None,
+        limits: Limits | None = None,
+    ) -> None:
+        decoder, path = Decoder(framework, device), path_of(source)
+        self._close_file: Callable[[], None] = lambda: None
+        if path is not None and is_regular(path):
+            native = _native.Reader.of_file(path, limits)
+        else:
+            if path is not None:
+                source = file = io.FileIO(path)
+                self._close_file = file.close
+            native = _native.Reader(endpoint_of(source, "read"), limits)
+        self._inlet = Inlet(native, decoder)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The stream's metadata, which is read first if need be."""
+        return run(self._inlet.preamble())[1]
+
+    def read(self, into: object = None) -> Any:
+        """The next item. Raises `EOFError` at the stream's end.
+
+        `into` is an array, a tensor, `Pages`, or containers of them in the shape of the item. They
+        are filled in place and appear in the result. After an error their contents are unspecified.
+        """
+        return item_of(run(self._inlet.entry(into)))
+
+    def items(self) -> Iterator[Entry]:
+        """Yields `(key, item)` for each item that is left. An item without a key has None."""
+        while entry := run(self._inlet.entry(None)):
+            yield entry
+
+    def close(self) -> None:
+        """Stops reading. A socket or file object that was passed in stays open."""
+        self._inlet.close()
+        self._close_file()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if entry := run(self._inlet.entry(None)):
+            return entry[1]
+        raise StopIteration
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

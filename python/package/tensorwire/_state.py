@@ -1,0 +1,70 @@
+"""Saves and loads a whole state in one call."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._decode import Decoder, Framework
+from ._encode import plan_root
+from ._endpoints import Sink, Source
+from ._limits import Limits
+from ._reader import Inlet, Reader, run
+from ._writer import Writer
+
+
+def save(
+    state: object, path: Sink, metadata: Mapping[str, Any] | None = None, *, sync: bool = True
+) -> None:
+    """Saves nested dicts, lists and tuples of scalars, arrays and tensors.
+
+    `path` may also be a socket or a binary file object. A file is replaced only by a complete new
+    one; with `sync=False` that does not wait for the disk. An object that cannot be saved raises a
+    `TypeError` that names its path, before anything is written.
+    """
+    root, plan = plan_root(state)
+    with Writer(path, metadata, sync=sync, _root=root) as writer:
+        writer._write(plan)
+
+
+def load(
+    path: Source,
+    framework: Framework | None = None,
+    *,
+    device: Any = None,
+    into: object = None,
+    limits: Limits | None = None,
+) -> Any:
+    """Loads and verifies a whole stream from a path, a socket or a binary file object.
+
+    Objects have the types that they were saved with, unless `framework` asks for NumPy arrays or
+    PyTorch tensors throughout. `device` makes them all tensors on that device.
+
+    `into` is a state in the shape of the saved one. Each of its arrays and tensors is filled in
+    place, must match in type and shape, and appears in the result; the rest is loaded anew. After
+    an error their contents are unspecified.
+    """
+    with Reader(path, framework=framework, device=device, limits=limits) as reader:
+        return run(reader._inlet.state(into))
+
+
+def dumps(state: object, metadata: Mapping[str, Any] | None = None) -> bytes:
+    """As `save`, to bytes."""
+    file = io.BytesIO()
+    save(state, file, metadata)
+    return file.getvalue()
+
+
+def loads(
+    data: Any,
+    framework: Framework | None = None,
+    *,
+    device: Any = None,
+    into: object = None,
+    limits: Limits | None = None,
+) -> Any:
+    """As `load`, from a bytes-like object that holds one stream and nothing else."""
+    native = _native.Reader.of_bytes(np.frombuffer(data, np.uint8), limits)
+    return run(Inlet(native, Decoder(framework, device)).state(into))

@@ -1,0 +1,100 @@
+//! Turns the codec's errors into Python exceptions, and carries exceptions through `io::Error`.
+
+use std::sync::Mutex;
+use std::{fmt, io};
+
+use pyo3::exceptions::{PyBlockingIOError, PyTimeoutError};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use tensorwire_blocking_driver::{Error, ErrorKind};
+
+use crate::value::key_to_python;
+
+/// What a method of this module gives; `?` takes both kinds of error.
+pub(crate) type Result<T> = std::result::Result<T, Exception>;
+
+/// An error on its way to Python. It can be made without the GIL.
+pub(crate) enum Exception {
+    Codec(Error),
+    Python(PyErr),
+}
+
+impl From<Error> for Exception {
+    fn from(error: Error) -> Self {
+        Self::Codec(error)
+    }
+}
+
+impl From<PyErr> for Exception {
+    fn from(error: PyErr) -> Self {
+        Self::Python(error)
+    }
+}
+
+impl From<Exception> for PyErr {
+    fn from(exception: Exception) -> Self {
+        match exception {
+            Exception::Codec(error) => Python::attach(|py| {
+                let cause = error.io_error().filter(|_| error.kind() == ErrorKind::Io);
+                cause.map_or_else(|| of_kind(py, &error), |cause| of_io(py, cause))
+            })
+            .unwrap_or_else(|failure| failure),
+            Exception::Python(error) => error,
+        }
+    }
+}
+
+fn of_kind(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
+    let keys = error.path().map(|path| path.keys().iter().map(|key| key_to_python(py, key)));
+    let path = keys.map(|keys| PyTuple::new(py, keys)).transpose()?;
+    let arguments = (format!("{:?}", error.kind()), error.to_string(), path, error.offset());
+    py.import("tensorwire._errors")?.call_method1("of_kind", arguments).map(PyErr::from_value)
+}
+
+fn of_io(py: Python<'_>, error: &io::Error) -> PyResult<PyErr> {
+    let carried = error.get_ref().and_then(|inner| inner.downcast_ref::<Carried>());
+    if let Some(exception) = carried.and_then(|carried| carried.exception.lock().ok()?.take()) {
+        return Ok(exception);
+    }
+    match error.raw_os_error().filter(|_| cfg!(unix)) {
+        Some(errno) => {
+            let text = py.import("os")?.call_method1("strerror", (errno,))?;
+            py.import("builtins")?.call_method1("OSError", (errno, text)).map(PyErr::from_value)
+        }
+        None => Ok(io::Error::new(error.kind(), error.to_string()).into()),
+    }
+}
+
+/// An exception from a source, a sink or a signal handler. It is raised once: where the failure is
+/// sticky, later calls give an `OSError` rather than, say, a second `KeyboardInterrupt`.
+#[derive(Debug)]
+struct Carried {
+    exception: Mutex<Option<PyErr>>,
+    text: String,
+}
+
+impl fmt::Display for Carried {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the stream is broken: an earlier call failed with {}", self.text)
+    }
+}
+
+impl std::error::Error for Carried {}
+
+/// Runs Python code from within I/O, which has released the GIL.
+pub(crate) fn call_python<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> io::Result<T> {
+    Python::attach(|py| {
+        call(py).map_err(|error| {
+            if error.is_instance_of::<PyTimeoutError>(py) {
+                return io::ErrorKind::TimedOut.into();
+            }
+            let text = error.to_string();
+            io::Error::other(Carried { exception: Mutex::new(Some(error)), text })
+        })
+    })
+}
+
+/// What a source or sink in non-blocking mode raises when it is not ready.
+pub(crate) fn not_ready() -> PyErr {
+    PyBlockingIOError::new_err("the source or sink is in non-blocking mode, and not ready")
+}

@@ -1,0 +1,29 @@
+//! `tensorwire._native`: the codec's items, readers and writers, in terms of Python buffers.
+//!
+//! Nothing here knows NumPy or PyTorch; the Python package maps their objects to these. All I/O and
+//! checksums run with the GIL released. `_native.pyi` describes the module to type checkers.
+
+mod endpoint;
+mod error;
+mod memory;
+mod node;
+mod reader;
+#[cfg(target_os = "linux")]
+mod socket;
+mod value;
+mod writer;
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native")]
+fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("MAX_DEPTH", tensorwire_blocking_driver::MAX_DEPTH)?;
+    module.add_class::<memory::Memory>()?;
+    module.add_class::<node::Node>()?;
+    module.add_class::<reader::Reader>()?;
+    module.add_class::<writer::Writer>()?;
+    module.add_function(wrap_pyfunction!(node::pack, module)?)?;
+    module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
+    Ok(())
+}

@@ -1,0 +1,237 @@
+//! An item as Python sees it: a head, and the data that a reader has put behind it.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use tensorwire_blocking_driver::{
+    Body, Buffer, DType, Error, ErrorKind, Head, IndexType, Item, Layout, Limits, Outline, Rule,
+    Tensor, TensorSpec,
+};
+
+use crate::error::Result;
+use crate::memory::{Borrowed, Memory};
+use crate::value::{
+    attributes_from_python, attributes_to_python, key_from_python, key_to_python,
+    value_from_python, value_to_python,
+};
+
+/// The head of an item. One that was read whole also has its data, which can be taken once.
+#[pyclass(module = "tensorwire._native")]
+pub(crate) struct Node {
+    pub(crate) head: Head,
+    body: Option<Body>,
+    /// Bounds the dense form.
+    limits: Limits,
+}
+
+impl Node {
+    pub(crate) fn of_head(head: Head) -> Self {
+        Self { head, body: None, limits: Limits::default() }
+    }
+
+    pub(crate) fn of_item(item: Item, limits: Limits) -> Self {
+        Self { head: item.head(), body: Some(item.into_body()), limits }
+    }
+
+    /// The spec of a tensor, or of the one that a partition or overlay stands for.
+    fn spec(&self) -> Result<&TensorSpec> {
+        match self.head.body() {
+            Outline::Composite(rule, _) => rule.spec(),
+            _ => self.head.as_spec(),
+        }
+        .ok_or_else(|| misuse("the item is not a tensor").into())
+    }
+
+    fn update(&mut self, change: impl FnOnce(Head) -> Head) {
+        let placeholder = Head::new(Outline::Composite(Rule::List, None));
+        self.head = change(std::mem::replace(&mut self.head, placeholder));
+    }
+}
+
+#[pymethods]
+impl Node {
+    #[staticmethod]
+    #[pyo3(signature = (dtype, shape, layout = "row-major", index_type = "int64", counts = vec![]))]
+    fn tensor(
+        dtype: &str,
+        shape: Vec<u64>,
+        layout: &str,
+        index_type: &str,
+        counts: Vec<u64>,
+    ) -> Result<Self> {
+        let index_type =
+            IndexType::from_dtype(&index_type.parse()?).ok_or_else(|| misuse("bad index type"))?;
+        let layout = match (layout, &counts[..]) {
+            ("row-major", []) => Layout::RowMajor,
+            ("column-major", []) => Layout::ColumnMajor,
+            ("coo", &[entries, rank]) => {
+                Layout::Coo { index_type, entries, sparse_rank: rank as usize }
+            }
+            ("csr", &[entries]) => Layout::Csr { index_type, entries },
+            ("csc", &[entries]) => Layout::Csc { index_type, entries },
+            ("paged", &[page_len, pages, sequences, table_len]) => {
+                Layout::Paged { index_type, page_len, pages, sequences, table_len }
+            }
+            _ => return Err(misuse("bad layout").into()),
+        };
+        Ok(Self::of_head(Head::new(TensorSpec::new(dtype.parse()?, shape)?.with_layout(layout)?)))
+    }
+
+    #[staticmethod]
+    fn scalar(value: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self::of_head(Head::new(value_from_python(value)?)))
+    }
+
+    #[staticmethod]
+    fn group(kind: &str, count: Option<u64>) -> Result<Self> {
+        let rule =
+            [Rule::List, Rule::Tuple, Rule::Map].into_iter().find(|rule| rule.name() == kind);
+        let rule = rule.ok_or_else(|| misuse("a group is a list, a tuple or a map"))?;
+        Ok(Self::of_head(Head::new(Outline::Composite(rule, count))))
+    }
+
+    #[getter]
+    fn key<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        self.head.key().map(|key| key_to_python(py, key))
+    }
+
+    #[setter]
+    fn set_key(&mut self, key: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+        let key = key.map(key_from_python).transpose()?;
+        self.update(|head| head.with_key(key));
+        Ok(())
+    }
+
+    #[getter]
+    fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        attributes_to_python(py, self.head.attributes())
+    }
+
+    #[setter]
+    fn set_attributes(&mut self, attributes: &Bound<'_, PyDict>) -> Result<()> {
+        let attributes = attributes_from_python(attributes)?;
+        self.update(|head| head.with_attributes(attributes));
+        Ok(())
+    }
+
+    #[getter]
+    fn tie(&self) -> Option<u64> {
+        self.head.tie()
+    }
+
+    #[setter]
+    fn set_tie(&mut self, tie: u64) {
+        self.update(|head| head.with_tie(tie));
+    }
+
+    #[getter]
+    fn kind(&self) -> &'static str {
+        match self.head.body() {
+            Outline::Value(_) => "value",
+            Outline::Composite(rule, _) if rule.spec().is_none() => rule.name(),
+            _ => "tensor",
+        }
+    }
+
+    #[getter]
+    fn count(&self) -> Option<u64> {
+        match self.head.body() {
+            Outline::Composite(_, count) => *count,
+            _ => None,
+        }
+    }
+
+    #[getter]
+    fn value<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        match self.head.body() {
+            Outline::Value(value) => Ok(value_to_python(py, value)?),
+            _ => Err(misuse("the item is not a value").into()),
+        }
+    }
+
+    /// The type of the elements that Python gets: a quantized tensor gives real numbers.
+    #[getter]
+    fn dtype(&self) -> Result<&str> {
+        let spec = self.spec()?;
+        Ok(if spec.quantization().is_some() { "float32" } else { spec.dtype().name() })
+    }
+
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyTuple>> {
+        Ok(PyTuple::new(py, self.spec()?.shape())?)
+    }
+
+    /// A layout whose buffers Python understands, or `None` if it must take the dense form.
+    #[getter]
+    fn layout(&self) -> Option<&str> {
+        let spec = self.head.as_spec().filter(|spec| spec.quantization().is_none())?;
+        let known = !matches!(spec.layout(), Layout::Strided { .. } | Layout::Extension { .. });
+        known.then(|| spec.layout().name())
+    }
+
+    /// The index type and the counts that [`tensor`](Self::tensor) takes for this layout.
+    #[getter]
+    fn indexing(&self) -> Result<(String, Vec<u64>)> {
+        let (index_type, counts) = match *self.spec()?.layout() {
+            Layout::Coo { index_type, entries, sparse_rank } => {
+                (index_type, vec![entries, sparse_rank as u64])
+            }
+            Layout::Csr { index_type, entries } | Layout::Csc { index_type, entries } => {
+                (index_type, vec![entries])
+            }
+            Layout::Paged { index_type, page_len, pages, sequences, table_len } => {
+                (index_type, vec![page_len, pages, sequences, table_len])
+            }
+            _ => return Err(misuse("the layout has no indices").into()),
+        };
+        Ok((index_type.dtype().name().into(), counts))
+    }
+
+    fn take_members(&mut self) -> Result<Vec<Self>> {
+        let Some(Body::Composite(group)) = self.body.take() else {
+            return Err(misuse("the item has no members to take").into());
+        };
+        Ok(group.into_parts().1.into_iter().map(|item| Self::of_item(item, self.limits)).collect())
+    }
+
+    fn take_buffers(&mut self) -> Result<Vec<Memory>> {
+        let Some(Body::Tensor(tensor)) = self.body.take() else {
+            return Err(misuse("the item has no buffers to take").into());
+        };
+        Ok(tensor.into_parts().1.into_iter().map(Memory::from).collect())
+    }
+
+    /// The elements in row-major order, whatever the layout, quantization or composition.
+    fn take_dense(&mut self, py: Python<'_>) -> Result<Memory> {
+        let body = self.body.take().ok_or_else(|| misuse("the item has no data to take"))?;
+        let dense: Tensor = py.detach(|| match body {
+            Body::Tensor(tensor) if tensor.spec().is_plain() => Ok(tensor),
+            Body::Tensor(tensor) if tensor.spec().quantization().is_some() => {
+                tensor.dequantize(&self.limits)
+            }
+            other => Item::<Body>::new(other).to_dense(&self.limits),
+        })?;
+        Ok(dense.into_parts().1.pop().expect("a dense tensor has its values").into())
+    }
+}
+
+/// Packs elements that have a byte each.
+#[pyfunction]
+pub(crate) fn pack(py: Python<'_>, dtype: &str, unpacked: Borrowed) -> Result<Memory> {
+    let (dtype, unpacked): (DType, _) = (dtype.parse()?, unpacked.as_ref());
+    let len = dtype.byte_len(unpacked.len() as u64).ok_or_else(|| misuse("too many elements"))?;
+    let mut packed = Buffer::for_overwrite(len)?;
+    py.detach(|| dtype.pack(unpacked, &mut packed))?;
+    Ok(packed.into())
+}
+
+/// Gives each of `count` packed elements a byte.
+#[pyfunction]
+pub(crate) fn unpack(py: Python<'_>, dtype: &str, packed: Borrowed, count: u64) -> Result<Memory> {
+    let (dtype, mut unpacked): (DType, _) = (dtype.parse()?, Buffer::for_overwrite(count)?);
+    py.detach(|| dtype.unpack(packed.as_ref(), &mut unpacked))?;
+    Ok(unpacked.into())
+}
+
+fn misuse(message: &str) -> Error {
+    Error::new(ErrorKind::Misuse, message)
+}

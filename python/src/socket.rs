@@ -1,0 +1,103 @@
+//! A plain Python socket, used through its descriptor so that a transfer needs no GIL.
+//!
+//! No call blocks in the kernel for longer than a pulse: a signal that went to another thread, or
+//! came just before the call, would not wake it. The socket's mode is left as it is.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags};
+
+use crate::endpoint::{Channel, PULSE};
+use crate::error::{call_python, not_ready};
+
+pub(crate) struct Socket {
+    object: Py<PyAny>,
+    descriptor: RawFd,
+    timeout: Option<Duration>,
+}
+
+impl Socket {
+    pub(crate) fn new(object: Py<PyAny>) -> Self {
+        Self { object, descriptor: -1, timeout: None }
+    }
+
+    fn transfer(
+        &mut self,
+        readiness: PollFlags,
+        mut attempt: impl FnMut(BorrowedFd<'_>) -> Result<usize, Errno>,
+    ) -> io::Result<usize> {
+        let mut stalled = None;
+        loop {
+            if self.descriptor < 0 {
+                return Err(Errno::BADF.into());
+            }
+            // SAFETY: the socket object, which we hold, had this descriptor at the last `refresh`.
+            // Closing it from another thread in mid-call is a race that Python's own methods share.
+            let socket = unsafe { BorrowedFd::borrow_raw(self.descriptor) };
+            match attempt(socket) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                done => return Ok(done?),
+            }
+            let waited = stalled.get_or_insert_with(Instant::now).elapsed();
+            let wait = match self.timeout {
+                Some(Duration::ZERO) => return call_python(|_| Err(not_ready())),
+                Some(timeout) => timeout.checked_sub(waited).ok_or(io::ErrorKind::TimedOut)?,
+                None => PULSE,
+            };
+            let wait = Timespec::try_from(wait.min(PULSE)).expect("a pulse is short");
+            match poll(&mut [PollFd::new(&socket, readiness)], Some(&wait)) {
+                Ok(0) | Err(Errno::INTR) => {
+                    call_python(|py| py.check_signals().and_then(|()| self.refresh(py)))?;
+                }
+                ready => _ = ready?,
+            }
+        }
+    }
+}
+
+impl Channel for Socket {
+    fn refresh(&mut self, py: Python<'_>) -> PyResult<()> {
+        let socket = self.object.bind(py);
+        self.descriptor = socket.call_method0(pyo3::intern!(py, "fileno"))?.extract()?;
+        let seconds: Option<f64> =
+            socket.call_method0(pyo3::intern!(py, "gettimeout"))?.extract()?;
+        self.timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        Ok(())
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_vectored(&mut [IoSliceMut::new(buffer)])
+    }
+
+    fn read_vectored(&mut self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.transfer(PollFlags::IN, |socket| {
+            Ok(net::recvmsg(socket, slices, &mut Default::default(), RecvFlags::DONTWAIT)?.bytes)
+        })
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        self.transfer(PollFlags::OUT, |socket| {
+            net::sendmsg(socket, slices, &mut Default::default(), flags)
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Keys, scalars, attributes and limits, to and from Python.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyString};
+use tensorwire_blocking_driver::{Attributes, Integer, Key, Limits, Preamble, Root, Value};
+
+use crate::error::Result;
+
+const ROOTS: [(&str, Root); 4] =
+    [("list", Root::List), ("tuple", Root::Tuple), ("map", Root::Map), ("single", Root::Single)];
+
+pub(crate) fn key_from_python(key: &Bound<'_, PyAny>) -> PyResult<Key> {
+    match key.cast::<PyString>() {
+        Ok(text) => Ok(text.to_str()?.into()),
+        Err(_) => Ok(key.extract::<i64>()?.into()),
+    }
+}
+
+pub(crate) fn key_to_python<'py>(py: Python<'py>, key: &Key) -> Bound<'py, PyAny> {
+    match key.as_int() {
+        Some(int) => PyInt::new(py, int).into_any(),
+        None => PyString::new(py, key.as_str().unwrap_or_default()).into_any(),
+    }
+}
+
+pub(crate) fn value_from_python(value: &Bound<'_, PyAny>) -> PyResult<Value> {
+    Ok(if value.is_none() {
+        Value::Null
+    } else if let Ok(flag) = value.cast::<PyBool>() {
+        flag.is_true().into()
+    } else if value.is_instance_of::<PyInt>() {
+        Integer::new(value.lt(0)?, value.abs()?.extract()?).into()
+    } else if let Ok(float) = value.cast::<PyFloat>() {
+        float.value().into()
+    } else if let Ok(text) = value.cast::<PyString>() {
+        text.to_str()?.into()
+    } else if let Ok(bytes) = value.cast::<PyBytes>() {
+        bytes.as_bytes().to_vec().into()
+    } else {
+        let found = value.get_type().name()?;
+        let message = format!("expected None, a bool, int, float, str or bytes, not {found}");
+        return Err(PyTypeError::new_err(message));
+    })
+}
+
+pub(crate) fn value_to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
+    match value {
+        Value::Bool(flag) => flag.into_bound_py_any(py),
+        Value::Int(int) if int.is_negative() => int.magnitude().into_bound_py_any(py)?.neg(),
+        Value::Int(int) => int.magnitude().into_bound_py_any(py),
+        Value::Float(float) => float.into_bound_py_any(py),
+        Value::String(text) => text.into_bound_py_any(py),
+        Value::Bytes(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
+        _ => Ok(py.None().into_bound(py)),
+    }
+}
+
+pub(crate) fn attributes_from_python(attributes: &Bound<'_, PyDict>) -> Result<Attributes> {
+    let entries =
+        attributes.iter().map(|(name, value)| Ok((name.extract()?, value_from_python(&value)?)));
+    Ok(Attributes::from_entries(entries.collect::<PyResult<_>>()?)?)
+}
+
+pub(crate) fn attributes_to_python<'py>(
+    py: Python<'py>,
+    attributes: &Attributes,
+) -> PyResult<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    for (name, value) in attributes.iter() {
+        dict.set_item(name, value_to_python(py, value)?)?;
+    }
+    Ok(dict)
+}
+
+/// The name of the root's kind, and the metadata.
+pub(crate) type PyPreamble<'py> = (Option<&'static str>, Bound<'py, PyDict>);
+
+pub(crate) fn preamble_from_python(
+    root: Option<&str>,
+    metadata: &Bound<'_, PyDict>,
+) -> Result<Preamble> {
+    let root = ROOTS.iter().find(|(name, _)| Some(*name) == root).map(|(_, kind)| *kind);
+    Ok(Preamble::default().with_root(root).with_metadata(attributes_from_python(metadata)?))
+}
+
+pub(crate) fn preamble_to_python<'py>(
+    py: Python<'py>,
+    preamble: &Preamble,
+) -> PyResult<PyPreamble<'py>> {
+    let root = ROOTS.iter().find(|(_, kind)| Some(*kind) == preamble.root()).map(|(name, _)| *name);
+    Ok((root, attributes_to_python(py, preamble.metadata())?))
+}
+
+/// Reads a `tensorwire.Limits`, or takes `None` for the defaults.
+pub(crate) fn limits_from_python(given: &Bound<'_, PyAny>) -> PyResult<Limits> {
+    if given.is_none() {
+        return Ok(Limits::default());
+    }
+    Ok(Limits::default()
+        .with_max_depth(given.getattr("max_depth")?.extract()?)
+        .with_max_descriptor_bytes(given.getattr("max_descriptor_bytes")?.extract()?)
+        .with_max_item_bytes(given.getattr("max_item_bytes")?.extract()?))
+}

@@ -1,0 +1,31 @@
+import socket
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import require
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def torch():
+    return require("torch")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "state.twr"
+
+
+@pytest.fixture
+def link():
+    """Two connected sockets. Their time-outs keep a faulty test from hanging."""
+    near, far = socket.socketpair()
+    with near, far:
+        near.settimeout(30)
+        far.settimeout(30)
+        yield near, far

@@ -18,17 +18,21 @@
 //! ```
 
 mod archive;
+mod follow;
 mod input_file;
 pub mod net;
 mod output_file;
 mod pages;
 mod reader;
+mod recover;
 mod writer;
 
 pub use archive::Archive;
+pub use follow::GrowingFile;
 pub use input_file::InputFile;
 pub use output_file::{FileOptions, OutputFile};
 pub use reader::Reader;
+pub use recover::recover;
 pub use tensorwire_codec::*;
 pub use writer::Writer;
 

@@ -8,7 +8,8 @@
 //! - the [`Decoder`], a byte state machine that hands out only verified data;
 //! - the [`Assembler`], which rebuilds trees from flat items;
 //! - the [`Inbox`], which joins the last two to a buffer so that a driver only moves bytes;
-//! - the [`Archive`], which reads a finished stream in any order from a [`ReadAt`].
+//! - the [`Archive`], which reads a finished stream in any order from a [`ReadAt`];
+//! - [`Recovery`], which finds what is intact in a damaged one.
 //!
 //! ```
 //! use tensorwire_codec::{DType, Decoder, Encoder, Event, TensorSpec, WriteOptions};
@@ -49,6 +50,7 @@ mod inbox;
 mod limits;
 mod memory;
 mod model;
+mod recover;
 mod validate;
 mod wire;
 
@@ -71,5 +73,6 @@ pub use model::preamble::{Preamble, Root, Summary};
 pub use model::quantization::{Granularity, Quantization, Scheme};
 pub use model::tensor::{Tensor, TensorSpec};
 pub use model::value::{Attributes, Integer, Value};
+pub use recover::Recovery;
 pub use wire::FORMAT_VERSION;
 pub use wire::frame::SIGNATURE;

@@ -8,7 +8,7 @@ pub(crate) mod index;
 mod load;
 pub(crate) mod payload;
 pub(crate) mod read;
-mod scan;
+pub(crate) mod scan;
 mod slice;
 pub(crate) mod source;
 

@@ -146,6 +146,21 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
+    /// Gives `sink` each block in turn.
+    pub(crate) fn each_block(
+        payload: &Payload,
+        window: &mut Window<'_>,
+        mut sink: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut cursor, mut position) = (Self::default(), 0);
+        while position < payload.len {
+            let block = cursor.block(payload, window, position)?;
+            position += block.len() as u64;
+            sink(block)?;
+        }
+        Ok(())
+    }
+
     /// The rest of the block that holds `position`.
     #[inline]
     pub(crate) fn block<'w>(
@@ -212,11 +227,7 @@ impl Trail {
             if header.is_known() && header.kind != kind::PING {
                 return self.take(window.prefix(header)?);
             }
-            let prefix = self.take(window.prefix(header)?)?;
-            if !header.is_known() && header.flags & CRITICAL != 0 {
-                let error = parse::extension_name(prefix.descriptor).map(parse::critical);
-                return Err(error.unwrap_or_else(|error| error).with_offset(header.offset));
-            }
+            check_skippable(&self.take(window.prefix(header)?)?)?;
         }
     }
 
@@ -225,6 +236,16 @@ impl Trail {
         *self = Self::after(&prefix.header);
         Ok(prefix)
     }
+}
+
+/// Refuses a critical frame of an unknown kind.
+pub(crate) fn check_skippable(prefix: &Prefix<'_>) -> Result<()> {
+    let header = &prefix.header;
+    if !header.is_known() && header.flags & CRITICAL != 0 {
+        let error = parse::extension_name(prefix.descriptor).map(parse::critical);
+        return Err(error.unwrap_or_else(|error| error).with_offset(header.offset));
+    }
+    Ok(())
 }
 
 pub(crate) fn unexpected(header: &Header) -> Error {

@@ -6,21 +6,21 @@ use crate::error::error;
 use crate::wire::frame::{Prefix, SIGNATURE};
 use crate::{Decoder, Event, Result};
 
-pub(super) struct Scan<'a> {
+pub(crate) struct Scan<'a> {
     pub(super) window: Window<'a>,
-    pub(super) decoder: Decoder,
+    pub(crate) decoder: Decoder,
     /// The offset of the frame whose prefix the last step took, if it took one.
     frame: Option<u64>,
 }
 
 impl<'a> Scan<'a> {
-    pub(super) fn new(window: Window<'a>) -> Self {
+    pub(crate) fn new(window: Window<'a>) -> Self {
         Self { decoder: Decoder::new(window.limits), window, frame: None }
     }
 
     /// Takes one step, which must not come after the end.
     #[inline]
-    pub(super) fn step(&mut self) -> Result<Option<Event<'_>>> {
+    pub(crate) fn step(&mut self) -> Result<Option<Event<'_>>> {
         let (offset, wants, len) = (self.decoder.offset(), self.decoder.wants(), self.window.len);
         if wants as u64 > len - offset {
             // Input too short for a header may still be told from a stream by its first bytes.

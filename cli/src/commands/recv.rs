@@ -14,6 +14,8 @@ use crate::link::{self, LINGER, LinkArgs, Outgoing, SECRET_VARIABLE};
 use crate::progress::Bar;
 use crate::show::{escaped, note, warn};
 
+const MAX_WARNINGS: usize = 100;
+
 const EXAMPLES: &str = "\
 Examples:
   tensorwire recv --listen 127.0.0.1:7070 model.twr
@@ -91,10 +93,12 @@ pub(super) fn receive(
 }
 
 fn first_sender(listener: Listener) -> Result<TcpStream> {
+    // The warnings are few, so that strangers cannot fill a log, or a pipe that nobody reads.
+    let mut warnings = 0..MAX_WARNINGS;
     loop {
         match listener.accept() {
             Ok(connection) => return Ok(connection.into_stream()),
-            Err(error) if error.kind() == ErrorKind::Refused => warn(error),
+            Err(error) if error.kind() == ErrorKind::Refused => _ = warnings.next().map(|_| warn(error)),
             Err(error) => return Err(Failure::new(error)),
         }
     }

@@ -1,0 +1,11 @@
+//! The `tensorwire` binary, run from a shell as users run it.
+
+#![cfg(target_os = "linux")]
+
+mod crashes;
+mod large;
+mod limits;
+mod manual;
+mod support;
+mod transfer;
+mod usage;

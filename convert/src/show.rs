@@ -80,8 +80,26 @@ pub(crate) fn counted(count: u64, noun: impl Display) -> String {
 
 /// Writes `json` on one line.
 pub(crate) fn write_json(mut out: impl Write, json: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut out, json)?;
+    json.serialize(&mut serde_json::Serializer::with_formatter(&mut out, TerminalSafe))?;
     writeln!(out)
+}
+
+/// Also escapes the control characters that JSON allows in a string.
+struct TerminalSafe;
+
+impl serde_json::ser::Formatter for TerminalSafe {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut start = 0;
+        for (at, control) in text.char_indices().filter(|(_, c)| c.is_control()) {
+            write!(out, "{}\\u{:04x}", &text[start..at], u32::from(control))?;
+            start = at + control.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[start..])
+    }
 }
 
 /// The JSON form of something of the codec's.

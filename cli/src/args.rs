@@ -74,7 +74,7 @@ pub(crate) struct OutputArgs {
     /// A .twr, .safetensors, .npy, .npz or .hrry file, or - for standard output
     #[arg(value_name = "OUT")]
     pub(crate) output: PathBuf,
-    /// Write this format, whatever OUT's extension: twr, safetensors, npy, npz or hrry
+    /// Write this format, whatever OUT's extension: twr, safetensors, npy, npz, hrry or hurray-stream
     #[arg(long, value_name = "FORMAT")]
     pub(crate) to: Option<Format>,
 }
@@ -85,18 +85,29 @@ impl OutputArgs {
         if self.to.is_none() {
             Format::of_path(&self.output).map_err(|error| Failure::from(error).into_usage())?;
         }
-        if self.output == *STANDARD_STREAM {
-            if io::stdout().is_terminal() {
-                let failure = Failure::usage("refusing to write binary data to a terminal");
-                return Err(
-                    failure.with_hint("redirect standard output, or name a file in place of -")
-                );
-            }
-        } else if self.output.metadata().map_or(true, |old| old.is_file() || old.is_dir()) {
-            // A FIFO is left alone: opening and closing it would end its reader's input.
+        if self.is_terminal() {
+            let failure = Failure::usage("refusing to write binary data to a terminal");
+            return Err(failure.with_hint("redirect standard output, or name a file as OUT"));
+        }
+        // A FIFO is left alone: opening and closing it would end its reader's input.
+        let is_special = self.output.metadata().is_ok_and(|old| !old.is_file() && !old.is_dir());
+        if self.output != *STANDARD_STREAM && !is_special {
             OutputFile::create(&self.output, FileOptions::default())?;
         }
         Ok(())
+    }
+
+    fn is_terminal(&self) -> bool {
+        if self.output == *STANDARD_STREAM {
+            return io::stdout().is_terminal();
+        }
+        #[cfg(unix)]
+        if let Ok(found) = self.output.metadata()
+            && std::os::unix::fs::FileTypeExt::is_char_device(&found.file_type())
+        {
+            return std::fs::File::open(&self.output).is_ok_and(|device| device.is_terminal());
+        }
+        false
     }
 
     /// Converts `input` to the output.

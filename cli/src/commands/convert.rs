@@ -13,7 +13,7 @@ const EXAMPLES: &str = "\
 Examples:
   tensorwire convert model.safetensors model.twr
   tensorwire convert model.twr norms.npz --only '*norm*'
-  tensorwire convert model.twr layers.safetensors --root model.layers
+  tensorwire convert model.twr layer.safetensors --root model.layers.0
   tensorwire convert model.twr - | ssh HOST tensorwire convert - model.twr";
 
 /// Convert between tensorwire, safetensors, NumPy and Hurray formats

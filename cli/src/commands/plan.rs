@@ -119,12 +119,17 @@ impl Args {
 }
 
 fn print_json(out: &mut dyn Write, pairs: &Pairs) -> io::Result<()> {
-    let transfers = pairs.iter().flat_map(|((from, to), regions)| {
-        regions.iter().map(move |region| {
-            json!({"from": from, "to": to, "offset": region.offset(), "shape": region.shape()})
-        })
-    });
-    writeln!(out, "{}", json!({"transfers": Vec::from_iter(transfers)}))
+    // One transfer at a time: as JSON values, a million would take a gigabyte.
+    let mut separator = "";
+    write!(out, r#"{{"transfers":["#)?;
+    for ((from, to), regions) in pairs {
+        for region in regions {
+            let (offset, shape) = (region.offset(), region.shape());
+            let transfer = json!({"from": from, "to": to, "offset": offset, "shape": shape});
+            write!(out, "{}{transfer}", std::mem::replace(&mut separator, ","))?;
+        }
+    }
+    writeln!(out, "]}}")
 }
 
 fn grouped(count: u128) -> String {

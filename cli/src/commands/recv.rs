@@ -98,7 +98,9 @@ fn first_sender(listener: Listener) -> Result<TcpStream> {
     loop {
         match listener.accept() {
             Ok(connection) => return Ok(connection.into_stream()),
-            Err(error) if error.kind() == ErrorKind::Refused => _ = warnings.next().map(|_| warn(error)),
+            Err(error) if error.kind() == ErrorKind::Refused => {
+                _ = warnings.next().map(|_| warn(error))
+            }
             Err(error) => return Err(Failure::new(error)),
         }
     }

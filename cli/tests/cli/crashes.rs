@@ -34,9 +34,13 @@ fn kill_at_random(seed: u64, start: impl Fn(&Sandbox) -> (Job, Option<Job>)) {
         sandbox.write("out.twr", OLD);
         let (writer, sender) = start(&sandbox);
         thread::sleep(duration.mul_f64(random.f64() * f64::from(round) / 12.0));
-        let statuses = [Some(writer.kill()), sender.map(Job::wait)].map(|job| job.map(|job| job.status));
+        let statuses =
+            [Some(writer.kill()), sender.map(Job::wait)].map(|job| job.map(|job| job.status));
         let found = sandbox.read("out.twr");
-        assert!(found == new || found == OLD && !statuses.contains(&Some(0)), "round {round}: {statuses:?}");
+        assert!(
+            found == new || found == OLD && !statuses.contains(&Some(0)),
+            "round {round}: {statuses:?}"
+        );
         // A kill between the link and the rename strands the new file, but never a part of it.
         let mut strays = sandbox.names().into_iter().filter(|name| !name.ends_with(".twr"));
         assert!(strays.all(|name| sandbox.read(&name) == new), "round {round}");
@@ -68,7 +72,8 @@ fn fails_cleanly(sandbox: &Sandbox, prefix: &str, cause: &str) {
     for format in ["twr", "safetensors", "npz", "hrry"] {
         let output = format!("out.twr --to {format}");
         sandbox.run(&format!("{prefix} tensorwire convert model.twr {output}")).fails(1, &[cause]);
-        let recv = sandbox.start(&format!("{prefix} tensorwire recv --listen 127.0.0.1:0 {output}"));
+        let recv =
+            sandbox.start(&format!("{prefix} tensorwire recv --listen 127.0.0.1:0 {output}"));
         let send = sandbox.run(&format!("tensorwire send model.twr {}", recv.address()));
         send.fails(1, &["the receiver", cause]);
         recv.wait().fails(1, &[cause]);
@@ -79,6 +84,22 @@ fn fails_cleanly(sandbox: &Sandbox, prefix: &str, cause: &str) {
 #[test]
 fn a_file_that_cannot_grow() {
     fails_cleanly(&sandbox(16), "ulimit -f 1500;", "File too large");
+}
+
+#[test]
+fn a_full_disk() {
+    let sandbox = Sandbox::with_model(2);
+    if !sandbox.has("mount namespaces", "mkdir disk; unshare -rm mount -t tmpfs none disk") {
+        return;
+    }
+    let script = "
+        mount -t tmpfs -o size=1m none disk
+        echo old > disk/out.twr
+        tensorwire convert model.twr disk/out.twr || status=$?
+        ls -A disk; cat disk/out.twr; exit $status";
+    let outcome = sandbox.run(&format!("unshare -rm bash -ec '{script}'"));
+    assert_eq!(outcome.stdout, "out.twr\nold\n");
+    outcome.fails(1, &["disk/out.twr", "No space left"]);
 }
 
 #[test]

@@ -20,22 +20,26 @@ assert original[0] and original[1] and copy == original
 #[test]
 fn a_real_checkpoint_comes_back_unchanged() {
     let sandbox = Sandbox::new();
-    if !sandbox.has("a model.safetensors in TENSORWIRE_CHECKPOINT", r#"test -f "$TENSORWIRE_CHECKPOINT""#)
+    if !sandbox
+        .has("a model.safetensors in TENSORWIRE_CHECKPOINT", r#"test -f "$TENSORWIRE_CHECKPOINT""#)
         || !sandbox.has("the safetensors Python package", "python3 -c 'import numpy, safetensors'")
     {
         return;
     }
     sandbox
-        .run(r#"
+        .run(
+            r#"
             ln -s "$TENSORWIRE_CHECKPOINT" original
             tensorwire convert original model.twr
             tensorwire convert original again.twr
             cmp model.twr again.twr
             tensorwire convert model.twr - | tensorwire convert - again.twr
             cmp model.twr again.twr
-        "#)
+        "#,
+        )
         .ok();
-    let [before, after] = ["original", "model.twr"].map(|name| sandbox.path(name).metadata().unwrap().len());
+    let [before, after] =
+        ["original", "model.twr"].map(|name| sandbox.path(name).metadata().unwrap().len());
     assert!(after < before + before / 1000, "{before} bytes became {after}");
 
     let recv = sandbox.recv("received.twr");
@@ -43,11 +47,13 @@ fn a_real_checkpoint_comes_back_unchanged() {
     recv.wait().ok();
     sandbox.write("compare.py", COMPARE);
     sandbox
-        .run("
+        .run(
+            "
             cmp model.twr received.twr
             tensorwire convert received.twr back.safetensors
             python3 compare.py original back.safetensors
-        ")
+        ",
+        )
         .ok();
 }
 

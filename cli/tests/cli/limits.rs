@@ -65,7 +65,9 @@ fn one_frame(block_log2: u8, payload_len: u64, descriptor: &[u8]) -> Vec<u8> {
 /// The first of the many frames of a 1 TiB tensor.
 fn first_frame() -> Vec<u8> {
     let mut writer = Writer::new(Vec::new());
-    writer.write_head(&Item::keyed("huge", TensorSpec::new(DType::UInt8, [1 << 40]).unwrap())).unwrap();
+    writer
+        .write_head(&Item::keyed("huge", TensorSpec::new(DType::UInt8, [1 << 40]).unwrap()))
+        .unwrap();
     writer.write_payload(&vec![0; 256 << 10]).unwrap();
     writer.flush().unwrap();
     writer.into_inner()
@@ -74,7 +76,8 @@ fn first_frame() -> Vec<u8> {
 /// A whole stream with one square matrix of zeros.
 fn matrix(side: u64, layout: Layout) -> Vec<u8> {
     let spec = TensorSpec::new(DType::Float32, [side, side]).unwrap().with_layout(layout).unwrap();
-    let buffers: Vec<_> = spec.buffer_lens().iter().map(|&len| Buffer::zeroed(len).unwrap()).collect();
+    let buffers: Vec<_> =
+        spec.buffer_lens().iter().map(|&len| Buffer::zeroed(len).unwrap()).collect();
     stream([Item::keyed("matrix", Tensor::new(spec, buffers).unwrap())])
 }
 
@@ -98,8 +101,10 @@ fn assert_refused(bytes: Vec<u8>, commands: &[&str], words: &[&str]) {
     assert_eq!(sandbox.names(), ["in.twr"]);
 }
 
-const READERS: &[&str] = &["verify IN", "ls IN", "digest IN", "convert IN o.twr", "convert IN o.npz"];
-const DENSIFIERS: &[&str] = &["digest IN", "convert IN o.safetensors", "convert IN o.npy", "diff IN in.twr"];
+const READERS: &[&str] =
+    &["verify IN", "ls IN", "digest IN", "convert IN o.twr", "convert IN o.npz"];
+const DENSIFIERS: &[&str] =
+    &["digest IN", "convert IN o.safetensors", "convert IN o.npy", "diff IN in.twr"];
 const ITEM_LIMIT: &[&str] = &["68719476736", "max_item_bytes", "--max-item-bytes"];
 
 #[test]
@@ -138,7 +143,8 @@ fn flags_move_the_limits() {
     sandbox.run("cat in.twr | tensorwire verify - --max-item-bytes 2TiB").fails(1, &["truncated"]);
 
     let preamble = Preamble::default().with_entry("notes", "x".repeat(17 << 20));
-    let options = WriteOptions::default().with_preamble(preamble).with_max_descriptor_bytes(18 << 20);
+    let options =
+        WriteOptions::default().with_preamble(preamble).with_max_descriptor_bytes(18 << 20);
     let mut writer = Writer::with_options(Vec::new(), options).unwrap();
     writer.finish().unwrap();
     sandbox.write("in.twr", writer.into_inner());

@@ -43,7 +43,8 @@ impl Sandbox {
     /// The folder's entries, sorted, hidden ones included.
     pub(crate) fn names(&self) -> Vec<String> {
         let entries = fs::read_dir(&self.0).unwrap();
-        let mut names: Vec<_> = entries.map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> =
+            entries.map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
@@ -185,14 +186,18 @@ impl Outcome {
     /// Asserts this status, and one error line and at most a hint that hold all of `words`.
     #[track_caller]
     pub(crate) fn fails(self, status: i32, words: &[&str]) {
-        let lines: Vec<_> = self.stderr.lines().skip_while(|line| line.starts_with("listening")).collect();
+        let lines: Vec<_> =
+            self.stderr.lines().skip_while(|line| line.starts_with("listening")).collect();
         let well_formed = match lines[..] {
             [error] => error.starts_with("error: "),
             [error, hint] => error.starts_with("error: ") && hint.starts_with("hint: "),
             _ => false,
         };
         let names_cause = words.iter().all(|word| self.stderr.contains(word));
-        assert!(self.status == status && well_formed && names_cause, "not {status} {words:?}: {self:#?}");
+        assert!(
+            self.status == status && well_formed && names_cause,
+            "not {status} {words:?}: {self:#?}"
+        );
     }
 }
 

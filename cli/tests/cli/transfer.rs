@@ -27,14 +27,17 @@ fn recv_stores_what_convert_would() {
         let recv = sandbox.recv(&format!("received.{format}"));
         sandbox.run(&format!("tensorwire send {input} {}", recv.address())).ok();
         recv.wait().ok();
-        sandbox.run(&format!("tensorwire convert {input} c.{format}; cmp {{c,received}}.{format}")).ok();
+        sandbox
+            .run(&format!("tensorwire convert {input} c.{format}; cmp {{c,received}}.{format}"))
+            .ok();
     }
 }
 
 #[test]
 fn strangers_neither_end_nor_block_recv() {
     let sandbox = Sandbox::with_model(1);
-    let recv = sandbox.start("TENSORWIRE_SECRET=right tensorwire recv --listen 127.0.0.1:0 out.twr");
+    let recv =
+        sandbox.start("TENSORWIRE_SECRET=right tensorwire recv --listen 127.0.0.1:0 out.twr");
     let address = recv.address();
     let _open = [&b""[..], b"\x89TW", b"GET / HTTP/1.1\r\n\r\n"].map(|bytes| {
         let mut stranger = TcpStream::connect(&address).unwrap();
@@ -43,7 +46,9 @@ fn strangers_neither_end_nor_block_recv() {
     });
     drop(TcpStream::connect(&address).unwrap());
     let send = |secret| {
-        sandbox.run(&format!("TENSORWIRE_SECRET={secret} tensorwire send model.twr {address} --timeout 20"))
+        sandbox.run(&format!(
+            "TENSORWIRE_SECRET={secret} tensorwire send model.twr {address} --timeout 20"
+        ))
     };
     send("wrong").fails(1, &["same secret"]);
     send("").fails(1, &["same secret"]);
@@ -71,7 +76,9 @@ fn a_bad_input_is_reported_on_both_sides() {
     let sandbox = Sandbox::new();
     let mut damaged = model(3);
     damaged[3 << 19] ^= 1;
-    for (input, words) in [(damaged, ["damaged block", "w1"]), (b"<html>".into(), ["HTML", "in.twr"])] {
+    for (input, words) in
+        [(damaged, ["damaged block", "w1"]), (b"<html>".into(), ["HTML", "in.twr"])]
+    {
         sandbox.write("in.twr", input);
         let recv = sandbox.recv("out.twr");
         sandbox.run(&format!("tensorwire send in.twr {}", recv.address())).fails(1, &words);
@@ -117,7 +124,8 @@ fn slowness_is_not_taken_for_death() {
         "RECV - | (read -rN1; sleep 4; cat > /dev/null)",
     ];
     let pairs = slow_receivers.map(|script| {
-        let recv = sandbox.start(&script.replace("RECV", "tensorwire recv --timeout 2 --listen 127.0.0.1:0"));
+        let recv = sandbox
+            .start(&script.replace("RECV", "tensorwire recv --timeout 2 --listen 127.0.0.1:0"));
         [sandbox.start(&format!("tensorwire send model.twr {} --timeout 2", recv.address())), recv]
     });
     thread::sleep(Duration::from_secs(4));

@@ -33,7 +33,11 @@ fn failures_have_their_status_and_one_line() {
         (&format!("{plan} --from shard:2"), 2, &["--from"]),
         (&format!("{plan} --from shard:0,shard:1"), 2, &["placement"]),
         (&format!("{plan} --from shard:0 --dtype float7"), 2, &["float7"]),
-        ("plan --shape 4 --from-mesh a=2 --from shard:0 --to-mesh b=9999999999 --to replicate", 1, &["limit"]),
+        (
+            "plan --shape 4 --from-mesh a=2 --from shard:0 --to-mesh b=9999999999 --to replicate",
+            1,
+            &["limit"],
+        ),
         ("ls missing.twr", 1, &["missing.twr", "No such file"]),
         ("verify flipped.twr", 1, &["'w1'", "at byte"]),
         ("verify cut.twr", 1, &["truncated"]),
@@ -67,7 +71,8 @@ fn diff_exits_1_on_a_difference() {
 fn json_has_the_promised_shapes() {
     let sandbox = Sandbox::new();
     let members = [bytes("w", b"abc"), Item::keyed("step", Value::from(7))];
-    sandbox.write("in.twr", stream([Item::keyed("a", Composite::new(Rule::Map, members).unwrap())]));
+    sandbox
+        .write("in.twr", stream([Item::keyed("a", Composite::new(Rule::Map, members).unwrap())]));
     assert_eq!(
         sandbox.run("tensorwire ls in.twr --json").json(),
         json!({
@@ -106,7 +111,9 @@ fn names_cannot_steer_a_terminal() {
     sandbox.write("empty.twr", stream([]));
     for arguments in [
         "ls in.twr",
+        "ls in.twr --json",
         "digest in.twr",
+        "digest in.twr --json",
         "diff in.twr empty.twr",
         "verify damaged.twr",
         r"ls $'\e[2J\nerror: forged'",
@@ -146,9 +153,15 @@ fn a_terminal_gets_progress_but_no_binary() {
     if !sandbox.has("script, from util-linux", "script -qec true /dev/null") {
         return;
     }
-    let on_terminal = |line| sandbox.run(&format!("TERM=xterm script -qec 'tensorwire {line}' /dev/null"));
+    let on_terminal =
+        |line| sandbox.run(&format!("TERM=xterm script -qec 'tensorwire {line}' /dev/null"));
     assert!(on_terminal("convert model.twr out.twr").ok().contains("converting ["));
-    for line in ["convert model.twr -", "recv --listen 127.0.0.1:0 -", "verify -"] {
+    for line in [
+        "convert model.twr -",
+        "convert model.twr /dev/stdout --to npz",
+        "recv --listen 127.0.0.1:0 -",
+        "verify -",
+    ] {
         let outcome = on_terminal(line);
         assert!(outcome.status == 2 && outcome.stdout.contains("a terminal"), "{outcome:?}");
     }
@@ -164,7 +177,8 @@ fn the_demo_catches_its_flipped_bit_and_leaves_nothing() {
 #[test]
 fn every_command_has_examples_and_completions() {
     let sandbox = Sandbox::new();
-    let (help, script) = (sandbox.run("tensorwire --help").ok(), sandbox.run("tensorwire completions fish").ok());
+    let (help, script) =
+        (sandbox.run("tensorwire --help").ok(), sandbox.run("tensorwire completions fish").ok());
     let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
     let names = listed.map_while(|line| line.split_whitespace().next());
     let names: Vec<_> = names.take_while(|&name| name != "help").collect();
@@ -172,6 +186,9 @@ fn every_command_has_examples_and_completions() {
     for name in names {
         let help = sandbox.run(&format!("tensorwire {name} --help")).ok();
         let (_, examples) = help.split_once("Examples:").expect(name);
-        assert!(examples.contains(&format!("tensorwire {name}")) && script.contains(name), "{name}");
+        assert!(
+            examples.contains(&format!("tensorwire {name}")) && script.contains(name),
+            "{name}"
+        );
     }
 }

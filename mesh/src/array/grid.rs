@@ -9,6 +9,7 @@ use crate::{MeshShape, Region, Span};
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Grid {
     mesh: MeshShape,
+    placements: Vec<Placement>,
     axes: Vec<Cuts>,
     replicated: Vec<Digit>,
 }
@@ -36,11 +37,15 @@ impl Grid {
             }
         }
         let axes = shape.iter().zip(levels).map(|(&len, levels)| Cuts::new(len, levels)).collect();
-        Ok(Self { mesh: mesh.clone(), axes, replicated })
+        Ok(Self { mesh: mesh.clone(), placements: placements.to_vec(), axes, replicated })
     }
 
     pub(super) fn mesh(&self) -> &MeshShape {
         &self.mesh
+    }
+
+    pub(super) fn placements(&self) -> &[Placement] {
+        &self.placements
     }
 
     pub(super) fn is_even(&self) -> bool {

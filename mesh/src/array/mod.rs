@@ -74,6 +74,14 @@ impl DistArray {
         &self.view
     }
 
+    /// The mesh and placements that the array was made with, or `None` if it was made from boxes.
+    pub fn placements(&self) -> Option<(&MeshShape, &[Placement])> {
+        match &*self.tiling {
+            Tiling::Grid(grid) => Some((grid.mesh(), grid.placements())),
+            Tiling::Boxes(_) => None,
+        }
+    }
+
     /// The ranks of the mesh by position, or those given a list of boxes in increasing order.
     pub fn ranks(&self) -> impl Iterator<Item = usize> {
         self.tiling.ranks()

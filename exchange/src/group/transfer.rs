@@ -1,0 +1,114 @@
+//! The step that every planned exchange shares: bytes from the callers' buffers on some ranks
+//! straight into the callers' buffers on others.
+//!
+//! A rank first lends all its receive buffers, and then gives each peer a ticket for them. Nothing
+//! is sent without a ticket, so a link's reader never has to wait or buffer, and no window on the
+//! sends can deadlock.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tensorwire_blocking_driver::{self as driver, DType, Item, TensorSpec};
+
+use super::Group;
+use super::message::Letter;
+use crate::Result;
+use crate::memory::{Sink, Source};
+use crate::node::{Inlet, Outlet, Scope};
+use crate::protocol;
+
+/// To how many ranks one rank sends at once, unless the caller says otherwise.
+pub(crate) const WINDOW: usize = 128;
+
+/// One rank's bytes for each member and from each, itself included. None of them is empty.
+#[derive(Default)]
+pub(crate) struct Moves<'a> {
+    /// In the order in which they start.
+    pub(crate) sends: Vec<(usize, Source<'a>)>,
+    pub(crate) receives: Vec<(usize, Sink<'a>)>,
+}
+
+impl Group {
+    /// Does the `moves`. Only ranks that exchange bytes wait for each other; any error fails the job.
+    pub(crate) fn transfer(&self, name: &str, moves: &mut Moves<'_>, window: usize) -> Result<()> {
+        let call = self.call(name)?;
+        let is_own = |member: usize| member == self.rank;
+        let (own_source, sends): (Vec<_>, Vec<_>) =
+            moves.sends.iter_mut().partition(|m| is_own(m.0));
+        let (own_sink, receives): (Vec<_>, Vec<_>) =
+            moves.receives.iter_mut().partition(|m| is_own(m.0));
+        Scope::run(&self.node, |scope| {
+            let mut tickets = BTreeMap::from_iter(sends.iter().map(|(to, _)| (*to, None)));
+            for (from, sink) in receives {
+                let ticket = scope.receive(self.job_rank(*from)?, |inlet| read_chunk(inlet, sink));
+                tickets.insert(*from, Some(ticket));
+            }
+            tickets.iter().try_for_each(|(&member, ticket)| call.tell(member, Ok(ticket)))?;
+            for (to, source) in sends {
+                let (peer, mut block) = (self.job_rank(*to)?, Vec::new());
+                let ticket = call.hear::<Option<i64>>(*to)??;
+                let ticket = ticket.ok_or_else(|| protocol::broken().at(peer))?;
+                tickets.remove(to);
+                scope.wait_for_room(window)?;
+                scope.send(peer, move |outlet| write_chunk(outlet, ticket, source, &mut block));
+            }
+            for ((_, source), (_, sink)) in own_source.into_iter().zip(own_sink) {
+                sink.fill_from(source);
+            }
+            tickets.keys().try_for_each(|&member| call.hear::<Option<i64>>(member)?.map(drop))
+        })
+    }
+
+    /// Sends each item to its member, and takes one from each member in `from`, in order. Only
+    /// those ranks wait for each other; any error fails the job.
+    pub(crate) fn trade(
+        &self,
+        name: &str,
+        items: &[(usize, &Item)],
+        from: &[usize],
+    ) -> Result<Vec<Item>> {
+        let call = self.call(name)?;
+        let mut peers: BTreeSet<_> = items.iter().map(|&(to, _)| to).chain(from.to_vec()).collect();
+        peers.remove(&self.rank);
+        let letters: Vec<_> = items.iter().map(|&(to, item)| (to, Letter::Item(item))).collect();
+        let trade = || {
+            peers.iter().try_for_each(|&member| call.tell(member, Ok(&())))?;
+            self.send_all(call.address, &letters)?;
+            peers.iter().try_for_each(|&member| call.hear::<()>(member)?)?;
+            from.iter()
+                .map(|&member| self.node.collect(self.job_rank(member)?, call.address))
+                .collect()
+        };
+        let received: Result<_> = trade();
+        received.map_err(|error| self.node.give_up(error))
+    }
+}
+
+fn write_chunk(
+    outlet: &mut Outlet,
+    ticket: i64,
+    source: &mut Source<'_>,
+    block: &mut Vec<u8>,
+) -> driver::Result<bool> {
+    let chunk = source.next_chunk(block);
+    outlet.write_tensor(ticket, &TensorSpec::new(DType::UInt8, [chunk.len() as u64])?, chunk)?;
+    if source.left() > 0 {
+        return Ok(false);
+    }
+    outlet.flush().map(|()| true)
+}
+
+fn read_chunk(inlet: &mut Inlet, sink: &mut Sink<'_>) -> driver::Result<bool> {
+    let len = usize::try_from(inlet.chunk_len).ok().filter(|&len| len <= sink.left());
+    let len = len.ok_or_else(|| {
+        driver::Error::new(driver::ErrorKind::Mismatch, "sent more bytes than the plan has")
+    })?;
+    match sink.take_contiguous(len) {
+        Some(buffer) => inlet.reader.read_payload(buffer)?,
+        None => {
+            while let Some(block) = inlet.reader.read_block()? {
+                sink.write(block);
+            }
+        }
+    }
+    Ok(sink.left() == 0)
+}

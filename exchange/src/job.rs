@@ -1,0 +1,92 @@
+//! A rank's membership of a job, from joining to leaving.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::error::error;
+use crate::node::Node;
+use crate::{Group, Result};
+
+/// This process as one rank of a job; made by [`JoinOptions`](crate::JoinOptions). It dereferences
+/// to the [`Group`] of all ranks.
+///
+/// Dropping it leaves the job. A process that exits without doing so is taken for a crash.
+#[derive(Debug)]
+pub struct Job {
+    world: Group,
+}
+
+/// What one rank has put on its links and taken from them, frames and pings included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    bytes_sent: u64,
+    bytes_received: u64,
+    links: usize,
+}
+
+impl Job {
+    pub(crate) fn new(node: Arc<Node>) -> Self {
+        Self { world: Group::world(node) }
+    }
+
+    /// The group of all ranks.
+    pub fn world(&self) -> &Group {
+        &self.world
+    }
+
+    /// This rank's traffic since it joined.
+    pub fn traffic(&self) -> Traffic {
+        let node = &self.world.node;
+        Traffic {
+            bytes_sent: node.bytes_sent.load(Relaxed),
+            bytes_received: node.bytes_received.load(Relaxed),
+            links: node.link_count(),
+        }
+    }
+
+    /// Fails the job: on every rank, calls that wait and all later ones give `reason`.
+    pub fn abort(&self, reason: &str) {
+        self.world.node.give_up(error!(Aborted, "aborted the job: {reason}"));
+    }
+
+    /// Sends what is still queued and closes this rank's links, as dropping does, and reports
+    /// whether the job had failed. The other ranks can go on among themselves.
+    pub fn leave(self) -> Result<()> {
+        self.world.node.leave()
+    }
+}
+
+impl Deref for Job {
+    type Target = Group;
+
+    fn deref(&self) -> &Group {
+        &self.world
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.world.node.fail(error!(Aborted, "panicked"));
+        }
+        let _ = self.world.node.leave();
+    }
+}
+
+impl Traffic {
+    /// The bytes sent to other ranks.
+    pub fn bytes_sent(self) -> u64 {
+        self.bytes_sent
+    }
+
+    /// The bytes received from other ranks.
+    pub fn bytes_received(self) -> u64 {
+        self.bytes_received
+    }
+
+    /// The number of ranks to which a link is open.
+    pub fn links(self) -> usize {
+        self.links
+    }
+}

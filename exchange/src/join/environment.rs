@@ -1,0 +1,154 @@
+//! Reads a rank's place in its job from what launchers and users put in the environment.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::JoinOptions;
+use crate::Result;
+use crate::error::error;
+
+/// The variables in which one launcher describes a process.
+struct Launcher {
+    rank: &'static str,
+    size: &'static str,
+    /// Together, these name the job.
+    job: &'static [&'static str],
+    restarts: Option<&'static str>,
+}
+
+/// Innermost first: `torchrun` and `mpirun` are often started by `srun`, and inherit its variables.
+const LAUNCHERS: [Launcher; 5] = [
+    Launcher { rank: "TENSORWIRE_RANK", size: "TENSORWIRE_SIZE", job: &[], restarts: None },
+    Launcher {
+        rank: "RANK",
+        size: "WORLD_SIZE",
+        job: &["TORCHELASTIC_RUN_ID"],
+        restarts: Some("TORCHELASTIC_RESTART_COUNT"),
+    },
+    Launcher {
+        rank: "OMPI_COMM_WORLD_RANK",
+        size: "OMPI_COMM_WORLD_SIZE",
+        job: &["PMIX_NAMESPACE"],
+        restarts: None,
+    },
+    Launcher { rank: "PMI_RANK", size: "PMI_SIZE", job: &[], restarts: None },
+    Launcher {
+        rank: "SLURM_PROCID",
+        size: "SLURM_NTASKS",
+        job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+        restarts: Some("SLURM_RESTART_COUNT"),
+    },
+];
+
+struct Variables<F>(F);
+
+impl<F: Fn(&str) -> Option<String>> Variables<F> {
+    /// An empty variable counts as unset, as in a shell.
+    fn text(&self, name: &str) -> Option<String> {
+        self.0(name).filter(|text| !text.is_empty())
+    }
+
+    fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let parse = |text: String| {
+            text.trim().parse().map_err(|_| error!(Invalid, "{name} is {text:?}, not a number"))
+        };
+        self.text(name).map(parse).transpose()
+    }
+
+    fn seconds(&self, name: &str) -> Result<Option<Duration>> {
+        let duration = |seconds| {
+            Duration::try_from_secs_f64(seconds)
+                .map_err(|_| error!(Invalid, "{name} is {seconds}, not a number of seconds"))
+        };
+        self.number(name)?.map(duration).transpose()
+    }
+}
+
+pub(super) fn options(lookup: impl Fn(&str) -> Option<String>) -> Result<JoinOptions> {
+    let env = Variables(lookup);
+    let launcher = LAUNCHERS.iter().find(|launcher| env.text(launcher.rank).is_some());
+    let launcher = launcher.ok_or_else(|| {
+        error!(
+            Invalid,
+            "no rank is set: start under mpirun, torchrun or srun, or set TENSORWIRE_RANK and \
+             TENSORWIRE_SIZE"
+        )
+    })?;
+    let required = |name| env.number(name)?.ok_or_else(|| error!(Invalid, "{name} is not set"));
+
+    let mut options = match env.number::<usize>("TENSORWIRE_FIRST_RANK")? {
+        // One of several launches, which share neither a name nor a count of restarts.
+        Some(first) => JoinOptions::new(
+            first.saturating_add(required(launcher.rank)?),
+            required("TENSORWIRE_SIZE")?,
+        ),
+        None => {
+            let job: Vec<_> = launcher.job.iter().filter_map(|name| env.text(name)).collect();
+            let restarts = launcher.restarts.map_or(Ok(None), |name| env.number(name))?;
+            JoinOptions::new(required(launcher.rank)?, required(launcher.size)?)
+                .with_job(job.join("."))
+                .with_epoch(restarts.unwrap_or(0))
+        }
+    };
+    options.job = env.text("TENSORWIRE_JOB").unwrap_or(options.job);
+    options.epoch = env.number("TENSORWIRE_EPOCH")?.unwrap_or(options.epoch);
+    options.timeout = env.seconds("TENSORWIRE_TIMEOUT")?.unwrap_or(options.timeout);
+    options.join_timeout = env.seconds("TENSORWIRE_JOIN_TIMEOUT")?.unwrap_or(options.join_timeout);
+    options.listen = env.text("TENSORWIRE_LISTEN");
+    options.host = env.text("TENSORWIRE_HOST");
+    if let Some(secret) = env.text("TENSORWIRE_SECRET") {
+        options = options.with_secret(secret);
+    }
+    match (env.text("TENSORWIRE_FOLDER"), env.text("TENSORWIRE_ADDRESSES")) {
+        (Some(_), Some(_)) => {
+            Err(error!(Invalid, "TENSORWIRE_FOLDER and TENSORWIRE_ADDRESSES are both set"))
+        }
+        (Some(folder), None) => Ok(options.with_folder(folder)),
+        (None, Some(list)) => Ok(options.with_addresses(list.split(',').map(str::trim))),
+        (None, None) => Ok(options),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::ErrorKind;
+
+    fn place(variables: &str) -> crate::Result<(usize, usize, String, u64)> {
+        let pairs = || variables.split(' ').filter_map(|pair| pair.split_once('='));
+        let options = super::options(|name| Some(pairs().find(|p| p.0 == name)?.1.to_owned()))?;
+        Ok((options.rank, options.size, options.job, options.epoch))
+    }
+
+    #[test]
+    fn each_launcher_gives_a_place() {
+        let slurm = "SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_JOB_ID=9 SLURM_STEP_ID=0";
+        let torch = "RANK=2 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=a TORCHELASTIC_RESTART_COUNT=3";
+        for (variables, (rank, size, job, epoch)) in [
+            (format!("{slurm} SLURM_RESTART_COUNT=5"), (1, 2, "9.0", 5)),
+            (format!("{slurm} {torch}"), (2, 4, "a", 3)),
+            (format!("{slurm} OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8"), (5, 8, "", 0)),
+            (format!("{torch} TENSORWIRE_FIRST_RANK=3 TENSORWIRE_SIZE=7"), (5, 7, "", 0)),
+            (format!("{torch} TENSORWIRE_JOB=b TENSORWIRE_EPOCH=8"), (2, 4, "b", 8)),
+            ("PMI_RANK=0 PMI_SIZE=3 RANK=".into(), (0, 3, "", 0)),
+        ] {
+            assert_eq!(place(&variables), Ok((rank, size, job.into(), epoch)), "{variables}");
+        }
+    }
+
+    #[test]
+    fn a_bad_variable_is_named() {
+        for (variables, name) in [
+            ("", "TENSORWIRE_RANK"),
+            ("RANK=1", "WORLD_SIZE"),
+            ("RANK=-1 WORLD_SIZE=2", "RANK"),
+            ("RANK=1 WORLD_SIZE=2 TENSORWIRE_FIRST_RANK=4", "TENSORWIRE_SIZE"),
+            ("RANK=1 WORLD_SIZE=2 TENSORWIRE_TIMEOUT=-1", "TENSORWIRE_TIMEOUT"),
+        ] {
+            let error = place(variables).unwrap_err();
+            assert!(
+                error.kind() == ErrorKind::Invalid && error.to_string().contains(name),
+                "{error}"
+            );
+        }
+    }
+}

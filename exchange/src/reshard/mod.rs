@@ -1,0 +1,185 @@
+//! Resharding: a set of named tensors goes from one layout to another, as often as the caller likes.
+
+mod catalog;
+mod planning;
+mod sharded;
+
+use std::collections::BTreeSet;
+
+use catalog::{Catalog, about};
+use planning::Slot;
+pub use sharded::Sharded;
+use tensorwire_blocking_driver::{Buffer, DType};
+use tensorwire_mesh::DistArray;
+
+use crate::error::error;
+use crate::group::{Moves, WINDOW};
+use crate::memory::{Piece, Sink};
+use crate::schedule::Schedule;
+use crate::{Group, Result, Tile, TileMut};
+
+/// An agreed plan for filling some distributed tensors from others.
+///
+/// An update takes one buffer for each tile that this rank holds: the tensors in the order in
+/// which it declared them, and each one's in the order of [`DistArray::tiles`].
+#[derive(Debug)]
+pub struct Reshard {
+    group: Group,
+    /// What the ranks call an update, which tells this plan from others.
+    name: String,
+    sources: Vec<Slot>,
+    destinations: Vec<Slot>,
+    schedule: Schedule,
+    version: Option<u64>,
+}
+
+impl Reshard {
+    /// Plans collectively. Each rank declares the tensors that it holds a part of and those that it
+    /// wants a part of, so neither mesh need know the other's layout.
+    ///
+    /// All ranks get an error if some disagree on a tensor's type, shape or layout, or if a
+    /// destination has no source. A source that no destination asks for is left alone.
+    pub fn new(group: &Group, sources: &[Sharded], destinations: &[Sharded]) -> Result<Self> {
+        let own = Catalog::new(group.node.identity.rank, group.size(), sources, destinations);
+        let catalog = group.all_reduce("planning a reshard", own, Catalog::merge)?;
+        let share = planning::share(&catalog, group.rank(), sources, destinations);
+        let (schedule, sources, destinations) = group.agree_in("planning a reshard", share)?;
+        let name = format!("an update by plan {}", group.plan_number());
+        Ok(Self { group: group.clone(), name, sources, destinations, schedule, version: None })
+    }
+
+    /// The version of the last update that this rank applied.
+    pub fn version(&self) -> Option<u64> {
+        self.version
+    }
+
+    /// Updates the destinations collectively, all or nothing, and returns the version.
+    ///
+    /// What arrives is staged in memory of its own, and applied only once every rank has verified
+    /// all its parts. After an error this rank's destinations are unchanged.
+    ///
+    /// Ranks that give a `version` must give the same one, above the last. Those that give `None`
+    /// learn it; if all do, it is the last plus 1, starting at 1.
+    pub fn update(
+        &mut self,
+        version: impl Into<Option<u64>>,
+        sources: &[Tile<'_>],
+        destinations: &mut [TileMut<'_>],
+    ) -> Result<u64> {
+        let own = self.group.rank();
+        let prepared = self.bind(sources, destinations).and_then(|moves| {
+            let remote = moves.receives.iter().filter(|&&(from, _)| from != own);
+            let stage = |(from, sink): &(_, Sink<'_>)| {
+                Ok((*from, Buffer::for_overwrite(sink.left() as u64)?))
+            };
+            Ok((remote.map(stage).collect::<Result<Vec<_>>>()?, moves))
+        });
+        let (version, (mut staged, moves)) = self.begin(version.into(), prepared)?;
+
+        let (mut local, sends): (Vec<_>, _) =
+            moves.sends.into_iter().partition(|&(to, _)| to == own);
+        let receives = staged
+            .iter_mut()
+            .map(|(from, bytes)| (*from, Sink::from_iter([Piece::from(&mut **bytes)])));
+        self.complete(&mut Moves { sends, receives: receives.collect() })?;
+
+        let mut staged = staged.into_iter();
+        for (from, mut sink) in moves.receives {
+            if from == own {
+                local.iter_mut().for_each(|(_, source)| sink.fill_from(source));
+            } else if let Some((_, bytes)) = staged.next() {
+                sink.write(&bytes);
+            }
+        }
+        Ok(*self.version.insert(version))
+    }
+
+    /// As [`update`](Self::update), but straight into the destinations, with no memory for staging.
+    /// After an error, [`Error::dirty`](crate::Error::dirty) names those that were written to.
+    pub fn update_in_place(
+        &mut self,
+        version: impl Into<Option<u64>>,
+        sources: &[Tile<'_>],
+        destinations: &mut [TileMut<'_>],
+    ) -> Result<u64> {
+        let (version, mut moves) = self.begin(version.into(), self.bind(sources, destinations))?;
+        self.complete(&mut moves).map_err(|error| {
+            let tiles: BTreeSet<_> = self.schedule.written_tiles(&moves).collect();
+            let mut dirty: Vec<_> =
+                tiles.iter().map(|&i| self.destinations[i].name.clone()).collect();
+            dirty.dedup();
+            error.with_dirty(dirty)
+        })?;
+        Ok(*self.version.insert(version))
+    }
+
+    fn bind<'a>(
+        &self,
+        sources: &[Tile<'a>],
+        destinations: &'a mut [TileMut<'_>],
+    ) -> Result<Moves<'a>> {
+        let (found, expected) =
+            ([sources.len(), destinations.len()], [self.sources.len(), self.destinations.len()]);
+        if found != expected {
+            return Err(error!(
+                Invalid,
+                "gave {} source and {} destination tiles, but holds {} and {}",
+                found[0],
+                found[1],
+                expected[0],
+                expected[1]
+            ));
+        }
+        let sources = sources.iter().zip(&self.sources).map(|(tile, slot)| {
+            tile.place(&slot.shape, slot.element_bytes).map_err(about(&slot.name))
+        });
+        let destinations = destinations.iter_mut().zip(&self.destinations).map(|(tile, slot)| {
+            tile.place(&slot.shape, slot.element_bytes).map_err(about(&slot.name))
+        });
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        Ok(self.schedule.bind(&sources, &destinations.collect::<Result<Vec<_>>>()?))
+    }
+
+    /// Agrees that every rank is `ready`, and on the version, before a byte moves.
+    fn begin<T>(&self, version: Option<u64>, ready: Result<T>) -> Result<(u64, T)> {
+        let proposal = version.map(|version| (version, self.group.node.identity.rank));
+        let own = ready.as_ref().map(|_| proposal).map_err(Clone::clone);
+        let agreed =
+            self.group.all_reduce(&self.name, own, |ours, theirs| match (ours, theirs) {
+                (Some((a, first)), Some((b, second))) if a != b => {
+                    Err(error!(Mismatch, "has version {b}, and rank {first} version {a}")
+                        .at(second))
+                }
+                _ => Ok(ours.or(theirs)),
+            })?;
+        let version = agreed.map_or(self.version.unwrap_or(0).saturating_add(1), |(v, _)| v);
+        match self.version {
+            Some(last) if version <= last => {
+                Err(error!(Mismatch, "version {version} is not above version {last}"))
+            }
+            _ => Ok((version, ready?)),
+        }
+    }
+
+    fn complete(&self, moves: &mut Moves<'_>) -> Result<()> {
+        self.group.transfer(&self.name, moves, WINDOW)?;
+        self.group.agree_in(&self.name, Ok(()))
+    }
+}
+
+impl Group {
+    /// `destination = source` for two distributed arrays, or views of them, of one shape.
+    ///
+    /// Each comes with this rank's tiles, whole whatever the view. To repeat it without planning
+    /// again, or to stage it, use a [`Reshard`].
+    pub fn assign(
+        &self,
+        dtype: &DType,
+        destination: (&DistArray, &mut [TileMut<'_>]),
+        source: (&DistArray, &[Tile<'_>]),
+    ) -> Result<()> {
+        let declare = |array: &DistArray| [Sharded::new("array", dtype.clone(), array.clone())];
+        let mut plan = Reshard::new(self, &declare(source.0), &declare(destination.0))?;
+        plan.update_in_place(None, source.1, destination.1).map(drop)
+    }
+}

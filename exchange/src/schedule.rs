@@ -1,0 +1,78 @@
+//! One rank's transfers of many tiles, gathered by peer so that each pair of ranks shares one flow.
+
+use std::collections::BTreeMap;
+
+use tensorwire_blocking_driver::DType;
+use tensorwire_mesh::{Part, Region, Transfers};
+
+use crate::Result;
+use crate::error::error;
+use crate::group::Moves;
+use crate::memory::{Piece, Placed};
+
+#[derive(Debug, Default)]
+pub(crate) struct Schedule {
+    /// By member; this rank's own entries are its local copies.
+    sends: BTreeMap<usize, Vec<Spot>>,
+    receives: BTreeMap<usize, Vec<Spot>>,
+}
+
+/// Some elements of one of the call's tiles.
+#[derive(Debug)]
+struct Spot {
+    tile: usize,
+    region: Region,
+}
+
+impl Schedule {
+    /// Adds one array's transfers, given where its tiles start among the call's sources and
+    /// destinations. All ranks must add their arrays in one order.
+    pub(crate) fn add(
+        &mut self,
+        transfers: &Transfers,
+        first_source: usize,
+        first_destination: usize,
+    ) {
+        let spot =
+            |first, part: &Part| Spot { tile: first + part.tile(), region: part.local().clone() };
+        for transfer in transfers.sends().iter().chain(transfers.local()) {
+            let spots = self.sends.entry(transfer.receiver()).or_default();
+            spots.push(spot(first_source, transfer.source()));
+        }
+        for transfer in transfers.receives().iter().chain(transfers.local()) {
+            let spots = self.receives.entry(transfer.sender()).or_default();
+            spots.push(spot(first_destination, transfer.destination()));
+        }
+    }
+
+    /// Finds the transfers in memory. `sources` may be the `destinations` themselves.
+    pub(crate) fn bind<'a, const W: bool>(
+        &self,
+        sources: &[Placed<'a, W>],
+        destinations: &[Placed<'a, true>],
+    ) -> Moves<'a>
+    where
+        Piece<'a, W>: Into<Piece<'a, false>>,
+    {
+        let read = |spot: &Spot| sources[spot.tile].piece(&spot.region).into();
+        let written = |spot: &Spot| destinations[spot.tile].piece(&spot.region);
+        let sends = self.sends.iter().map(|(&to, spots)| (to, spots.iter().map(read).collect()));
+        let receives = self.receives.iter();
+        let receives = receives.map(|(&from, spots)| (from, spots.iter().map(written).collect()));
+        Moves { sends: sends.collect(), receives: receives.collect() }
+    }
+
+    /// The destination tiles that `moves`, from [`bind`](Self::bind), have begun to write.
+    pub(crate) fn written_tiles<'a>(&'a self, moves: &'a Moves<'_>) -> impl Iterator<Item = usize> {
+        let begun = moves.receives.iter().map(|(_, sink)| sink.pieces_begun());
+        self.receives.values().zip(begun).flat_map(|(spots, n)| &spots[..n]).map(|spot| spot.tile)
+    }
+}
+
+/// The size of an element that can be addressed on its own.
+pub(crate) fn element_bytes(dtype: &DType) -> Result<usize> {
+    match dtype.bits() {
+        bits if bits.is_multiple_of(8) => Ok(bits as usize / 8),
+        _ => Err(error!(Unsupported, "{dtype} is packed, so it cannot be cut: move it as uint8")),
+    }
+}

@@ -1,0 +1,62 @@
+//! How bytes get from one rank to another. A transport gives plain byte streams whose ends have
+//! greeted each other; frames, pings and failures are the same on all of them.
+
+#[cfg(feature = "mpi")]
+pub(crate) mod mpi;
+mod queue;
+pub(crate) mod streams;
+pub(crate) mod tcp;
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::node::Node;
+use crate::protocol::Identity;
+use crate::{Error, Result};
+
+pub(crate) trait Transport: Send + Sync {
+    /// Starts to bring `node` the links that other ranks ask for.
+    fn serve(&self, node: &Arc<Node>) -> Result<()>;
+
+    /// Tries once to reach `peer`. An error means that another try would be of no use.
+    fn dial(&self, peer: usize) -> Result<Dial>;
+
+    /// Stops serving, after the job has ended well or has failed.
+    fn close(&self, ended_well: bool);
+}
+
+pub(crate) enum Dial {
+    Open(Channel),
+    /// The peer keeps the connection that it has dialled itself.
+    Declined,
+    Failed(Error),
+}
+
+pub(crate) struct Channel {
+    pub(crate) stream: Arc<dyn Stream>,
+    pub(crate) peer_timeout: Duration,
+}
+
+/// A two-way byte stream that one thread reads while another writes. Each call fails with a
+/// time-out if it makes no progress.
+pub(crate) trait Stream: Send + Sync {
+    fn read(&self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize>;
+
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+
+    /// Returns once what was written would outlive this process.
+    fn flush(&self) -> io::Result<()>;
+
+    /// Makes blocked and later calls return at once.
+    fn cut(&self);
+}
+
+impl Channel {
+    /// Checks that the other end, which sent `greeting`, is `peer` in the job of `own`.
+    fn new(stream: Arc<dyn Stream>, own: &Identity, peer: usize, greeting: &[u8]) -> Result<Self> {
+        let other = Identity::from_greeting(&mut &*greeting)?;
+        own.check(&other, peer)?;
+        Ok(Self { stream, peer_timeout: other.timeout() })
+    }
+}

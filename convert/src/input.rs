@@ -267,6 +267,9 @@ fn open_file(
         (Some(Kind::Npz), _) => npz::open(Window::new(file)?)?,
         (Some(Kind::Safetensors), _) => safetensors::open(Window::new(file)?)?,
         (Some(Kind::Index), Some(parent)) => folder::open_index(file, parent)?,
+        _ if path.and_then(Path::extension).is_some_and(|extension| extension == "json") => {
+            return Err(sniff::refusal(&start, None, "a valid JSON index of safetensors shards"));
+        }
         _ => return Err(sniff::refusal(&start, None, EXPECTED)),
     };
     Ok(Box::new(table))

@@ -100,6 +100,7 @@ fn a_faulty_index_is_refused_by_cause() {
         (index().replace("weight_map", "weights"), "weight_map"),
         (index()[..200].into(), "JSON"),
         (fs::read_to_string(case("cloned.safetensors")).unwrap(), "LFS"),
+        (format!("// a comment\n{}", index()), "not a valid JSON index"),
         (String::new(), "empty"),
     ];
     for (text, cause) in table {

@@ -16,7 +16,22 @@ def arrays():
     """Every type in both byte orders and both memory orders, and the odd shapes and names."""
     random = np.random.default_rng(0)
     result = {"größe/..": np.array(1.5), "none": np.zeros((0, 3)), "a.npy": np.ones((1,) * 32)}
-    for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split():
+    for code in [
+        "?",
+        "i1",
+        "i2",
+        "i4",
+        "i8",
+        "u1",
+        "u2",
+        "u4",
+        "u8",
+        "f2",
+        "f4",
+        "f8",
+        "c8",
+        "c16",
+    ]:
         values = random.uniform(0, 100, (3, 5, 7)).round(1) * random.integers(0, 2, (3, 5, 7))
         values = values * (1 + 2j) if code.startswith("c") else values
         for byte_order in "<>":
@@ -69,7 +84,7 @@ def check(folder):
     for name, metadata in [("most", None), ("model", METADATA)]:
         with safe_open(folder / f"{name}.out.safetensors", "np") as file:
             assert file.metadata() == metadata
-            assert_same({key: file.get_tensor(key) for key in file.keys()}, MOST)
+            assert_same({key: file.get_tensor(key) for key in file.offset_keys()}, MOST)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,162 @@
+//! Results as JSON, as Markdown tables, and as part of a page of the manual.
+
+mod chart;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::footprint::Footprint;
+use crate::machine;
+use crate::measure::{Against, OURS, Outcome, PEERS, RAW};
+
+const BEGIN: &str = "<!-- benchmark: begin -->";
+const END: &str = "<!-- benchmark: end -->";
+
+pub(crate) fn json(outcomes: &[Outcome]) -> Value {
+    let records = outcomes.iter().flat_map(|Outcome { heading, timings }| {
+        timings.iter().map(move |timing| {
+            json!({
+                "workload": timing.smaller.as_ref().map_or(&heading.workload, |(name, _)| name),
+                "path": heading.path,
+                "system": timing.system,
+                "best": timing.best,
+                "median": timing.median,
+            })
+        })
+    });
+    records.collect()
+}
+
+pub(crate) fn tables(outcomes: &[Outcome], footprints: &[Footprint]) -> String {
+    let systems = [&[OURS, RAW][..], &PEERS].concat();
+    let verdict = ["workload", "path", "against", "ratio", "must reach", "aim", "result"];
+    let times = outcomes.iter().map(|outcome| timing_cells(outcome, &systems));
+    let columns =
+        ["workload", "system", "allocations to write", "allocations to read", "reader's peak"];
+    let memory = footprints.iter().map(|footprint| {
+        let peak = footprint.reader_peak_kib.map(|kib| format!("{:.1} MiB", kib as f64 / 1024.0));
+        vec![
+            footprint.workload.into(),
+            footprint.system.into(),
+            format!("{:.2}", footprint.writer_allocations),
+            format!("{:.2}", footprint.reader_allocations),
+            peak.unwrap_or_default(),
+        ]
+    });
+    let tables = [table(&[&verdict[..], &systems].concat(), times), table(&columns, memory)];
+    tables.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
+
+fn timing_cells(outcome: &Outcome, systems: &[&'static str]) -> Vec<String> {
+    let (heading, ratio) = (&outcome.heading, outcome.ratio());
+    let reaches = |target: Option<f64>| ratio.zip(target).map(|(ratio, target)| ratio >= target);
+    let result = match (reaches(heading.must_reach), reaches(heading.aim)) {
+        (_, Some(true)) => "aim met",
+        (Some(true), _) => "met",
+        (Some(false), _) => "MISSED",
+        (None, _) => "",
+    };
+    let [ratio, must_reach, aim] =
+        [ratio, heading.must_reach, heading.aim].map(|value| value.map(figure).unwrap_or_default());
+    let (workload, path) = (heading.workload.clone(), heading.path.into());
+    let times = systems.iter().map(|system| {
+        outcome.find(Against::System(system)).map(|timing| seconds(timing.best)).unwrap_or_default()
+    });
+    let verdict = [workload, path, rival(outcome).into(), ratio, must_reach, aim, result.into()];
+    verdict.into_iter().chain(times).collect()
+}
+
+fn rival(outcome: &Outcome) -> &str {
+    let timing = outcome.find(outcome.heading.against);
+    timing.map_or("", |timing| timing.smaller.as_ref().map_or(timing.system, |(name, _)| name))
+}
+
+/// About three significant digits.
+fn figure(value: f64) -> String {
+    format!("{value:.*}", usize::from(value < 100.0) + usize::from(value < 10.0))
+}
+
+fn seconds(time: f64) -> String {
+    match time {
+        1.0.. => format!("{} s", figure(time)),
+        1e-3.. => format!("{} ms", figure(time * 1e3)),
+        _ => format!("{} µs", figure(time * 1e6)),
+    }
+}
+
+/// A Markdown table that is also aligned on a terminal, or `None` if it has no rows.
+fn table(columns: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Option<String> {
+    let mut lines = vec![columns.iter().map(ToString::to_string).collect::<Vec<_>>()];
+    lines.extend(rows);
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
+    lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+    let print = |line: &Vec<String>| {
+        let cells = line.iter().zip(&widths).map(|(cell, &width)| format!("| {cell:width$} "));
+        cells.collect::<String>() + "|\n"
+    };
+    (lines.len() > 2).then(|| lines.iter().map(print).collect())
+}
+
+/// A page with a place for the results. It is opened first, so that a mistake costs no run.
+pub(crate) struct Page {
+    path: PathBuf,
+    before: String,
+    after: String,
+}
+
+impl Page {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
+        let parts = text.split_once(BEGIN).and_then(|(a, rest)| Some((a, rest.split_once(END)?.1)));
+        let (before, after) = parts.with_context(|| format!("{path:?} lacks {BEGIN} or {END}"))?;
+        Ok(Self { path: path.into(), before: before.into(), after: after.into() })
+    }
+
+    pub(crate) fn write(self, tables: &str, outcomes: &[Outcome], quick: bool) -> Result<()> {
+        let Self { path, before, after } = self;
+        let (chart, hardware) = (path.with_extension("svg"), machine::describe());
+        fs::write(&chart, chart::draw(outcomes, &hardware))?;
+        let name = chart.file_name().unwrap_or_default().display();
+        let mode = if quick { ", with `--quick`" } else { "" };
+        let results =
+            format!("Measured on {hardware}{mode}.\n\n![The ratios below]({name})\n\n{tables}");
+        Ok(fs::write(path, format!("{before}{BEGIN}\n{results}{END}{after}"))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::measure::{Case, Row};
+
+    fn outcomes() -> [Outcome; 1] {
+        let case = |system, millis| Case::new(system, move |_| Ok(Duration::from_millis(millis)));
+        let cases = move || Ok(vec![case(OURS, 500), case(RAW, 250)]);
+        let row = Row::new("16MiB", "tcp", Against::System(RAW), cases).must_reach(0.95);
+        [row.measure(Duration::ZERO, &[]).unwrap()]
+    }
+
+    #[test]
+    fn json_has_one_record_for_each_system() {
+        let record = |system, time| json!({"workload": "16MiB", "path": "tcp", "system": system, "best": time, "median": time});
+        assert_eq!(json(&outcomes()), json!([record(RAW, 0.25), record(OURS, 0.5)]));
+    }
+
+    #[test]
+    fn only_what_lies_between_the_markers_is_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("page.md");
+        fs::write(&path, format!("above\n{BEGIN}\nstale\n{END}\nbelow\n")).unwrap();
+        Page::open(&path).unwrap().write(&tables(&outcomes(), &[]), &outcomes(), false).unwrap();
+        let page = fs::read_to_string(&path).unwrap();
+        assert!(page.starts_with("above\n") && page.ends_with(&format!("|\n{END}\nbelow\n")));
+        assert!(page.contains("| 0.50 ") && page.contains("MISSED") && !page.contains("stale"));
+        assert!(fs::read_to_string(path.with_extension("svg")).unwrap().contains("0.50"));
+    }
+}

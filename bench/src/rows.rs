@@ -1,0 +1,89 @@
+//! Every row of the benchmark, with its target.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::measure::Against::{self, BestPeer, Smaller};
+use crate::measure::{Case, RAW, Row};
+use crate::paths::{Route, structure};
+use crate::systems::{System, Tensorwire};
+use crate::workload::{
+    LARGE, MEDIUM, MESSAGE, SMALL, TENFOLD_COUNT, TENFOLD_SIZE, Uniform, Workload,
+};
+
+const BARE: Against = Against::System(RAW);
+
+pub(crate) fn all(quick: bool) -> Vec<Row> {
+    let mut rows = vec![
+        moving(LARGE, "tcp", Route::Tcp, BARE).must_reach(0.95).aim(1.0),
+        moving(MEDIUM, "tcp", Route::Tcp, BARE).must_reach(0.95).aim(1.0),
+        moving(LARGE, "tcp-async", Route::TcpAsync, BARE).must_reach(0.9).aim(1.0),
+        moving(LARGE, "pipe", Route::Pipe, BARE).must_reach(0.95).aim(1.0),
+        moving(LARGE, "file-write", Route::FileWrite, BARE).must_reach(0.95).aim(1.0),
+        moving(MEDIUM, "file-write", Route::FileWrite, BARE).must_reach(0.95).aim(1.0),
+        moving(LARGE, "tcp-keep", Route::TcpKeep, BestPeer).must_reach(2.0).aim(3.5),
+        moving(LARGE, "file-keep", Route::FileKeep, BestPeer).must_reach(3.5).aim(6.0),
+        moving(LARGE, "view", Route::View, BARE).must_reach(0.95).aim(1.0),
+        moving(SMALL, "tcp", Route::TcpOwned, BestPeer).must_reach(2.5).aim(4.0),
+        moving(SMALL, "decode", Route::Decode, BestPeer).must_reach(2.5).aim(5.0),
+        moving(SMALL, "encode", Route::Encode, BestPeer).must_reach(0.4).aim(1.0),
+        moving(MESSAGE, "round-trip", Route::RoundTrip, BARE).must_reach(0.93).aim(1.0),
+    ];
+    if cfg!(target_os = "linux") {
+        rows.push(moving(LARGE, "tcp-one-core", Route::TcpOneCore, BARE));
+    }
+    rows.extend(checkpoint());
+    rows.extend([
+        tenfold(TENFOLD_SIZE, "tcp-tenfold-size", LARGE, Route::Tcp),
+        tenfold(TENFOLD_COUNT, "tcp-tenfold-count", SMALL, Route::TcpOwned),
+        partition(10_000),
+        // Hurray's time grows with the square of the count, so a smaller one has no target.
+        if quick { partition(30_000) } else { partition(100_000).must_reach(50.0) },
+        Row::new("100000-members", "partition-tenfold", Smaller, || {
+            let usual = structure::our_partition(10_000)?.smaller("10000-members", 0.1);
+            Ok(vec![structure::our_partition(100_000)?, usual])
+        })
+        .must_reach(1.0 / 1.5),
+        Row::new("1000000-tensors", "open-one", BestPeer, || structure::open_one(1_000_000))
+            .must_reach(20.0),
+        Row::new("16384-ranks", "plan", Smaller, || {
+            Ok(vec![structure::plan(512)?, structure::plan(48)?.smaller("1536-ranks", 1.0)])
+        })
+        .must_reach(0.5),
+    ]);
+    rows
+}
+
+fn moving(tensors: Uniform, path: &'static str, route: Route, against: Against) -> Row {
+    Row::new(tensors.name, path, against, move || route.cases(tensors.make()?))
+}
+
+fn checkpoint() -> Vec<Row> {
+    let Some(file) = std::env::var_os("TENSORWIRE_CHECKPOINT").map(PathBuf::from) else {
+        eprintln!("no checkpoint rows: set TENSORWIRE_CHECKPOINT to a safetensors file for them");
+        return Vec::new();
+    };
+    let row = |(path, route): (_, Route)| {
+        let file = file.clone();
+        Row::new("checkpoint", path, BestPeer, move || route.cases(Workload::checkpoint(&file)?))
+    };
+    [("tcp-keep", Route::TcpKeep), ("file-keep", Route::FileKeep)].map(row).into()
+}
+
+/// Our time for each byte must stay within 1.5 times that on the `usual` workload.
+fn tenfold(large: Uniform, path: &'static str, usual: Uniform, route: Route) -> Row {
+    let ours = move |tensors: Uniform| -> Result<Case> {
+        Ok(route.cases_of(Tensorwire::prepare(&Arc::new(tensors.make()?))?)?.remove(0))
+    };
+    let share = (usual.bytes * usual.count) as f64 / (large.bytes * large.count) as f64;
+    let cases = move || Ok(vec![ours(large)?, ours(usual)?.smaller(usual.name, share)]);
+    Row::new(large.name, path, Smaller, cases).must_reach(1.0 / 1.5)
+}
+
+fn partition(members: u64) -> Row {
+    Row::new(format!("{members}-members"), "partition", BestPeer, move || {
+        Ok(vec![structure::our_partition(members)?, structure::hurray_partition(members)?])
+    })
+}

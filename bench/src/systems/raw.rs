@@ -1,0 +1,145 @@
+//! The bare bytes, with no name, shape or checksum. The receiver knows the sizes beforehand.
+//!
+//! Which way of writing is fastest depends on the sink and the machine, so several compete.
+
+use std::fs::File;
+use std::hint::black_box;
+use std::io::{IoSlice, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use tensorwire_blocking_driver::Buffer;
+
+use super::{PIECE, Received, Send, System};
+use crate::machine;
+use crate::workload::Workload;
+
+#[derive(Clone)]
+pub(crate) struct Raw {
+    workload: Arc<Workload>,
+    style: Style,
+    reserves_disk: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    /// Through a buffer, at both ends.
+    Buffered,
+    /// One write for each tensor.
+    Whole,
+    /// Vectored writes of 256 KiB, which cut large tensors and join small ones.
+    Pieces,
+    /// The same, with each piece read first, so that the kernel copies it from a warm cache.
+    WarmPieces,
+}
+
+impl Raw {
+    /// The same, but a file's blocks are allocated before it is written.
+    pub(crate) fn reserving_disk(self) -> Self {
+        Self { reserves_disk: true, ..self }
+    }
+
+    fn write_pieces(&self, sink: &mut impl Write, pieces: &mut Vec<IoSlice<'_>>) -> Result<()> {
+        if self.style == Style::WarmPieces {
+            let lines = pieces.iter().flat_map(|piece| piece.iter().step_by(64));
+            black_box(lines.fold(0, |sum, byte| sum ^ byte));
+        }
+        let mut rest = &mut pieces[..];
+        while !rest.is_empty() {
+            let written = sink.write_vectored(rest)?;
+            ensure!(written > 0, "the sink takes no more");
+            IoSlice::advance_slices(&mut rest, written);
+        }
+        pieces.clear();
+        Ok(())
+    }
+}
+
+impl System for Raw {
+    const NAME: &'static str = crate::measure::RAW;
+    /// It gets huge pages, which are the fastest fresh memory.
+    type Tensor = Buffer;
+
+    fn prepare(workload: &Arc<Workload>) -> Result<Vec<Self>> {
+        use Style::{Buffered, Pieces, WarmPieces, Whole};
+        let styles: &[_] = match workload.largest() {
+            ..1024 => &[Buffered],
+            1024..=PIECE => &[Buffered, Whole, Pieces, WarmPieces],
+            _ => &[Whole, Pieces, WarmPieces],
+        };
+        let variant = |&style| Self { workload: workload.clone(), style, reserves_disk: false };
+        Ok(styles.iter().map(variant).collect())
+    }
+
+    fn workload(&self) -> &Workload {
+        &self.workload
+    }
+
+    fn bytes(tensor: &Buffer) -> &[u8] {
+        tensor
+    }
+
+    fn buffer_bytes(&self) -> usize {
+        if self.style == Style::Buffered { PIECE } else { 0 }
+    }
+
+    fn sender(&self, mut sink: impl Write) -> Result<impl FnMut(Send) -> Result<()>> {
+        let (mut pieces, mut gathered) = (Vec::new(), 0);
+        Ok(move |step| {
+            let Send::Tensor(index) = step else {
+                gathered = 0;
+                self.write_pieces(&mut sink, &mut pieces)?;
+                return Ok(sink.flush()?);
+            };
+            let mut rest = &self.workload.samples[index].bytes[..];
+            if let Style::Buffered | Style::Whole = self.style {
+                return Ok(sink.write_all(rest)?);
+            }
+            while !rest.is_empty() {
+                let (piece, after) = rest.split_at(rest.len().min(PIECE - gathered));
+                pieces.push(IoSlice::new(piece));
+                (gathered, rest) = ((gathered + piece.len()) % PIECE, after);
+                if gathered == 0 {
+                    self.write_pieces(&mut sink, &mut pieces)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn receiver(
+        &self,
+        mut source: impl Read,
+    ) -> Result<impl FnMut(Option<&mut [u8]>) -> Result<Received<Buffer>>> {
+        let mut lens = self.workload.payloads().map(Bytes::len);
+        Ok(move |offered: Option<&mut [u8]>| {
+            let Some(len) = lens.next() else { return Ok(Received::End) };
+            if let Some(buffer) = offered {
+                source.read_exact(&mut buffer[..len])?;
+                return Ok(Received::InPlace(0..len));
+            }
+            let mut tensor = Buffer::for_overwrite(len as u64)?;
+            source.read_exact(&mut tensor)?;
+            Ok(Received::Owned(tensor))
+        })
+    }
+
+    fn view(&self, wire: &Bytes, mut show: impl FnMut(&[u8])) -> Result<()> {
+        show(wire);
+        Ok(())
+    }
+
+    fn write_file(&self, path: &Path) -> Result<()> {
+        let file = File::create(path)?;
+        if self.reserves_disk {
+            machine::reserve_disk(&file, self.workload.payloads().map(Bytes::len).sum());
+        }
+        self.send_all(self.buffered_sink(file))
+    }
+
+    fn read_file(&self, path: &Path) -> Result<Vec<Buffer>> {
+        self.keep_all(self.buffered_source(File::open(path)?))
+    }
+}

@@ -185,6 +185,8 @@ impl<R: Read> Reader<R> {
     ) -> Result<Option<T>> {
         let next = self.drive(poll);
         if self.expects_eof && matches!(next, Ok(None)) {
+            // Bytes that have come already need no wait for more.
+            self.inbox.check_no_trailing_bytes()?;
             self.receive(&mut [])?;
             self.inbox.check_no_trailing_bytes()?;
             self.expects_eof = false;
@@ -202,14 +204,16 @@ impl<R: Read> Reader<R> {
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> Result<()> {
-        let read = match self.inbox.destination(buffer)? {
-            [[], window] => self.source.read(window),
-            both => self.source.read_vectored(&mut both.map(IoSliceMut::new)),
-        };
-        match read {
-            Ok(len) => self.inbox.advance(len),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
-            Err(error) => Err(self.inbox.source_failed(error)),
+        loop {
+            let read = match self.inbox.destination(buffer)? {
+                [[], window] => self.source.read(window),
+                both => self.source.read_vectored(&mut both.map(IoSliceMut::new)),
+            };
+            return match read {
+                Ok(len) => self.inbox.advance(len),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => Err(self.inbox.source_failed(error)),
+            };
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Streams through the codec and the blocking driver.
 
+mod conformance;
 mod damage;
 mod net;
 mod pages;
 mod protocol;
 mod round_trip;
 mod spec_example;
+mod suite;
 mod support;

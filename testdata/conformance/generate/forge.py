@@ -87,11 +87,13 @@ class Stream:
         fields: bytes = b"\x00",
         block_size: int = 1 << 18,
         frame_size: int | None = 1 << 18,
+        index_framing: tuple[int, int | None] = (4096, None),
         canonical: bool = True,
     ) -> None:
         wire, pairs = attributes(metadata)
         self.head: Json = {"index": index, "root": root, "metadata": pairs}
         self.block_size, self.frame_size, self.canonical = block_size, frame_size, canonical
+        self.index_framing = index_framing
         preamble = b"\x01" + fields + bytes([index]) + number(ROOTS, root) + wire
         self.frames = [Frame(PREAMBLE, preamble)]
         self.items: list[Item] = []
@@ -133,7 +135,7 @@ class Stream:
             if tamper:
                 tamper(entries, slots)
             end.owner = Frame(INDEX, varint(len(entries)), position=len(slots))
-            self._carry(end.owner, [bytes(entries), b"".join(slots)])
+            self._carry(end.owner, [bytes(entries), b"".join(slots)], *self.index_framing)
         self.frames.append(end)
         return self
 
@@ -169,7 +171,7 @@ class Stream:
         if parent:
             frame.owner, frame.depth = parent.first, parent.first.depth + 1
             name = f"{parent.name}.{name}"
-        self._carry(frame, item.buffers)
+        self._carry(frame, item.buffers, self.block_size, self.frame_size)
         entry = Entry(frame, self.frames[-1], name)
         self.entries.append(entry)
         for place, member in enumerate(item.members):
@@ -178,17 +180,19 @@ class Stream:
             close = Frame(CLOSE, depth=frame.depth + 1, owner=frame, position=len(item.members))
             self.insert(len(self.frames), close)
 
-    def _carry(self, first: Frame, buffers: Sequence[bytes]) -> None:
+    def _carry(
+        self, first: Frame, buffers: Sequence[bytes], block_size: int, frame_size: int | None
+    ) -> None:
         self.frames.append(first)
         sent = 0
         for buffer in filter(None, buffers):
-            size = self.frame_size or len(buffer)
+            size = frame_size or len(buffer)
             for at in range(0, len(buffer), size):
                 if sent:
                     self.frames.append(Frame(DATA, owner=first, position=sent))
                 frame = self.frames[-1]
                 frame.payload = buffer[at : at + size]
-                frame.block_log2 = self.block_size.bit_length() - 1
+                frame.block_log2 = block_size.bit_length() - 1
                 sent += len(frame.payload)
 
     def _index(self) -> tuple[bytearray, list[bytes]]:

@@ -82,7 +82,7 @@ def bad_slot(byte: int) -> Case:
 
 def many_slots(tamper: Any, byte: int) -> Case:
     """257 slots fill a block and start another."""
-    stream = Stream(*[value(None)] * 257, index=True, block_size=4096, frame_size=None)
+    stream = Stream(*[value(None)] * 257, index=True)
     return stream.finish(tamper).fails("Invalid", -2, byte=byte)
 
 
@@ -148,8 +148,8 @@ def cases() -> dict[str, Case]:
         "damaged-end-zeros": one().fails("Damaged", -1, flip=63),
         "damaged-index": indexed().fails("Damaged", 4, byte=0, flip=9),
         "damaged-skippable-frame": one()
-        .insert(1, extension(payload=noise(9)))
-        .fails("Damaged", 1, byte=0, flip=1),
+        .insert(2, extension(payload=noise(9)))
+        .fails("Damaged", 2, byte=0, flip=1),
         "damaged-cancelled-item": cancelled().fails("Damaged", 2, byte=0, flip=0),
         "sequence-offset": wrong(one(), 1, "OutOfSequence", lies={"offset": 0}),
         "sequence-offset-before-flags": wrong(
@@ -173,8 +173,9 @@ def cases() -> dict[str, Case]:
         "limit-tensor-passed-by-one": done(
             tensor("uint8", [2**36 + 1], noise(4096)), **SMALL
         ).fails("OverLimit", 1),
-        "limit-tensor-met-then-cut": done(tensor("uint8", [2**36], noise(4096)), **SMALL).cut(
-            "Truncated", -1
+        "limit-members-met": done(composite("list", count=2**30)).cut("TornComposite", -1),
+        "limit-members-passed-by-one": done(composite("list", count=2**30 + 1)).fails(
+            "OverLimit", 1
         ),
         "limit-long-bytes-1-tib": done(Item(b"\x00\x04" + varint(2**40))).fails("OverLimit", 1),
         "limit-4-billion-members": done(composite("list", count=4 * 10**9)).fails("OverLimit", 1),

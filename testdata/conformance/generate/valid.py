@@ -303,7 +303,13 @@ STREAMS: dict[str, Stream] = {
         value(5, key="buckeroo"),
         index=True,
     ),
-    "index-in-many-frames": Stream(value(1, key="k" * 4100), octets(4097), index=True, **SMALL),
+    "index-of-two-blocks": Stream(value(1, key="k" * 4100), octets(4097), index=True, **SMALL),
+    "index-in-many-frames": Stream(
+        value(1, key="k" * 4100), index=True, index_framing=(4096, 4096), canonical=False
+    ),
+    "index-in-large-blocks": Stream(
+        TREE, index=True, index_framing=(1 << 18, None), canonical=False
+    ),
     "index-open-group": Stream(composite("list", octets(1), counted=False), value(1), index=True),
     "index-omits-cancelled": Stream(value(1), index=True).cancel(TREE, after=3).add(octets(2)),
     "index-skips-pings": Stream(CSR, TREE, index=True).insert(2, Frame(PING), extension()),

@@ -5,10 +5,9 @@ use std::{fmt, io};
 
 use pyo3::exceptions::{PyBlockingIOError, PyTimeoutError};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
 use tensorwire_blocking_driver::{Error, ErrorKind};
 
-use crate::value::key_to_python;
+use crate::value::path_to_python;
 
 /// What a method of this module gives; `?` takes both kinds of error.
 pub(crate) type Result<T> = std::result::Result<T, Exception>;
@@ -45,8 +44,7 @@ impl From<Exception> for PyErr {
 }
 
 fn of_kind(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
-    let keys = error.path().map(|path| path.keys().iter().map(|key| key_to_python(py, key)));
-    let path = keys.map(|keys| PyTuple::new(py, keys)).transpose()?;
+    let path = error.path().map(|path| path_to_python(py, path)).transpose()?;
     let arguments = (format!("{:?}", error.kind()), error.to_string(), path, error.offset());
     py.import("tensorwire._errors")?.call_method1("of_kind", arguments).map(PyErr::from_value)
 }

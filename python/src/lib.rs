@@ -3,8 +3,10 @@
 //! Nothing here knows NumPy or PyTorch; the Python package maps their objects to these. All I/O and
 //! checksums run with the GIL released. `_native.pyi` describes the module to type checkers.
 
+mod archive;
 mod endpoint;
 mod error;
+mod mapping;
 mod memory;
 mod node;
 mod reader;
@@ -19,11 +21,20 @@ use pyo3::prelude::*;
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("MAX_DEPTH", tensorwire_blocking_driver::MAX_DEPTH)?;
+    module.add_class::<archive::Archive>()?;
+    module.add_class::<archive::Entry>()?;
     module.add_class::<memory::Memory>()?;
     module.add_class::<node::Node>()?;
     module.add_class::<reader::Reader>()?;
     module.add_class::<writer::Writer>()?;
     module.add_function(wrap_pyfunction!(node::pack, module)?)?;
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
+    module.add_function(wrap_pyfunction!(command, module)?)?;
     Ok(())
+}
+
+/// Runs the `tensorwire` command, and returns its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| tensorwire_cli::run(arguments))
 }

@@ -7,27 +7,28 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::ops::DerefMut;
 use std::ptr::NonNull;
 
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use tensorwire_blocking_driver::Buffer;
 
-/// One of the codec's buffers as a writable Python buffer.
+/// Bytes that Rust allocated or mapped, as a writable Python buffer.
 #[pyclass(frozen, module = "tensorwire._native")]
 pub(crate) struct Memory {
     /// Never touched again but to be dropped, so that `address` stays good.
-    _buffer: Buffer,
+    _owner: Box<dyn Send + Sync>,
     address: usize,
     len: usize,
 }
 
-impl From<Buffer> for Memory {
-    fn from(mut buffer: Buffer) -> Self {
-        let address = buffer.as_mut_ptr().expose_provenance();
-        Self { address, len: buffer.len(), _buffer: buffer }
+impl<T: DerefMut<Target = [u8]> + Send + Sync + 'static> From<T> for Memory {
+    fn from(owner: T) -> Self {
+        let mut owner = Box::new(owner);
+        let address = owner.as_mut_ptr().expose_provenance();
+        Self { address, len: owner.len(), _owner: owner }
     }
 }
 

@@ -1,5 +1,7 @@
 //! An item as Python sees it: a head, and the data that a reader has put behind it.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use tensorwire_blocking_driver::{
@@ -8,6 +10,7 @@ use tensorwire_blocking_driver::{
 };
 
 use crate::error::Result;
+use crate::mapping::Mapping;
 use crate::memory::{Borrowed, Memory};
 use crate::value::{
     attributes_from_python, attributes_to_python, key_from_python, key_to_python,
@@ -19,17 +22,37 @@ use crate::value::{
 pub(crate) struct Node {
     pub(crate) head: Head,
     body: Option<Body>,
+    origin: Origin,
+}
+
+/// What the data's reader has to say about handing it over.
+#[derive(Clone, Default)]
+pub(crate) struct Origin {
     /// Bounds the dense form.
-    limits: Limits,
+    pub(crate) limits: Limits,
+    /// The file that buffers may lie in.
+    pub(crate) mapping: Option<Arc<Mapping>>,
+}
+
+impl Origin {
+    fn export(&self, buffer: Buffer) -> Memory {
+        let mapped = self.mapping.as_ref().and_then(|mapping| mapping.private_view(&buffer));
+        mapped.unwrap_or_else(|| buffer.into())
+    }
+
+    /// The stored elements of a tensor.
+    pub(crate) fn export_values(&self, tensor: Tensor) -> Memory {
+        self.export(tensor.into_parts().1.pop().expect("a dense tensor has its values"))
+    }
 }
 
 impl Node {
     pub(crate) fn of_head(head: Head) -> Self {
-        Self { head, body: None, limits: Limits::default() }
+        Self { head, body: None, origin: Origin::default() }
     }
 
-    pub(crate) fn of_item(item: Item, limits: Limits) -> Self {
-        Self { head: item.head(), body: Some(item.into_body()), limits }
+    pub(crate) fn of_item(item: Item, origin: &Origin) -> Self {
+        Self { head: item.head(), body: Some(item.into_body()), origin: origin.clone() }
     }
 
     /// The spec of a tensor, or of the one that a partition or overlay stands for.
@@ -151,8 +174,12 @@ impl Node {
     /// The type of the elements that Python gets: a quantized tensor gives real numbers.
     #[getter]
     fn dtype(&self) -> Result<&str> {
-        let spec = self.spec()?;
-        Ok(if spec.quantization().is_some() { "float32" } else { spec.dtype().name() })
+        Ok(if self.is_quantized()? { "float32" } else { self.spec()?.dtype().name() })
+    }
+
+    #[getter]
+    fn is_quantized(&self) -> Result<bool> {
+        Ok(self.spec()?.quantization().is_some())
     }
 
     #[getter]
@@ -190,14 +217,14 @@ impl Node {
         let Some(Body::Composite(group)) = self.body.take() else {
             return Err(misuse("the item has no members to take").into());
         };
-        Ok(group.into_parts().1.into_iter().map(|item| Self::of_item(item, self.limits)).collect())
+        Ok(group.into_parts().1.into_iter().map(|item| Self::of_item(item, &self.origin)).collect())
     }
 
     fn take_buffers(&mut self) -> Result<Vec<Memory>> {
         let Some(Body::Tensor(tensor)) = self.body.take() else {
             return Err(misuse("the item has no buffers to take").into());
         };
-        Ok(tensor.into_parts().1.into_iter().map(Memory::from).collect())
+        Ok(tensor.into_parts().1.into_iter().map(|buffer| self.origin.export(buffer)).collect())
     }
 
     /// The elements in row-major order, whatever the layout, quantization or composition.
@@ -206,11 +233,11 @@ impl Node {
         let dense: Tensor = py.detach(|| match body {
             Body::Tensor(tensor) if tensor.spec().is_plain() => Ok(tensor),
             Body::Tensor(tensor) if tensor.spec().quantization().is_some() => {
-                tensor.dequantize(&self.limits)
+                tensor.dequantize(&self.origin.limits)
             }
-            other => Item::<Body>::new(other).to_dense(&self.limits),
+            other => Item::<Body>::new(other).to_dense(&self.origin.limits),
         })?;
-        Ok(dense.into_parts().1.pop().expect("a dense tensor has its values").into())
+        Ok(self.origin.export_values(dense))
     }
 }
 

@@ -4,7 +4,6 @@
 //! Python has no way to put one back; and any call that failed for want of input can be repeated,
 //! which is how asyncio drives it.
 
-use std::fs::File;
 use std::io::{self, Cursor, IoSliceMut, Read};
 use std::path::PathBuf;
 use std::task::Poll;
@@ -12,10 +11,11 @@ use std::task::Poll;
 use pyo3::prelude::*;
 use tensorwire_blocking_driver::{self as wire, ALIGNMENT, Error, Flat, Inbox, Limits};
 
+use crate::archive::open;
 use crate::endpoint::{Channel, Pulse, channel};
 use crate::error::Result;
 use crate::memory::{Borrowed, BorrowedMut};
-use crate::node::Node;
+use crate::node::{Node, Origin};
 use crate::value::{PyPreamble, limits_from_python, preamble_to_python};
 
 /// Reads one stream.
@@ -23,7 +23,7 @@ use crate::value::{PyPreamble, limits_from_python, preamble_to_python};
 pub(crate) struct Reader {
     source: Source,
     inbox: Inbox,
-    limits: Limits,
+    origin: Origin,
 }
 
 enum Source {
@@ -42,7 +42,7 @@ impl Reader {
 
     #[staticmethod]
     fn of_file(path: PathBuf, limits: &Bound<'_, PyAny>) -> Result<Self> {
-        let file = File::open(path).map_err(Error::from)?;
+        let file = open(&path)?;
         let len = file.metadata().map_err(Error::from)?.len();
         let limits = limits_from_python(limits)?.with_input_len(len);
         Ok(Self::start(Source::Whole(Box::new(file)), limits))
@@ -62,7 +62,7 @@ impl Reader {
     /// The next whole item, or `None` at the stream's end.
     fn read_item(&mut self, py: Python<'_>) -> Result<Option<Node>> {
         let item = self.drive(py, &mut [], |inbox, _| inbox.poll_item())?;
-        Ok(item.map(|item| Node::of_item(item, self.limits)))
+        Ok(item.map(|item| Node::of_item(item, &self.origin)))
     }
 
     /// The next head, or `None` at the end of the stream or of a group without a count.
@@ -75,7 +75,7 @@ impl Reader {
 
     /// Starts on the rest of the last head's item. Unless this gives it, `read_item` will.
     fn resume(&mut self, node: &Node) -> Result<Option<Node>> {
-        Ok(self.inbox.resume(node.head.clone())?.map(|item| Node::of_item(item, self.limits)))
+        Ok(self.inbox.resume(node.head.clone())?.map(|item| Node::of_item(item, &self.origin)))
     }
 
     /// Fills `buffer` with the current tensor's next bytes. A repeated call takes the same buffer.
@@ -96,7 +96,7 @@ impl Reader {
 
 impl Reader {
     fn start(source: Source, limits: Limits) -> Self {
-        Self { source, inbox: Inbox::new(limits), limits }
+        Self { source, inbox: Inbox::new(limits), origin: Origin { limits, mapping: None } }
     }
 
     fn drive<T: Send>(

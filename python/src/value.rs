@@ -3,8 +3,10 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyString};
-use tensorwire_blocking_driver::{Attributes, Integer, Key, Limits, Preamble, Root, Value};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};
+use tensorwire_blocking_driver::{
+    Attributes, Integer, ItemPath, Key, Limits, Preamble, Root, Value,
+};
 
 use crate::error::Result;
 
@@ -23,6 +25,13 @@ pub(crate) fn key_to_python<'py>(py: Python<'py>, key: &Key) -> Bound<'py, PyAny
         Some(int) => PyInt::new(py, int).into_any(),
         None => PyString::new(py, key.as_str().unwrap_or_default()).into_any(),
     }
+}
+
+pub(crate) fn path_to_python<'py>(
+    py: Python<'py>,
+    path: &ItemPath,
+) -> PyResult<Bound<'py, PyTuple>> {
+    PyTuple::new(py, path.keys().iter().map(|key| key_to_python(py, key)))
 }
 
 pub(crate) fn value_from_python(value: &Bound<'_, PyAny>) -> PyResult<Value> {

@@ -27,11 +27,12 @@ from ._errors import (
     TruncatedError,
     UnsupportedError,
 )
+from ._file import File, StoredTensor, open
 from ._limits import Limits
 from ._native import VERSION as _VERSION
 from ._pages import Pages
 from ._reader import Reader
-from ._state import dumps, load, loads, save
+from ._state import dumps, load, loads, save, verify
 from ._writer import Writer
 
 __version__: str = _VERSION
@@ -43,6 +44,7 @@ __all__ = [
     "DamagedError",
     "EmptyError",
     "Error",
+    "File",
     "InvalidError",
     "Limits",
     "MismatchError",
@@ -55,6 +57,7 @@ __all__ = [
     "Pages",
     "Reader",
     "RefusedError",
+    "StoredTensor",
     "TimedOutError",
     "TornCompositeError",
     "TrailingBytesError",
@@ -64,5 +67,7 @@ __all__ = [
     "dumps",
     "load",
     "loads",
+    "open",
     "save",
+    "verify",
 ]

@@ -61,6 +61,10 @@ class Decoder:
         except Error as error:
             raise located(error, path) from None
 
+    def state(self, kind: str | None, nodes: Sequence[Node]) -> Any:
+        """The object for all of a stream's top-level items, which were read whole."""
+        return self.root(kind, nodes[0] if nodes else None, self.members(nodes, ()))
+
     def members(self, nodes: Sequence[Node], parent: Path) -> Members:
         """The key and object of each node."""
         return [
@@ -158,9 +162,9 @@ class Decoder:
             return _sparse.join_scipy(node, type_name)
         by_columns = layout == "column-major" and node.dtype not in SUB_BYTE
         data = node.take_buffers()[0] if by_columns else node.take_dense()
-        return self.over(node, data, by_columns)
+        return self._over(node, data, by_columns)
 
-    def over(self, head: Node, data: Any, by_columns: bool) -> Any:
+    def _over(self, head: Node, data: Any, by_columns: bool) -> Any:
         """The array or tensor for `head` whose elements are the buffer `data`."""
         attributes, tie = head.attributes, head.tie
         torch = self.wants_torch(attributes)

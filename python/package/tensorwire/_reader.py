@@ -1,5 +1,6 @@
 """Reads a stream item by item."""
 
+import contextlib
 import io
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, Self, TypeVar
 from . import _native
 from ._decode import Decoder, Framework
 from ._endpoints import Source, endpoint_of, is_regular, path_of
-from ._errors import Key, MisuseError
+from ._errors import CancelledError, Key, MisuseError
 from ._limits import Limits
 from ._receive import Receiver, Step, wait_for
 
@@ -30,6 +31,12 @@ class Inlet:
     def state(self, into: object) -> Step[Any]:
         return Receiver(self._open(), self._decoder, into).state()
 
+    def skip_all(self) -> Step[None]:
+        native = self._open()
+        while native.item_count is None:
+            with contextlib.suppress(CancelledError):
+                yield from wait_for(native.read_head)
+
     def entry(self, into: object) -> Step[Entry | None]:
         """The next item. One that an earlier call began goes on where that call stopped."""
         native = self._open()
@@ -47,8 +54,9 @@ class Inlet:
                 self._paused, self._position = None, self._position + 1
                 entry: Entry | None = done.value
                 return entry
-            except BaseException:
+            except BaseException as error:
                 self._paused = None
+                self._position += not isinstance(error, CancelledError)
                 raise
             yield pause
 

@@ -9,7 +9,7 @@ import numpy as np
 from . import _native
 from ._decode import Decoder, Framework
 from ._encode import plan_root
-from ._endpoints import Sink, Source
+from ._endpoints import Sink, Source, is_regular, path_of
 from ._limits import Limits
 from ._reader import Inlet, Reader, run
 from ._writer import Writer
@@ -35,6 +35,7 @@ def load(
     *,
     device: Any = None,
     into: object = None,
+    mmap: bool = False,
     limits: Limits | None = None,
 ) -> Any:
     """Loads and verifies a whole stream from a path, a socket or a binary file object.
@@ -45,7 +46,13 @@ def load(
     `into` is a state in the shape of the saved one. Each of its arrays and tensors is filled in
     place, must match in type and shape, and appears in the result; the rest is loaded anew. After
     an error their contents are unspecified.
+
+    With `mmap=True`, arrays from a file share the page cache until they are written to; see `open`.
     """
+    name = path_of(path)
+    if name is not None and into is None and device is None and is_regular(name):
+        decoder, archive = Decoder(framework), _native.Archive(name, mmap, limits)
+        return decoder.state(archive.preamble[0], archive.load())
     with Reader(path, framework=framework, device=device, limits=limits) as reader:
         return run(reader._inlet.state(into))
 
@@ -68,3 +75,9 @@ def loads(
     """As `load`, from a bytes-like object that holds one stream and nothing else."""
     native = _native.Reader.of_bytes(np.frombuffer(data, np.uint8), limits)
     return run(Inlet(native, Decoder(framework, device)).state(into))
+
+
+def verify(path: Source, *, limits: Limits | None = None) -> None:
+    """Checks every byte of a stream in constant memory, and raises at the first fault."""
+    with Reader(path, limits=limits) as reader:
+        run(reader._inlet.skip_all())

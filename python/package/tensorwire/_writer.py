@@ -3,13 +3,13 @@
 import contextlib
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self
 
 from . import _native
 from ._encode import Plan, batches, checked_key, checked_metadata, plan_item
-from ._endpoints import Sink, endpoint_of, is_regular, path_of
+from ._endpoints import Endpoint, Sink, endpoint_of, is_regular, path_of
 from ._errors import Error, Key, MisuseError
 
 BATCH_BYTES = 16 << 20
@@ -28,7 +28,7 @@ class Writer:
 
     def __init__(
         self,
-        sink: Sink,
+        sink: Sink | Endpoint,
         metadata: Mapping[str, Any] | None = None,
         *,
         sync: bool = True,
@@ -109,7 +109,7 @@ class Writer:
         for _ in self._steps(plan, BATCH_BYTES):
             pass
 
-    def _steps(self, plan: Plan, size: int) -> Iterator[None]:
+    def _steps(self, plan: Plan, size: int) -> Generator[None, None, None]:
         """Writes a plan, and yields between batches. If it is not run to its end, it cancels."""
         native = self._open()
         try:

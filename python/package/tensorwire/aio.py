@@ -1,0 +1,193 @@
+"""The streaming interface for asyncio, over its streams or over non-blocking sockets.
+
+Each class and function here behaves like the blocking one of the same name.
+"""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from types import TracebackType
+from typing import Any, Literal, Self, TypeVar
+
+from . import _native, _state, _writer
+from ._aio_endpoints import TURN_BYTES, sink_of, source_of
+from ._decode import Decoder, Framework
+from ._encode import Plan, plan_item, plan_root
+from ._endpoints import StrPath, path_of
+from ._errors import Key
+from ._limits import Limits
+from ._reader import Entry, Inlet, item_of
+from ._receive import Step
+
+__all__ = ["Reader", "Writer", "load", "save"]
+
+T = TypeVar("T")
+
+
+class Reader:
+    """Reads one stream, and no byte beyond its end.
+
+    Every read is cancel-safe: the next one goes on where it stopped, and must be given the same
+    `into`. So `asyncio.timeout` and `asyncio.wait_for` lose nothing.
+    """
+
+    def __init__(
+        self,
+        source: asyncio.StreamReader | socket.socket,
+        *,
+        framework: Framework | None = None,
+        device: Any = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self._source = source_of(source)
+        self._inlet = Inlet(_native.Reader(self._source, limits), Decoder(framework, device))
+        self._turn = asyncio.Lock()
+
+    async def metadata(self) -> dict[str, Any]:
+        """The stream's metadata, which is read first if need be."""
+        return (await self._run(self._inlet.preamble()))[1]
+
+    async def read(self, into: object = None) -> Any:
+        """The next item, in the arrays of `into` if given. Raises `EOFError` at the end."""
+        return item_of(await self._run(self._inlet.entry(into)))
+
+    async def items(self) -> AsyncIterator[Entry]:
+        """Yields `(key, item)` for each item that is left."""
+        while entry := await self._run(self._inlet.entry(None)):
+            yield entry
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        if entry := await self._run(self._inlet.entry(None)):
+            return entry[1]
+        raise StopAsyncIteration
+
+    async def _run(self, step: Step[T]) -> T:
+        async with self._turn:
+            while True:
+                try:
+                    pause = next(step)
+                except StopIteration as done:
+                    result: T = done.value
+                    return result
+                if not isinstance(pause, BlockingIOError):
+                    raise pause
+                await self._source.wait()
+
+
+class Writer:
+    """Writes one stream. Tasks may share a writer: their items go out one after another.
+
+    A `write` that is cancelled leaves the stream sound. Its item is withdrawn, unless all of it
+    had been handed over. Do not change an array until its `write` has returned.
+    """
+
+    def __init__(
+        self,
+        sink: asyncio.StreamWriter | socket.socket,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        _root: str | None = None,
+    ) -> None:
+        self._sink = sink_of(sink)
+        self._writer = _writer.Writer(self._sink, metadata, _root=_root)
+        self._turn = asyncio.Lock()
+
+    async def write(self, item: object, key: Key | None = None) -> None:
+        """Writes anything that `save` can, and waits while the reader lags."""
+        await self._write(plan_item(item, key))
+
+    async def begin_group(
+        self, kind: Literal["list", "tuple", "map"] = "list", key: Key | None = None
+    ) -> None:
+        """Opens a container whose members are written one by one, until `end_group`."""
+        await self._call(self._writer.begin_group, kind, key)
+
+    async def end_group(self) -> None:
+        """Closes the innermost group."""
+        await self._call(self._writer.end_group)
+
+    async def flush(self) -> None:
+        """Passes on all that has been written, the metadata included."""
+        await self._call(self._writer.flush)
+
+    async def ping(self) -> None:
+        """Tells the reader that the writer is alive."""
+        await self._call(self._writer.ping)
+
+    async def cancel(self) -> None:
+        """Withdraws the open group with all that is in it. The stream goes on."""
+        await self._call(self._writer.cancel)
+
+    async def abort(self, reason: str = "no reason given") -> None:
+        """Ends the stream as a failure. Readers raise `AbortedError`."""
+        await self._call(self._writer.abort, reason)
+
+    async def finish(self) -> None:
+        """Completes the stream. The sink stays open."""
+        await self._call(self._writer.finish)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is None:
+            await self._call(self._writer.__exit__, None, None, None)
+            return
+        self._writer.__exit__(kind, error, traceback)
+        # A task that is being cancelled must not wait for a reader that has stalled.
+        if isinstance(error, Exception) and not isinstance(error, TimeoutError):
+            with contextlib.suppress(OSError):
+                await self._sink.drain()
+
+    async def _write(self, plan: Plan) -> None:
+        async with self._turn:
+            with contextlib.closing(self._writer._steps(plan, TURN_BYTES)) as steps:
+                for _ in steps:
+                    await self._sink.drain()
+                    await asyncio.sleep(0)
+            await self._sink.drain()
+
+    async def _call(self, method: Callable[..., None], *arguments: object) -> None:
+        async with self._turn:
+            method(*arguments)
+            await self._sink.drain()
+
+
+async def save(
+    state: object,
+    path: Any,
+    metadata: Mapping[str, Any] | None = None,
+    *,
+    sync: bool = True,
+) -> None:
+    """Saves a whole state to a `StreamWriter` or a socket, or on a thread to a path."""
+    if path_of(path) is not None:
+        return await asyncio.to_thread(_state.save, state, path, metadata, sync=sync)
+    root, plan = plan_root(state)
+    async with Writer(path, metadata, _root=root) as writer:
+        await writer._write(plan)
+
+
+async def load(
+    path: asyncio.StreamReader | socket.socket | StrPath,
+    framework: Framework | None = None,
+    *,
+    device: Any = None,
+    into: object = None,
+    limits: Limits | None = None,
+) -> Any:
+    """Loads a whole stream, on a thread if it is at a path. Cancelling it abandons the stream."""
+    options: dict[str, Any] = {"framework": framework, "device": device, "limits": limits}
+    if not isinstance(path, asyncio.StreamReader | socket.socket):
+        return await asyncio.to_thread(_state.load, path, into=into, **options)
+    reader = Reader(path, **options)
+    return await reader._run(reader._inlet.state(into))

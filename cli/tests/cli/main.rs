@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod conformance;
 mod crashes;
 mod large;
 mod limits;

@@ -1,5 +1,6 @@
 //! The arguments that several commands share: an input, its limits, and an output.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,7 @@ use tensorwire_convert::{ConvertOptions, Converted, Format, Input};
 
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
+use crate::show::to_stdout;
 
 /// The path that stands for standard input or output.
 pub(crate) const STANDARD_STREAM: &str = "-";
@@ -25,6 +27,26 @@ pub(crate) struct InputArgs {
 impl InputArgs {
     pub(crate) fn open(&self, bar: Bar) -> Result<Input> {
         Ok(self.limits.open(&self.input)?.with_progress(bar))
+    }
+}
+
+/// `IN`, for a command that reports on it to people or to programs.
+#[derive(Debug, clap::Args)]
+pub(crate) struct ReportArgs {
+    #[command(flatten)]
+    pub(crate) input: InputArgs,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl ReportArgs {
+    pub(crate) fn print(
+        &self,
+        text: impl Display,
+        json: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result {
+        Ok(to_stdout(|out| if self.json { json(out) } else { write!(out, "{text}") })?)
     }
 }
 

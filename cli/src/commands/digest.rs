@@ -1,9 +1,8 @@
 //! `tensorwire digest`
 
-use crate::args::InputArgs;
+use crate::args::ReportArgs;
 use crate::failure::Result;
 use crate::progress::Bar;
-use crate::show::to_stdout;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,17 +16,12 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
-    input: InputArgs,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    report: ReportArgs,
 }
 
 impl Args {
     pub(crate) fn run(self) -> Result {
-        let digests = tensorwire_convert::digest(self.input.open(Bar::new("hashing"))?)?;
-        Ok(to_stdout(
-            |out| if self.json { digests.write_json(out) } else { write!(out, "{digests}") },
-        )?)
+        let digests = tensorwire_convert::digest(self.report.input.open(Bar::new("hashing"))?)?;
+        self.report.print(&digests, |out| digests.write_json(out))
     }
 }

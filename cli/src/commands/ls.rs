@@ -1,9 +1,8 @@
 //! `tensorwire ls`
 
-use crate::args::InputArgs;
+use crate::args::ReportArgs;
 use crate::failure::Result;
 use crate::progress::Bar;
-use crate::show::to_stdout;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,17 +16,12 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
-    input: InputArgs,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    report: ReportArgs,
 }
 
 impl Args {
     pub(crate) fn run(self) -> Result {
-        let listing = tensorwire_convert::list(self.input.open(Bar::new("reading"))?)?;
-        Ok(to_stdout(
-            |out| if self.json { listing.write_json(out) } else { write!(out, "{listing}") },
-        )?)
+        let listing = tensorwire_convert::list(self.report.input.open(Bar::new("reading"))?)?;
+        self.report.print(&listing, |out| listing.write_json(out))
     }
 }

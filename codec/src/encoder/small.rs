@@ -22,11 +22,10 @@ impl Encoder {
         payload: &[u8],
     ) -> bool {
         let block_log2 = self.framer.block_log2;
-        if !(1..COPY_BELOW.min(1 << block_log2)).contains(&payload.len())
-            || !(spec.is_plain() && spec.dtype().bits() >= 8 && label.extras.is_none())
-            || !matches!(self.state, State::Open)
-            || self.in_item()
-        {
+        let small = (1..COPY_BELOW.min(1 << block_log2)).contains(&payload.len());
+        let plain = spec.is_plain() && spec.dtype().bits() >= 8 && label.extras.is_none();
+        let at_top_level = matches!(self.state, State::Open) && !self.in_item();
+        if !(small && plain && at_top_level) {
             return false;
         }
         let (offset, batch) = (self.framer.outbox.offset(), &mut self.framer.outbox.batch);

@@ -56,7 +56,7 @@ pub(crate) fn item(descriptor: &[u8]) -> Result<Described> {
 ///
 /// It is plain data that is filled in place, long before it is moved into an item. Moving an item's
 /// freshly written fields about costs more than checksumming a small tensor.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Simple {
     key: ShortText,
     keyed: bool,

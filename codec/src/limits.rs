@@ -74,6 +74,12 @@ impl Limits {
         self.max_item_bytes
     }
 
+    /// Whether the input may have `bytes` bytes from `offset` on.
+    #[inline]
+    pub(crate) fn input_holds(&self, offset: u64, bytes: u64) -> bool {
+        self.input_len.is_none_or(|len| bytes <= len.saturating_sub(offset))
+    }
+
     #[inline]
     pub(crate) fn check_item_bytes(&self, what: &str, bytes: u64) -> Result<()> {
         let limit = self.max_item_bytes;

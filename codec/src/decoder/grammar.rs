@@ -44,6 +44,9 @@ struct Payload {
 #[derive(Debug)]
 enum Content {
     Tensor(Option<Box<ContentCheck>>),
+    /// A tensor that cannot fit in the input, so that only a cancel or an error can end it. It makes
+    /// no events, and thus nothing is allocated for it.
+    Doomed(Option<Box<ContentCheck>>),
     LongValue(Box<(Described, Vec<u8>)>),
     Index(Box<Audit>),
 }
@@ -114,6 +117,7 @@ impl Grammar {
                 check.as_mut().map_or(Ok(()), |check| check.feed(block))?;
                 event = Some(Event::Block(block));
             }
+            Content::Doomed(check) => check.as_mut().map_or(Ok(()), |check| check.feed(block))?,
             Content::LongValue(value) => {
                 value
                     .1
@@ -224,6 +228,9 @@ impl Grammar {
         let (framing, left) =
             (Framing::new(described.buffer_lens()), described.buffer_lens().iter().sum());
         let (of, event) = match &described.head.body {
+            Outline::Tensor(spec) if !self.limits.input_holds(header.offset, left) => {
+                (Content::Doomed(ContentCheck::for_spec(spec)), None)
+            }
             Outline::Tensor(spec) => {
                 (Content::Tensor(ContentCheck::for_spec(spec)), Some(Event::Head(described.head)))
             }
@@ -250,10 +257,12 @@ impl Grammar {
         self.payload = Some(payload);
         self.limits.check_item_bytes("an item", bytes)?;
         self.cover(header)?;
+        let first = header.payload_len;
         match self.limits.input_len {
-            Some(len) if bytes > len.saturating_sub(header.offset) => {
+            // Only this frame is sure to be cut short: a cancel may take the place of the next.
+            Some(len) if !self.limits.input_holds(header.offset, first) => {
                 let cause = format!(
-                    "the stream is truncated: {bytes} declared bytes pass the limit of its length"
+                    "the stream is truncated: {first} declared bytes pass the limit of its length"
                 );
                 return Err(self.cut(&cause).with_offset(len));
             }

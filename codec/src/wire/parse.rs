@@ -125,14 +125,14 @@ pub(crate) fn preamble(descriptor: &[u8]) -> Result<(Preamble, bool)> {
                 "format version {version} is not supported: this build reads {FORMAT_VERSION}"
             ));
         }
-        let (input, (extensions, indexed, root, metadata)) =
-            (extensions, byte, byte, attributes).parse(input)?;
+        let (input, (extensions, indexed, root)) = (extensions, byte, byte).parse(input)?;
         let Some(&root) = tag::ROOTS.get(usize::from(root)) else {
             return unknown("root kind", root);
         };
         if indexed > 1 {
             return fail(error!(Invalid, "the preamble's index flag is {indexed}"));
         }
+        let (input, metadata) = attributes(input)?;
         Ok((input, (Preamble { metadata, root, extensions }, indexed == 1)))
     })
 }

@@ -193,6 +193,9 @@ def cases() -> dict[str, Case]:
         ),
         "preamble-index-2": preamble(b"\x01\x00\x02\x00\x00"),
         "preamble-unknown-root": done(root=5).fails("Unsupported", 0),
+        "preamble-unknown-root-before-strange-metadata": preamble(
+            b"\x01\x00\x00\x05\xff", "Unsupported"
+        ),
         "preamble-critical-field": done(fields=extension_fields(0, 1)).fails("Unsupported", 0),
         "preamble-name-twice": done(metadata=[("a", 1), ("b", 2), ("a", 1)]).fails("Invalid", 0),
         "preamble-extra-byte": preamble(b"\x01\x00\x00\x00\x00\x00"),
@@ -256,6 +259,9 @@ def cases() -> dict[str, Case]:
         "end-while-a-members-data-is-due": done(composite("list", CSR))
         .drop(4)
         .fails("Invalid", -1),
+        "end-within-an-item-longer-than-the-stream": done(
+            tensor("uint8", [2**20], noise(4096)), **SMALL
+        ).fails("Invalid", -1),
         "end-within-the-index": indexed().drop(5).fails("Invalid", -1),
         "end-in-place-of-the-index": stray(indexed().drop(4, 5, 6), 4, Frame(END, position=1)),
         "index-not-promised": stray(done(), 1, Frame(INDEX, b"\x00")),

@@ -319,6 +319,15 @@ STREAMS: dict[str, Stream] = {
     .insert(3, Frame(PING), Frame(PING))
     .insert(1, Frame(PING)),
     "cancel-within-a-buffer": Stream(**SMALL).cancel(octets(4200), after=1).add(octets(4200)),
+    "cancel-an-item-longer-than-the-stream": Stream(**SMALL)
+    .cancel(octets(1 << 20), after=2)
+    .add(value(1)),
+    "cancel-a-member-longer-than-the-stream": Stream(index=True, **SMALL)
+    .cancel(composite("list", value(1), octets(1 << 20)), after=3)
+    .add(octets(2)),
+    "cancel-a-value-longer-than-the-stream": Stream(**SMALL).cancel(
+        long_value(bytes(1 << 20)), after=1
+    ),
     "cancel-between-buffers": Stream(value(1)).cancel(CSR, after=2).add(value(2)),
     "cancel-between-members": Stream().cancel(SHARDS, after=2).add(SHARDS),
     "cancel-within-a-member": Stream().cancel(nest(2, CSR), after=3).add(value(1)),

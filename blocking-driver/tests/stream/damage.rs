@@ -6,20 +6,6 @@ use tensorwire_blocking_driver::*;
 
 use crate::support::*;
 
-/// Cuts a valid stream at its frames, by the spec's arithmetic.
-fn frames(mut wire: &[u8]) -> Vec<&[u8]> {
-    let mut frames = Vec::new();
-    while !wire.is_empty() {
-        let payload = u64::from_le_bytes(wire[32..40].try_into().unwrap()) as usize;
-        let descriptor = u32::from_le_bytes(wire[48..52].try_into().unwrap()) as usize;
-        let prefix = 60 + 4 * payload.div_ceil(1 << wire[7]) + descriptor;
-        frames.push(
-            wire.split_off(..prefix.next_multiple_of(64) + payload.next_multiple_of(64)).unwrap(),
-        );
-    }
-    frames
-}
-
 /// The error that `wire` ends in, after only items that begin one of the `originals`.
 fn refusal(wire: &[u8], originals: &[&[Item]]) -> Error {
     let (mut reader, mut items) = (Reader::new(wire).expecting_eof(), Vec::new());

@@ -70,6 +70,20 @@ pub(crate) fn decode(source: impl Read) -> Result<Vec<Item>> {
     Reader::new(source).expecting_eof().collect()
 }
 
+/// Cuts a valid stream at its frames, by the spec's arithmetic.
+pub(crate) fn frames(mut wire: &[u8]) -> Vec<&[u8]> {
+    let mut frames = Vec::new();
+    while !wire.is_empty() {
+        let payload = u64::from_le_bytes(wire[32..40].try_into().unwrap()) as usize;
+        let descriptor = u32::from_le_bytes(wire[48..52].try_into().unwrap()) as usize;
+        let prefix = 60 + 4 * payload.div_ceil(1 << wire[7]) + descriptor;
+        frames.push(
+            wire.split_off(..prefix.next_multiple_of(64) + payload.next_multiple_of(64)).unwrap(),
+        );
+    }
+    frames
+}
+
 /// Moves at most `most` bytes a call, and is interrupted on every other one.
 pub(crate) struct Choppy<T> {
     pub(crate) inner: T,

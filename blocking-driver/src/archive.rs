@@ -71,3 +71,7 @@ fn spread(threads: usize, task: &(dyn Fn() + Sync)) {
         task();
     });
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/files.md")]
+struct Manual;

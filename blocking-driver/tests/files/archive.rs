@@ -178,3 +178,28 @@ fn limits_hold() {
         assert_eq!(error.kind(), ErrorKind::OverLimit, "{error}");
     }
 }
+
+#[test]
+fn the_conformance_suite_reads_as_it_streams() {
+    for folder in ["valid", "invalid"] {
+        let suite = std::path::Path::new("../testdata/conformance").join(folder);
+        let paths = suite.read_dir().unwrap().map(|file| file.unwrap().path());
+        let streams: Vec<_> =
+            paths.filter(|path| path.extension() == Some("twr".as_ref())).collect();
+        assert!(streams.len() >= 60);
+        for path in streams {
+            let wire = std::fs::read(&path).unwrap();
+            let (streamed, archive) = (decode(&wire[..]), Archive::new(&wire[..]));
+            let loaded = archive.as_ref().map_err(Error::clone).and_then(Archive::load);
+            assert_eq!(loaded.ok(), streamed.clone().ok(), "{path:?}");
+            let sound = recovered(&wire).ok().filter(|(recovery, _)| recovery.is_sound());
+            // A writer renumbers ties, so compare what it makes of both.
+            let rewritten = streamed.as_ref().ok().map(|items| indexed(items));
+            assert_eq!(sound.map(|(_, kept)| indexed(&kept)), rewritten, "{path:?}");
+            if let (Ok(archive), Ok(items)) = (archive, streamed) {
+                let read = entries(&archive).into_iter().map(|entry| archive.read(&entry).unwrap());
+                assert!(read.eq(items.iter().flat_map(Item::walk).cloned()), "{path:?}");
+            }
+        }
+    }
+}

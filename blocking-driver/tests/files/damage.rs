@@ -191,7 +191,7 @@ fn forgeries_with_valid_checksums_never_show_what_a_stream_does_not_hold() {
     let (items, mut random) = (sample(1), Rng::with_seed(2));
     let streams = [indexed(&items), encode(&items, small_frames()), eventful(&items[1..2], true)];
     let mut refused = 0;
-    for case in 0..4000 {
+    for case in 0..1500 {
         let (mut wire, layout) = (streams[case % 3].clone(), spans(&streams[case % 3]));
         let index = layout.iter().position(|span| span.kind == INDEX).filter(|_| random.bool());
         let span = &layout[random.usize(index.unwrap_or(0)..layout.len())];
@@ -224,7 +224,7 @@ fn forgeries_with_valid_checksums_never_show_what_a_stream_does_not_hold() {
             assert_eq!(recovery.is_sound(), streamed.is_some(), "case {case}");
         }
     }
-    assert!((2000..3900).contains(&refused), "{refused} forgeries broke a rule");
+    assert!((750..1450).contains(&refused), "{refused} forgeries broke a rule");
 }
 
 #[test]

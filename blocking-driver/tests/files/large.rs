@@ -70,9 +70,9 @@ impl ReadAt for Synthetic {
 #[test]
 fn one_row_reads_at_most_two_blocks() {
     let options = || WriteOptions::default().with_index(true);
-    // Before the first row come the block table, or under stream framing 4,097 headers.
+    // Before the first row come the 16 KiB block table twice, or 4,097 frames' headers.
     for (encoder, overhead) in
-        [(Encoder::seekable(options()), 32 << 10), (Encoder::new(options()), 3 << 20)]
+        [(Encoder::seekable(options()), 40 << 10), (Encoder::new(options()), 3 << 20)]
     {
         let source = Recorded::new(Synthetic::new(encoder.unwrap()));
         let archive = Archive::new(&source).unwrap();

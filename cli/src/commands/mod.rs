@@ -7,6 +7,7 @@ mod diff;
 mod digest;
 mod ls;
 mod plan;
+mod recover;
 mod recv;
 mod send;
 mod verify;
@@ -20,6 +21,7 @@ pub(crate) enum Command {
     Digest(digest::Args),
     Verify(verify::Args),
     Diff(diff::Args),
+    Recover(recover::Args),
     Send(send::Args),
     Recv(recv::Args),
     Plan(plan::Args),
@@ -35,6 +37,7 @@ impl Command {
             Self::Digest(args) => args.run(),
             Self::Verify(args) => args.run(),
             Self::Diff(args) => args.run(),
+            Self::Recover(args) => args.run(),
             Self::Send(args) => args.run(),
             Self::Recv(args) => args.run(),
             Self::Plan(args) => args.run(),

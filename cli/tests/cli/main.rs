@@ -7,6 +7,7 @@ mod crashes;
 mod large;
 mod limits;
 mod manual;
+mod recover;
 mod support;
 mod transfer;
 mod usage;

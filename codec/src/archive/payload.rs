@@ -76,7 +76,7 @@ impl Payload {
         let (mut framing, mut trail, mut last) = (Framing::new(lens), Trail::after(first), *first);
         loop {
             framing.admit(&last).map_err(|error| error.with_offset(last.offset))?;
-            window.check_within(last.end(), 0)?;
+            window.check_within(last.offset + last.prefix_len() as u64, last.payload_len)?;
             if framing.left() == 0 {
                 return Ok(trail);
             }

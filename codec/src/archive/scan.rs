@@ -15,7 +15,11 @@ pub(crate) struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     pub(crate) fn new(window: Window<'a>) -> Self {
-        Self { decoder: Decoder::new(window.limits), window, frame: None }
+        // An item may declare more than the input holds and then be cancelled, so the decoder is
+        // not told the length. Nothing large is allocated here before its frames have been found.
+        let mut limits = window.limits;
+        limits.input_len = None;
+        Self { decoder: Decoder::new(limits), window, frame: None }
     }
 
     /// Takes one step, which must not come after the end.
@@ -44,7 +48,7 @@ impl<'a> Scan<'a> {
     pub(super) fn skip_frame(&mut self) -> Result<Option<Prefix<'_>>> {
         let Some(offset) = self.frame.take() else { return Ok(None) };
         let header = self.window.header(offset)?;
-        if header.end() > self.window.len {
+        if header.end() - header.padding_len() as u64 > self.window.len {
             self.decoder.finish((self.window.len - self.decoder.offset()) as usize)?;
         }
         self.decoder.skip_blocks();

@@ -1,0 +1,115 @@
+//! `tensorwire recover`
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::PathBuf;
+use std::thread;
+
+use tensorwire_blocking_driver::{InputFile, Limits, ReadAt, Recovery, WriteOptions, Writer};
+use tensorwire_convert::{ConvertOptions, Converted, Input};
+
+use crate::args::{LimitArgs, OutputArgs, STANDARD_STREAM};
+use crate::failure::{Failure, Result};
+use crate::progress::Bar;
+use crate::show::{counted, escaped, to_stdout, warn};
+
+const EXAMPLES: &str = "\
+Examples:
+  tensorwire recover damaged.twr saved.twr";
+
+/// Save every intact tensor of a damaged stream, and list what was lost
+///
+/// A lost member of a group becomes null. Members without a parent, and the intact parts of a torn
+/// tensor, go under lost+found. OUT is written either way, but the exit status is 0 only if IN was
+/// sound.
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// A .twr file, or - for standard input
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> Result {
+        self.output.check()?;
+        self.limits.open(&self.input)?;
+        let (input, limits) = (self.seekable_input()?, self.limits.limits());
+        let largest = limits.with_input_len(input.byte_len()?).max_item_bytes();
+        let recovery = Recovery::with_limits(input, limits)?;
+        self.store(&recovery, limits.with_max_item_bytes(largest))?.warnings.iter().for_each(warn);
+        let reported = if self.output.output == *STANDARD_STREAM {
+            report(&mut io::stderr(), &recovery)
+        } else {
+            to_stdout(|out| report(out, &recovery))
+        };
+        if !recovery.is_sound() {
+            let [input, output] = [&self.input, &self.output.output].map(|path| path.display());
+            return Err(Failure::new(format!(
+                "{input} is not sound; what is intact is in {output}"
+            )));
+        }
+        Ok(reported?)
+    }
+
+    /// Recovery reads its input twice, so a pipe is spooled.
+    fn seekable_input(&self) -> Result<InputFile> {
+        let mut pipe: Box<dyn Read> = if self.input == *STANDARD_STREAM {
+            Box::new(io::stdin())
+        } else {
+            let mut file = File::open(&self.input)?;
+            if file.stream_position().is_ok() {
+                return Ok(InputFile::open(&self.input)?);
+            }
+            Box::new(file)
+        };
+        let mut spool = tempfile::tempfile()?;
+        io::copy(&mut pipe, &mut spool)?;
+        Ok(spool.into())
+    }
+
+    /// Sends what is kept through the converter, so that OUT may have any format.
+    fn store(&self, recovery: &Recovery<InputFile>, limits: Limits) -> Result<Converted> {
+        let (source, sink) = io::pipe()?;
+        #[cfg(unix)]
+        tensorwire_blocking_driver::widen_pipe(&sink);
+        let options = WriteOptions::default()
+            .with_preamble(recovery.preamble().clone())
+            .with_max_descriptor_bytes(limits.max_descriptor_bytes());
+        let mut writer = Writer::with_options(sink, options)?;
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                // The converter reports an abort, and has its own error if it has stopped reading.
+                if let Err(error) = writer.write_recovered(recovery).and_then(|()| writer.finish())
+                {
+                    let _ = writer.abort(&error.to_string());
+                }
+            });
+            let input = Input::pipe(&self.input.display().to_string(), source)
+                .with_limits(limits)
+                .with_progress(Bar::new("saving"));
+            Ok(self.output.store(input, ConvertOptions::default())?)
+        })
+    }
+}
+
+fn report(out: &mut dyn Write, recovery: &Recovery<InputFile>) -> io::Result<()> {
+    for fault in recovery.faults() {
+        writeln!(out, "fault: {}", escaped(fault))?;
+    }
+    for loss in recovery.lost() {
+        match loss.path() {
+            Some(path) => writeln!(out, "lost: {path}: {}", escaped(loss.message()))?,
+            None => writeln!(out, "lost: {}", escaped(loss.message()))?,
+        }
+    }
+    write!(out, "kept {}", counted(recovery.kept_count(), "item"))?;
+    match recovery.orphan_count() {
+        0 => writeln!(out),
+        count => writeln!(out, ", and put {} under lost+found", counted(count, "orphan")),
+    }
+}

@@ -15,8 +15,8 @@ pub(crate) struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     pub(crate) fn new(window: Window<'a>) -> Self {
-        // An item may declare more than the input holds and then be cancelled, so the decoder is
-        // not told the length. Nothing large is allocated here before its frames have been found.
+        // Nothing large is allocated here before its frames have been found, so the decoder need not
+        // refuse early by the length, and a cut gives the error that it would on a pipe.
         let mut limits = window.limits;
         limits.input_len = None;
         Self { decoder: Decoder::new(limits), window, frame: None }

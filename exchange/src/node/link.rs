@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tensorwire_blocking_driver::{self as driver, Body, Flat, Item, Reader, Writer};
 
-use super::{GRACE, Loan, Node, Stage, sleep, spawn};
+use super::{GRACE, Loan, Node, Stage, State, sleep, spawn};
 use crate::protocol::{self, Arrival};
 use crate::transport::{Channel, Stream};
 use crate::{Error, Result};
@@ -162,13 +162,15 @@ impl Node {
     fn next_order(&self, peer: usize, mut unfinished: Option<Order>, period: Duration) -> Order {
         let (mut state, ping_at) = (self.state(), Instant::now() + period);
         loop {
-            if let Some((error, _)) = &state.failure {
-                return Order::End(Some(error.clone()));
+            let State { failure, stage, links, .. } = &mut *state;
+            let link = links.get_mut(&peer).expect("links are never removed");
+            if let Some((error, _)) = failure {
+                // An outcome that was settled before the failure still reaches the peer.
+                link.orders.retain(|order| matches!(order, Order::Item(_)));
+                return link.orders.pop_front().unwrap_or_else(|| Order::End(Some(error.clone())));
             }
-            let leaving = state.stage == Stage::Leaving;
-            let link = state.links.get_mut(&peer).expect("links are never removed");
             link.orders.extend(unfinished.take());
-            if link.peer_ended || (leaving && link.orders.is_empty()) {
+            if link.peer_ended || (*stage == Stage::Leaving && link.orders.is_empty()) {
                 return Order::End(None);
             }
             if let Some(order) = link.orders.pop_front() {

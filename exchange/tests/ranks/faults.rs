@@ -1,0 +1,152 @@
+//! Ranks that die, stop, are cut off, give up or are merely slow.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, getpid, kill_process};
+use tensorwire_exchange::driver::{Item, Value};
+use tensorwire_exchange::{ErrorKind, JoinOptions, Reshard};
+
+use crate::arrays::{placed, tensor, tiles, tiles_mut};
+use crate::launch::{Launch, as_rank, threads};
+use crate::namespaces::Hosts;
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+const SIZE: usize = 6;
+/// A sender in the middle of the tree of collectives, to which some ranks have no link.
+const VICTIM: usize = 1;
+
+/// Updates ranks 3 to 5 from ranks 0 to 2 again and again. The victim does `strike` when it is a
+/// quarter of the way through the second update.
+fn survive(options: JoinOptions, expected: ErrorKind, strike: impl FnOnce() + Send) {
+    let job = options.with_timeout(TIMEOUT).join().unwrap();
+    let (rank, shape, tile_len) = (job.rank(), [3000, 6000], 6_000_000);
+    let from = [tensor("w", placed(&shape, "x=3", 0, "shard:0"))];
+    let to = [tensor("w", placed(&shape, "x=3", 3, "shard:1"))];
+    let mut plan = Reshard::new(&job, &from, &to).unwrap();
+    let filled = |holds: bool, version: u64| vec![[version as u32].repeat(tile_len); holds.into()];
+    let mut held = filled(rank >= 3, 0);
+    thread::scope(|scope| {
+        if rank == VICTIM {
+            scope.spawn(|| {
+                while job.traffic().bytes_sent() < 5 * tile_len as u64 {
+                    thread::sleep(Duration::from_micros(200));
+                }
+                strike();
+            });
+        }
+        let failure = (1..1000).find_map(|version| {
+            let (source, since) = (filled(rank < 3, version), Instant::now());
+            let outcome = plan.update(version, &tiles(&source), &mut tiles_mut(&mut held));
+            outcome.err().map(|error| (error, since.elapsed()))
+        });
+        let (error, waited) = failure.unwrap();
+        assert_eq!((error.kind(), error.rank()), (expected, Some(VICTIM)), "{error}");
+        assert!(error.to_string().starts_with("rank 1: ") && waited < 3 * TIMEOUT, "{waited:?}");
+        assert!(held == filled(rank >= 3, plan.version().unwrap_or(0)));
+        assert_eq!(job.barrier(), Err(error));
+    });
+}
+
+fn signalled(signal: Signal, expected: ErrorKind) {
+    if let Some(options) = as_rank() {
+        return survive(options, expected, || kill_process(getpid(), signal).unwrap());
+    }
+    let mut launch = Launch::new();
+    (0..SIZE).for_each(|rank| launch.rank(Command::new("env"), rank, SIZE));
+    launch.finish_but(Some(VICTIM));
+}
+
+#[test]
+fn a_killed_rank_is_named_by_every_survivor() {
+    signalled(Signal::KILL, ErrorKind::Disconnected);
+}
+
+#[test]
+fn a_stopped_rank_is_named_by_every_survivor() {
+    signalled(Signal::STOP, ErrorKind::TimedOut);
+}
+
+#[test]
+fn a_rank_that_is_cut_off_is_named_by_every_survivor() {
+    if let Some(options) = as_rank() {
+        let unplug = || _ = Command::new("ip").args(["link", "set", "wire", "down"]).status();
+        return survive(options, ErrorKind::TimedOut, unplug);
+    }
+    let Some(hosts) = Hosts::new() else { return };
+    hosts.launch(SIZE, |rank| usize::from(rank == VICTIM)).finish_but(Some(VICTIM));
+}
+
+#[test]
+fn a_rank_that_computes_past_the_time_out_has_not_failed() {
+    let outcomes = threads(3, |options| {
+        // The slow rank must ping at the pace that the others need, not at its own.
+        let is_slow = options.rank() == 2;
+        let job = options.with_timeout(if is_slow { 100 * TIMEOUT } else { TIMEOUT / 2 }).join()?;
+        if is_slow {
+            thread::sleep(TIMEOUT);
+        }
+        job.barrier()
+    });
+    assert_eq!(outcomes, [Ok(()), Ok(()), Ok(())]);
+}
+
+#[test]
+fn an_abort_or_a_departure_reaches_ranks_with_no_link_to_it() {
+    for kind in [ErrorKind::Aborted, ErrorKind::Left] {
+        threads(7, |options| {
+            let job = options.join().unwrap();
+            // Rank 6 goes on only once every other is done with joining.
+            if job.rank() != 6 {
+                job.gather(&[]).and_then(|_| job.barrier()).map_or_else(
+                    |error| assert_eq!((error.kind(), error.rank()), (kind, Some(6))),
+                    |()| panic!("the barrier passed without rank 6"),
+                );
+            } else if job.gather(&[]).is_ok() && kind == ErrorKind::Aborted {
+                job.abort("out of data");
+            }
+        });
+    }
+}
+
+#[test]
+fn ranks_go_on_after_another_has_left() {
+    threads(3, |options| {
+        let (job, item) = (options.join().unwrap(), Item::new(Value::Null));
+        let Some(rest) = job.subgroup([1, 2]).unwrap() else {
+            job.send(1, 0, &item).unwrap();
+            return job.leave().unwrap();
+        };
+        let error = job.receive(0, 1).unwrap_err();
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::Left, Some(0)));
+        if job.rank() == 1 {
+            assert_eq!(job.receive(0, 0), Ok(item));
+        }
+        rest.barrier().unwrap();
+    });
+}
+
+#[test]
+fn an_interrupted_receive_can_be_repeated_and_an_interrupted_collective_fails_the_job() {
+    threads(2, |options| {
+        let (pressed, item) = (Arc::new(AtomicBool::new(false)), Item::new(Value::Null));
+        let key = pressed.clone();
+        let job = options.with_interrupt(move || key.swap(false, Relaxed)).join().unwrap();
+        let error = if job.rank() == 0 {
+            pressed.store(true, Relaxed);
+            assert_eq!(job.receive(1, 0).unwrap_err().kind(), ErrorKind::Interrupted);
+            job.send(1, 0, &item).unwrap();
+            assert_eq!(job.receive(1, 0), Ok(item));
+            pressed.store(true, Relaxed);
+            job.barrier().unwrap_err()
+        } else {
+            job.send(0, 0, &job.receive(0, 0).unwrap()).unwrap();
+            job.receive(0, 0).unwrap_err()
+        };
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::Interrupted, Some(0)));
+    });
+}

@@ -1,0 +1,168 @@
+//! The ways to join, and the ranks that are turned away.
+
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Barrier, Mutex};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tensorwire_exchange::driver::net::{Listener, NetOptions};
+use tensorwire_exchange::{Error, ErrorKind, Job, JoinOptions, Result};
+
+use crate::launch::{Launch, as_rank, has_program, side_by_side, sockets, threads};
+use crate::namespaces::Namespace;
+
+const SOON: Duration = Duration::from_secs(2);
+
+fn roll_call(job: Result<Job>) {
+    let job = job.unwrap();
+    let expected = Vec::from_iter((0..job.size() as u8).map(|rank| vec![rank]));
+    assert_eq!(job.all_gather(&[job.rank() as u8]).unwrap(), expected);
+}
+
+fn join_by_all_gather(options: Vec<JoinOptions>) -> Vec<Result<Job>> {
+    let (cards, all_in) =
+        (Mutex::new(vec![Vec::new(); options.len()]), Barrier::new(options.len()));
+    side_by_side(options, |options| {
+        options.join_all_gather(|card| {
+            cards.lock().unwrap()[options.rank()] = card.to_vec();
+            all_in.wait();
+            Ok(cards.lock().unwrap().clone())
+        })
+    })
+}
+
+#[test]
+fn by_the_callers_all_gather() {
+    let options = (0..4).map(|rank| JoinOptions::new(rank, 4).with_host("127.0.0.1"));
+    side_by_side(join_by_all_gather(options.collect()), roll_call);
+}
+
+#[test]
+fn by_a_list_of_addresses_with_a_late_rank_and_a_stray_caller() {
+    if let Some(options) = as_rank() {
+        if options.rank() == 1 {
+            let stray = (0..500).find_map(|_| {
+                std::thread::sleep(Duration::from_millis(20));
+                TcpStream::connect("127.0.0.1:7000").ok()
+            });
+            stray.unwrap().write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        }
+        return roll_call(
+            options.with_addresses((7000..7003).map(|port| format!("127.0.0.1:{port}"))).join(),
+        );
+    }
+    // Fixed ports are free only in a network of the test's own.
+    let (Some(host), mut launch) = (Namespace::new(), Launch::new()) else { return };
+    (0..3).for_each(|rank| launch.rank(host.command("env"), rank, 3));
+    launch.finish();
+}
+
+#[test]
+fn under_torchrun() {
+    if let Some(options) = as_rank() {
+        assert_eq!(options.size(), 3);
+        return roll_call(options.join());
+    }
+    let (Some(host), true) = (Namespace::new(), has_program("torchrun")) else { return };
+    let (mut launch, mut torchrun) = (Launch::new(), host.command("torchrun"));
+    torchrun.args(["--nproc-per-node=3", "--master-addr=127.0.0.1", "--no-python"]);
+    launch.start(torchrun);
+    launch.finish();
+}
+
+#[test]
+fn a_folder_serves_again_after_a_failed_run_and_is_empty_after_a_good_one() {
+    let folder = TempDir::new().unwrap();
+    let options = |epoch| (0..3).map(move |rank| JoinOptions::new(rank, 3).with_epoch(epoch));
+    let join = |options: JoinOptions| options.with_folder(folder.path()).join();
+    side_by_side(side_by_side(options(1), join), |job| job.unwrap().abort("a crash"));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+
+    let error = join(JoinOptions::new(2, 3)).unwrap_err();
+    assert!(error.kind() == ErrorKind::Refused && error.to_string().contains("stale"), "{error}");
+    side_by_side(side_by_side(options(2), join), roll_call);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_rank_that_differs_is_refused_and_nobody_hangs() {
+    type Change = fn(JoinOptions) -> JoinOptions;
+    let changes: [(Change, _); 4] = [
+        (|options| options.with_secret("wrong"), "secret"),
+        (|options| options.with_epoch(1), "epoch 1 is stale"),
+        (|options| options.with_job("another"), "another"),
+        (|_| JoinOptions::new(1, 3).with_secret("right").with_epoch(2), "3"),
+    ];
+    side_by_side(changes, |(change, cause)| {
+        let options = |rank| {
+            let options = JoinOptions::new(rank, 2).with_secret("right").with_epoch(2);
+            if rank == 1 { change(options) } else { options }.with_join_timeout(SOON)
+        };
+        let check = |outcomes: Vec<Result<Job>>| {
+            let errors: Vec<Error> = outcomes.into_iter().map(Result::unwrap_err).collect();
+            let tells = |e: &Error| e.kind() == ErrorKind::Refused && e.to_string().contains(cause);
+            assert!(errors.iter().any(tells), "{errors:?}");
+        };
+        check(join_by_all_gather(vec![options(0), options(1)]));
+        check(side_by_side(sockets(2).into_iter().enumerate(), |(rank, ends)| {
+            let ends = ends.into_iter().map(|(peer, end)| (peer, end.try_clone().unwrap(), end));
+            options(rank).with_timeout(SOON).join_streams(ends)
+        }));
+        // Jobs of different names do not see each other in a folder.
+        let folder = TempDir::new().unwrap();
+        if cause != "another" {
+            check(side_by_side(0..2, |rank| options(rank).with_folder(folder.path()).join()));
+        }
+    });
+}
+
+#[test]
+fn another_protocol_version_is_refused_by_number() {
+    let newer = NetOptions::default().with_greeting(*b"TWRK\x02\x00");
+    let listener = Listener::bind("127.0.0.1:0", &newer).unwrap();
+    let addresses = ["127.0.0.1:0".to_owned(), listener.local_addr().to_string()];
+    let error = JoinOptions::new(0, 2).with_addresses(addresses).join().unwrap_err();
+    assert_eq!(error.to_string(), "rank 1: speaks protocol version 2, not 1");
+}
+
+#[test]
+fn a_rank_that_never_comes_or_never_answers_is_named() {
+    threads(3, |options| {
+        if options.rank() != 2 {
+            let error = options.with_join_timeout(SOON).join().unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, Some(2)));
+        }
+    });
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let addresses = ["127.0.0.1:0".to_owned(), silent.local_addr().unwrap().to_string()];
+    let options = JoinOptions::new(0, 2).with_timeout(SOON / 10).with_join_timeout(SOON / 10);
+    let error = options.with_addresses(addresses).join().unwrap_err();
+    assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, Some(1)));
+}
+
+#[test]
+fn senseless_options_are_refused_at_once() {
+    let pair = || JoinOptions::new(0, 2);
+    for options in [
+        JoinOptions::new(1, 1),
+        pair(),
+        pair().with_addresses(["127.0.0.1:0"]),
+        JoinOptions::new(0, 1).with_timeout(Duration::ZERO),
+    ] {
+        assert_eq!(options.join().unwrap_err().kind(), ErrorKind::Invalid, "{options:?}");
+    }
+}
+
+#[test]
+fn only_loopback_needs_no_secret() {
+    if let Some(options) = as_rank() {
+        let exposed = options.with_listen("0.0.0.0:0");
+        assert_eq!(exposed.join().unwrap_err().kind(), ErrorKind::Refused);
+        roll_call(exposed.clone().with_secret("a secret").join());
+        return roll_call(exposed.with_insecure(true).join());
+    }
+    let (Some(host), mut launch) = (Namespace::new(), Launch::new()) else { return };
+    launch.rank(host.command("env"), 0, 1);
+    launch.finish();
+}

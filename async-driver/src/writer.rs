@@ -8,8 +8,8 @@ use std::task::{Context, Poll};
 use tokio::io::AsyncWrite;
 
 use crate::{
-    Encoder, Error, ErrorKind, Flat, Head, Item, Key, Output, Result, Summary, TensorSpec,
-    WriteOptions,
+    Encoder, Error, ErrorKind, Flat, Head, Item, Key, Output, PageGeometry, PageTable, Result,
+    Summary, TensorSpec, WriteOptions,
 };
 
 /// Writes one stream.
@@ -80,6 +80,24 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
     ) -> Result<()> {
         let rest = self.encoder()?.begin_tensor(key, spec, payload)?;
         self.write_payload(rest).await
+    }
+
+    /// Writes the sequences of `table` as one paged tensor. Only its pages leave `pool`, each once.
+    ///
+    /// Not cancel-safe.
+    pub async fn write_pages(
+        &mut self,
+        key: impl Into<Key>,
+        geometry: &PageGeometry,
+        pool: &[u8],
+        table: &PageTable,
+    ) -> Result<()> {
+        let gather = geometry.gather(pool, table)?;
+        self.write_head(&Head::keyed(key, gather.spec().clone())).await?;
+        for piece in gather.pieces() {
+            self.write_payload(piece).await?;
+        }
+        Ok(())
     }
 
     /// Writes one step of a flat sequence.

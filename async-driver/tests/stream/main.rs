@@ -2,6 +2,7 @@
 
 mod adapters;
 mod conformance;
+mod pages;
 mod reading;
 // The same samples serve both drivers.
 #[allow(dead_code)]

@@ -1,5 +1,7 @@
 //! The three views of a stream, each of which may be dropped at any await and taken up again.
 
+mod pages;
+
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
@@ -36,7 +38,7 @@ pub struct Reader<R> {
     terminated: bool,
 }
 
-/// What a read that takes its argument by value has left for [`Reader::read_item`] to complete.
+/// What a read has left for a later one to complete, beyond what the inbox keeps.
 #[derive(Debug, Default)]
 enum Unfinished {
     #[default]
@@ -45,6 +47,7 @@ enum Unfinished {
     Into(TensorSpec),
     /// The item needed no more input.
     Rest(Item),
+    Pages(Box<pages::Arrival>),
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
@@ -185,7 +188,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// The last tensor given to [`read_into`](Self::read_into), unless its filling has begun.
     /// Taking it calls off a dropped read that still waits for its head.
     pub fn reclaim(&mut self) -> Option<Tensor> {
-        if !self.holds_item() {
+        if matches!(self.unfinished, Unfinished::Into(_)) && !self.holds_item() {
             self.unfinished = Unfinished::Nothing;
         }
         self.spare.take()
@@ -237,10 +240,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         let Self { inlet, unfinished, spare, .. } = self;
         if let Unfinished::Into(spec) = unfinished {
             let next = ready!(inlet.next_or_end(cx, |inbox| poll_into(inbox, spec, spare)));
-            // After a failure of the source, the read can be tried again.
-            if !next.as_ref().is_err_and(|error| error.io_error().is_some()) {
-                *unfinished = Unfinished::Nothing;
-            }
+            self.settle(&next);
             return Poll::Ready(next);
         }
         match mem::take(unfinished) {
@@ -252,6 +252,18 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         }
     }
 
+    /// Ends the unfinished read, unless the source failed, after which it can be tried again.
+    #[inline]
+    fn settle<T>(&mut self, outcome: &Result<T>) {
+        if !outcome.as_ref().is_err_and(|error| error.io_error().is_some()) {
+            self.unfinished = Unfinished::Nothing;
+        }
+    }
+
+    fn error(&self, kind: ErrorKind, message: &str) -> Error {
+        Error::new(kind, message).with_path(self.path())
+    }
+
     /// Whether a dropped read has left an item, whole or in part.
     fn holds_item(&self) -> bool {
         self.inlet.inbox.is_assembling() || matches!(self.unfinished, Unfinished::Rest(_))
@@ -261,7 +273,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     fn start_afresh(&mut self) -> Result<()> {
         if self.holds_item() {
             let message = "a dropped read left an item unfinished: take it with `read_item` first";
-            return Err(Error::new(ErrorKind::Misuse, message).with_path(self.path()));
+            return Err(self.error(ErrorKind::Misuse, message));
         }
         self.unfinished = Unfinished::Nothing;
         Ok(())

@@ -63,7 +63,7 @@ fn run(options: &Options) -> Result<()> {
         return footprint::probe(workload, reader);
     }
     let page = options.write_docs.as_deref().map(report::Page::open).transpose()?;
-    let seconds = options.seconds.unwrap_or(if options.quick { 0.5 } else { 4.0 });
+    let seconds = options.seconds.unwrap_or(if options.quick { 0.4 } else { 4.0 });
     let budget = Duration::try_from_secs_f64(seconds).context("--seconds")?;
 
     let mut outcomes = Vec::new();

@@ -1,7 +1,8 @@
 //! Rows, their cases, and how they are sampled.
 //!
 //! Every case first runs once with all its data checked, untimed. Then the cases take turns, so that
-//! a noisy moment hits them alike. Those that the ratio compares all get the same number of turns.
+//! a noisy moment hits them alike: all in the first heat, those that the ratio compares in a second,
+//! and those that can still decide it in the finals.
 
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,9 @@ pub(crate) const OURS: &str = "tensorwire";
 pub(crate) const RAW: &str = "raw";
 pub(crate) const PEERS: [&str; 3] = ["hurray", "arrow", "safetensors"];
 
-/// After this many rounds, only a system's fastest variant goes on, and only if it is compared.
-const HEATS: usize = 2;
-const MIN_ROUNDS: usize = 4;
+const MIN_FINALS: usize = 2;
+/// A rival that is this many times slower than another in the heats cannot be the best.
+const OUTCLASSED: f64 = 1.5;
 
 /// How much of the received data a trial compares with what was sent.
 #[derive(Clone, Copy, PartialEq)]
@@ -142,15 +143,21 @@ impl Row {
             case.times.extend(case.once.then_some(time));
         }
         done.extend(cases.extract_if(.., |case| case.once));
-        (0..HEATS).try_for_each(|round| run_round(&mut cases, round))?;
+        run_round(&mut cases, 0)?;
+
+        let is_rival = |case: &Case| heading.against.includes(case.system, case.smaller.is_some());
+        let is_needed = |case: &Case| case.system == OURS || !systems.is_empty();
+        done.extend(cases.extract_if(.., |case| !is_needed(case) && !is_rival(case)));
+        run_round(&mut cases, 1)?;
 
         let mut finalists = fastest_variants(cases);
-        done.extend(finalists.extract_if(.., |case| {
-            let compared = heading.against.includes(case.system, case.smaller.is_some());
-            !compared && case.system != OURS && systems.is_empty()
-        }));
-        let (start, mut round) = (Instant::now(), HEATS);
-        while !finalists.is_empty() && (round < MIN_ROUNDS || start.elapsed() < budget) {
+        let leader = finalists.iter().find(|case| is_rival(case)).and_then(Case::best);
+        let bound = leader.map(|time| time.mul_f64(OUTCLASSED));
+        done.extend(
+            finalists.extract_if(.., |case| !is_needed(case) && case.best() > bound.as_ref()),
+        );
+        let (start, mut round) = (Instant::now(), 0);
+        while !finalists.is_empty() && (round < MIN_FINALS || start.elapsed() < budget) {
             run_round(&mut finalists, round)?;
             round += 1;
         }
@@ -170,6 +177,7 @@ fn run_round(cases: &mut [Case], round: usize) -> Result<()> {
     Ok(())
 }
 
+/// Each system's fastest variant, fastest first.
 fn fastest_variants(mut cases: Vec<Case>) -> Vec<Case> {
     cases.sort_by(|a, b| a.best().cmp(&b.best()));
     let mut fastest: Vec<Case> = Vec::new();

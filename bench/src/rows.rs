@@ -34,13 +34,13 @@ pub(crate) fn all(quick: bool) -> Vec<Row> {
     if cfg!(target_os = "linux") {
         rows.push(moving(LARGE, "tcp-one-core", Route::TcpOneCore, BARE));
     }
-    rows.extend(checkpoint());
+    rows.extend(checkpoint(quick));
     rows.extend([
         tenfold(TENFOLD_SIZE, "tcp-tenfold-size", LARGE, Route::Tcp),
         tenfold(TENFOLD_COUNT, "tcp-tenfold-count", SMALL, Route::TcpOwned),
         partition(10_000),
         // Hurray's time grows with the square of the count, so a smaller one has no target.
-        if quick { partition(30_000) } else { partition(100_000).must_reach(50.0) },
+        if quick { partition(20_000) } else { partition(100_000).must_reach(50.0) },
         Row::new("100000-members", "partition-tenfold", Smaller, || {
             let usual = structure::our_partition(10_000)?.smaller("10000-members", 0.1);
             Ok(vec![structure::our_partition(100_000)?, usual])
@@ -60,14 +60,18 @@ fn moving(tensors: Uniform, path: &'static str, route: Route, against: Against) 
     Row::new(tensors.name, path, against, move || route.cases(tensors.make()?))
 }
 
-fn checkpoint() -> Vec<Row> {
+fn checkpoint(quick: bool) -> Vec<Row> {
     let Some(file) = std::env::var_os("TENSORWIRE_CHECKPOINT").map(PathBuf::from) else {
         eprintln!("no checkpoint rows: set TENSORWIRE_CHECKPOINT to a safetensors file for them");
         return Vec::new();
     };
     let row = |(path, route): (_, Route)| {
         let file = file.clone();
-        Row::new("checkpoint", path, BestPeer, move || route.cases(Workload::checkpoint(&file)?))
+        Row::new("checkpoint", path, BestPeer, move || {
+            let cases = route.cases(Workload::checkpoint(&file)?)?;
+            // These routes check everything outside the timer anyway.
+            Ok(cases.into_iter().map(|case| case.once(quick)).collect())
+        })
     };
     [("tcp-keep", Route::TcpKeep), ("file-keep", Route::FileKeep)].map(row).into()
 }

@@ -41,6 +41,8 @@ pub(crate) enum Received<T> {
     End,
 }
 
+type Next<S> = Result<Received<<S as System>::Tensor>>;
+
 pub(crate) trait System: Sized + Sync + 'static {
     const NAME: &'static str;
     /// Whether [`view`](Self::view) checksums the payload itself.
@@ -63,10 +65,7 @@ pub(crate) trait System: Sized + Sync + 'static {
     fn sender(&self, sink: impl Write) -> Result<impl FnMut(Send) -> Result<()>>;
 
     /// Each call takes one tensor: into the offered buffer, if there is one and the system can.
-    fn receiver(
-        &self,
-        source: impl Read,
-    ) -> Result<impl FnMut(Option<&mut [u8]>) -> Result<Received<Self::Tensor>>>;
+    fn receiver(&self, source: impl Read) -> Result<impl FnMut(Option<&mut [u8]>) -> Next<Self>>;
 
     /// Shows every payload byte of a stream in memory, in order and without a copy.
     fn view(&self, wire: &Bytes, show: impl FnMut(&[u8])) -> Result<()>;

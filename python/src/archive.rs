@@ -11,7 +11,7 @@ use pyo3::types::PyTuple;
 use tensorwire_blocking_driver::{self as wire, AxisSlice, Error, InputFile, ItemPath, ReadAt};
 
 use crate::endpoint::Pulse;
-use crate::error::Result;
+use crate::error::{Exception, Result};
 use crate::mapping::Mapping;
 use crate::memory::Memory;
 use crate::node::{Node, Origin};
@@ -100,6 +100,21 @@ impl Entry {
     fn head(&self) -> Node {
         Node::of_head(self.0.head().clone())
     }
+}
+
+/// Saves what is intact of one file as another. Gives the number of tensors and values kept, the
+/// faults of the stream, and why each lost item was lost.
+#[pyfunction]
+pub(crate) fn recover(
+    py: Python<'_>,
+    input: PathBuf,
+    output: PathBuf,
+) -> Result<(u64, Vec<PyErr>, Vec<PyErr>)> {
+    let recovery = py.detach(|| wire::recover(input, output))?;
+    let exceptions = |errors: &[Error]| {
+        errors.iter().map(|error| Exception::from(error.clone()).into()).collect()
+    };
+    Ok((recovery.kept_count(), exceptions(recovery.faults()), exceptions(recovery.lost())))
 }
 
 /// Opens a file to read, with its path in any error.

@@ -29,6 +29,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<writer::Writer>()?;
     module.add_function(wrap_pyfunction!(node::pack, module)?)?;
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
+    module.add_function(wrap_pyfunction!(archive::recover, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     Ok(())
 }

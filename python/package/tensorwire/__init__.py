@@ -28,11 +28,12 @@ from ._errors import (
     UnsupportedError,
 )
 from ._file import File, StoredTensor, open
+from ._integrity import Recovery, recover, verify
 from ._limits import Limits
 from ._native import VERSION as _VERSION
 from ._pages import Pages
 from ._reader import Reader
-from ._state import dumps, load, loads, save, verify
+from ._state import dumps, load, loads, save
 from ._writer import Writer
 
 __version__: str = _VERSION
@@ -56,6 +57,7 @@ __all__ = [
     "OverLimitError",
     "Pages",
     "Reader",
+    "Recovery",
     "RefusedError",
     "StoredTensor",
     "TimedOutError",
@@ -68,6 +70,7 @@ __all__ = [
     "load",
     "loads",
     "open",
+    "recover",
     "save",
     "verify",
 ]

@@ -128,7 +128,7 @@ def payload(array: Array) -> Iterator[Bytes]:
     """The format's bytes for the elements of `array` in row-major order, in pieces."""
     if isinstance(array, np.ndarray) and (dtype := name_of_dtype(array.dtype)) in SUB_BYTE:
         unpacked = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        yield np.frombuffer(_native.pack(dtype, unpacked), np.uint8)
+        yield np.asarray(_native.pack(dtype, unpacked))
     elif (shared := shared_bytes(array)) is not None:
         yield shared
     else:

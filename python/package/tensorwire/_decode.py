@@ -92,11 +92,11 @@ class Decoder:
     def root(self, kind: str | None, first: Node | None, members: Members) -> Any:
         """What a stream's top-level items make together. `first` is the head of the first."""
         keyed = all(key is not None for key, _ in members)
-        kind = kind or ("map" if keyed else "list")
-        if (kind == "single" and len(members) != 1) or (kind == "map" and not keyed):
-            raise InvalidError(f"the stream's {len(members)} items do not make a {kind} root")
-        if kind == "single":
+        if kind == "single" and len(members) == 1:
             return members[0][1]
+        # The format lets a root's kind not fit the items. It then counts as not recorded.
+        if kind not in ("list", "tuple"):
+            kind = "map" if keyed else "list"
         if kind == "map":
             for key, count in Counter(key for key, _ in members).items():
                 if count > 1:

@@ -151,7 +151,7 @@ class StoredTensor:
         else:
             data = archive.read_slice(self._entry, axes)
         if selection.reversed_axes:
-            flipped = np.flip(_arrays.to_numpy(data, dtype, counts), selection.reversed_axes)
+            flipped = np.flip(_arrays.to_numpy(data, dtype, counts), tuple(selection.reversed_axes))
             (data,) = _arrays.payload(flipped.copy())
             if dtype == "bit":
                 data = _native.pack(dtype, data)

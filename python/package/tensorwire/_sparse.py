@@ -87,7 +87,9 @@ def join_torch(node: Node, coalesced: bool) -> Any:
         return torch.sparse_coo_tensor(indices[0].long(), values, is_coalesced=coalesced, **options)
     with warnings.catch_warnings(action="ignore"):  # PyTorch calls these layouts a beta.
         layout = getattr(torch, f"sparse_{node.layout}")
-        return torch.sparse_compressed_tensor(*indices[:2], values, layout=layout, **options)
+        return torch.sparse_compressed_tensor(
+            indices[0], indices[1], values, layout=layout, **options
+        )
 
 
 def _parts(node: Node, build: Any = to_numpy) -> list[Array]:

@@ -75,9 +75,3 @@ def loads(
     """As `load`, from a bytes-like object that holds one stream and nothing else."""
     native = _native.Reader.of_bytes(np.frombuffer(data, np.uint8), limits)
     return run(Inlet(native, Decoder(framework, device)).state(into))
-
-
-def verify(path: Source, *, limits: Limits | None = None) -> None:
-    """Checks every byte of a stream in constant memory, and raises at the first fault."""
-    with Reader(path, limits=limits) as reader:
-        run(reader._inlet.skip_all())

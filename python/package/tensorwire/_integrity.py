@@ -1,0 +1,33 @@
+"""Checks a stream, and saves what is intact of a damaged one."""
+
+import os
+from dataclasses import dataclass
+
+from . import _native
+from ._endpoints import Source, StrPath
+from ._errors import Error
+from ._limits import Limits
+from ._reader import Reader, run
+
+
+def verify(path: Source, *, limits: Limits | None = None) -> None:
+    """Checks every byte of a stream without keeping its tensors, and raises at the first fault."""
+    with Reader(path, limits=limits) as reader:
+        run(reader._inlet.skip_all())
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """What `recover` found."""
+
+    kept: int
+    """How many tensors and values were saved."""
+    faults: list[Error]
+    """What is wrong with the stream, by offset."""
+    lost: list[Error]
+    """Why each lost item was lost, with its `path`. One that left no trace cannot be listed."""
+
+
+def recover(damaged: StrPath, output: StrPath) -> Recovery:
+    """Saves every intact item of one file as another. Damage is reported, not raised."""
+    return Recovery(*_native.recover(os.fsdecode(damaged), os.fsdecode(output)))

@@ -111,6 +111,9 @@ ITEMS: dict[str, Item | list[Item]] = {
     "coo-hybrid": tensor("uint8", [4, 3], pack("i", 3, 1), noise(6), layout=coo("int32", 2, 1)),
     "coo-no-entries": tensor("float32", [4, 4], b"", b"", layout=coo("int64", 0, 2)),
     "coo-sparse-rank-0": tensor("uint8", [3], b"", noise(6), layout=coo("int64", 2, 0)),
+    "coo-countless-entries-of-no-bytes": tensor(
+        "uint8", [0], b"", b"", layout=coo("int64", 2**59, 0)
+    ),
     "coo-top-bit-of-uint32": tensor(
         "uint8", [2**32], pack("I", 2**32 - 1), b"\x01", layout=coo("uint32", 1, 1)
     ),
@@ -133,6 +136,14 @@ ITEMS: dict[str, Item | list[Item]] = {
         pack("i", 2, 0, 2),
         noise(12),
         layout=paged("int32", 2, 3, 3, 3),
+    ),
+    "paged-countless-tokens-of-no-bytes": tensor(
+        "uint8",
+        [2**59, 0],
+        pack("q", 2**59),
+        pack("q", 0),
+        b"",
+        layout=paged("int64", 2**59, 1, 1, 1),
     ),
     "paged-no-sequences": tensor(
         "uint8", [0], b"", b"", noise(4), layout=paged("int64", 4, 1, 0, 0)

@@ -127,6 +127,14 @@ def test_request_and_reply_need_no_flush(link):
             assert_same(replies.read(), BIG[:size] + 1)
 
 
+def test_another_thread_may_ping(link):
+    with beside(tw.load, link[1]) as loaded, tw.Writer(link[0]) as writer:  # noqa: SIM117
+        with beside(lambda: [writer.ping() for _ in range(2000)]):
+            for _ in range(10):
+                writer.write(BIG)
+    assert_same(loaded.result(), [BIG] * 10)
+
+
 def test_an_exception_aborts_the_stream_and_spares_the_old_file(path):
     path.write_bytes(b"old")
     sink = io.BytesIO()

@@ -97,13 +97,27 @@ def test_other_tensors_are_refused_by_path():
         pass
 
     freed = torch.ones(2)
-    freed.untyped_storage().resize_(0)
+    freed.untyped_storage().resize_(4)
     for value in [
         *(torch.ones(1, device="meta"), torch.ones(1).as_subclass(Subclass), freed, torch.float32),
         *(torch.ones(2, 2).to_sparse_bsr((1, 1)), torch.ones(1, dtype=torch.complex32)),
     ]:
         with pytest.raises(TypeError, match="'w'"):
             tw.dumps({"w": value})
+
+
+def test_without_torch_the_error_says_what_to_do(path):
+    tw.save({"w": torch.ones(1), "size": torch.Size([1])}, path)
+    code = """
+import sys, tensorwire
+sys.modules["torch"] = None
+print(tensorwire.load(sys.argv[1], framework="numpy")["size"])
+try:
+    tensorwire.load(sys.argv[1])
+except tensorwire.UnsupportedError as error:
+    print(error.path, "framework='numpy'" in str(error))
+"""
+    assert python(code, path).splitlines() == [b"(1,)", b"('w',) True"]
 
 
 def test_loading_into_a_model_tells_autograd():

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._dtypes import FLOAT4, SUB_BYTE, name_of_dtype, numpy_dtype, torch_dtype
+from ._dtypes import FLOAT4, SUB_BYTE, library, name_of_dtype, numpy_dtype, torch_dtype
 from ._errors import Path, UnsupportedError, name_of
 
 Array = Any
@@ -47,8 +47,12 @@ def check_addressable(tensor: Array) -> None:
     for flag in ("meta", "nested", "quantized", "mkldnn"):
         if getattr(tensor, f"is_{flag}"):
             raise TypeError(f"a {flag} tensor is not supported")
-    if is_dense_torch(tensor) and tensor.numel() and not tensor.untyped_storage().nbytes():
-        raise TypeError("the tensor's storage has been freed")
+    if is_dense_torch(tensor) and tensor.numel():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        last = tensor.storage_offset() + sum((extent - 1) * stride for extent, stride in steps)
+        too_short = tensor.untyped_storage().nbytes() < (last + 1) * tensor.element_size()
+        if too_short or (tensor.is_cpu and not tensor.data_ptr()):
+            raise TypeError("the tensor's storage has been freed or shrunk")
 
 
 def check_writable(array: Array, path: Path) -> None:
@@ -186,9 +190,7 @@ def to_numpy(data: Any, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
 
 def to_torch(data: Any, dtype: str, shape: Sequence[int]) -> Array:
     """A PyTorch tensor over the buffer `data`."""
-    import torch
-
-    element, count = torch_dtype(dtype), math.prod(shape)
+    torch, element, count = library("torch"), torch_dtype(dtype), math.prod(shape)
     if dtype == FLOAT4:
         if not shape or shape[-1] % 2:
             raise UnsupportedError(f"PyTorch needs an even last axis for {dtype}, not {shape}")

@@ -15,7 +15,7 @@ import numpy as np
 from . import _arrays, _sparse
 from . import _attributes as attr
 from ._arrays import Array
-from ._dtypes import SUB_BYTE
+from ._dtypes import SUB_BYTE, library
 from ._errors import AmbiguousError, Error, InvalidError, Key, Path, located
 from ._native import Node
 
@@ -84,9 +84,7 @@ class Decoder:
         values = [value for _, value in members]
         is_size = type_name == attr.SIZE and all(type(extent) is int for extent in values)
         if is_size and self.framework != "numpy":
-            import torch
-
-            return torch.Size(values)
+            return library("torch").Size(values)
         return values if kind == "list" else tuple(values)
 
     def root(self, kind: str | None, first: Node | None, members: Members) -> Any:
@@ -127,9 +125,7 @@ class Decoder:
         differentiable = array.is_floating_point() or array.is_complex()
         requires_grad = differentiable and attributes.get(attr.REQUIRES_GRAD) is True
         if attributes.get(attr.TYPE) == attr.PARAMETER:
-            import torch
-
-            return torch.nn.Parameter(array, requires_grad)
+            return library("torch").nn.Parameter(array, requires_grad)
         return array.detach().requires_grad_() if requires_grad else array
 
     def _placed(self, tensor: Array) -> Array:
@@ -158,8 +154,9 @@ class Decoder:
         if torch and layout in _sparse.LAYOUTS:
             tensor = _sparse.join_torch(node, attributes.get(attr.COALESCED) is True)
             return self.dressed(self._placed(tensor), attributes)
-        if type_name in _sparse.SCIPY_TYPES and _sparse.SCIPY_TYPES[type_name] == layout:
-            return _sparse.join_scipy(node, type_name)
+        is_scipy = type_name in _sparse.SCIPY_TYPES and _sparse.SCIPY_TYPES[type_name] == layout
+        if is_scipy and self.framework is None:
+            return _sparse.join_scipy(node, str(type_name))
         by_columns = layout == "column-major" and node.dtype not in SUB_BYTE
         data = node.take_buffers()[0] if by_columns else node.take_dense()
         return self._over(node, data, by_columns)

@@ -1,6 +1,7 @@
 """Element types: the format's names, and what NumPy and PyTorch call them."""
 
 import functools
+import importlib
 from typing import Any
 
 import ml_dtypes
@@ -32,10 +33,18 @@ _NUMPY: dict[str, np.dtype[Any]] = {
 _NUMPY_NAMES = {dtype: name for name, dtype in _NUMPY.items()}
 
 
+def library(name: str) -> Any:
+    """Imports the optional package that an item is to be loaded with."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        hint = "install it, or pass framework='numpy'"
+        raise UnsupportedError(f"loading this needs {name}: {hint}") from error
+
+
 @functools.cache
 def _torch_dtypes() -> dict[str, Any]:
-    import torch
-
+    torch = library("torch")
     names = {name: name for name in (*_IN_NUMPY, *_IN_ML_DTYPES)} | {FLOAT4: FLOAT4 + "_x2"}
     return {name: getattr(torch, alias) for name, alias in names.items() if hasattr(torch, alias)}
 

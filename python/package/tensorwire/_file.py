@@ -38,10 +38,13 @@ class File(Mapping[Key | Path, Any]):
     def paths(self) -> list[Path]:
         """The path of every tensor and value at every depth, in stored order."""
         paths: list[Path] = []
+        leaf_depth = None
         for entry in self._open().entries():
-            is_piece = paths and entry.path[: len(paths[-1])] == paths[-1] != entry.path
-            if entry.head.kind in ("tensor", "value") and not is_piece:
-                paths.append(entry.path)
+            # What lies below a tensor is the pieces of a partition or overlay.
+            if leaf_depth is None or len(entry.path) <= leaf_depth:
+                leaf_depth = len(entry.path) if entry.head.kind in ("tensor", "value") else None
+                if leaf_depth:
+                    paths.append(entry.path)
         return paths
 
     def read(self, key: Key | Path) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from . import _arrays, _native, _pages
 from ._arrays import Array
 from ._decode import Decoder, child, is_scalar
-from ._dtypes import SUB_BYTE, shown, torch_dtype
+from ._dtypes import SUB_BYTE, library, shown, torch_dtype
 from ._errors import Error, Key, MismatchError, Path, TimedOutError, located
 from ._native import Node
 
@@ -89,10 +89,8 @@ class Receiver:
                     members.append((member.key, result))
                 return self._decoder.group(head.kind, head.attributes, members)
             if self._goes_to_device(head):
-                import torch
-
                 dtype, device = torch_dtype(head.dtype), self._decoder.device
-                tensor = torch.empty(head.shape, dtype=dtype, device=device)
+                tensor = library("torch").empty(head.shape, dtype=dtype, device=device)
                 yield from self._read_payload(tensor)
                 return self._decoder.dressed(tensor, head.attributes)
             return self._decoder.item((yield from self._rest(head)), path)

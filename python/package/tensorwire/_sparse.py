@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, to_numpy, to_torch
-from ._dtypes import FLOAT4, SUB_BYTE, name_of_dtype
+from ._dtypes import FLOAT4, SUB_BYTE, library, name_of_dtype
 from ._errors import UnsupportedError
 from ._native import Node
 
@@ -63,20 +63,18 @@ def _split(
 
 def join_scipy(node: Node, type_name: str) -> Any:
     """The SciPy container of this name, over the node's buffers."""
-    import scipy.sparse
-
+    container = getattr(library("scipy.sparse"), type_name.rpartition(".")[2])
     *indices, values = _parts(node)
     arguments = (values, tuple(indices[0])) if node.layout == "coo" else (values, *indices[::-1])
     try:
-        return getattr(scipy.sparse, type_name.rpartition(".")[2])(arguments, shape=node.shape)
+        return container(arguments, shape=node.shape)
     except (TypeError, ValueError) as error:
         raise UnsupportedError(f"SciPy cannot hold this tensor: {error}") from None
 
 
 def join_torch(node: Node, coalesced: bool) -> Any:
     """A sparse PyTorch tensor over the node's buffers."""
-    import torch
-
+    torch = library("torch")
     if node.dtype == FLOAT4:
         raise UnsupportedError(f"PyTorch has no sparse tensors of {FLOAT4}")
     *indices, values = _parts(node, to_torch)

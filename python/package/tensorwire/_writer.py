@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import threading
 from collections.abc import Generator, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self
@@ -21,6 +22,7 @@ class Writer:
 
     Only `finish` completes the stream. A `with` block calls it, or `abort` on an exception. A file
     appears under its path, whole, at `finish`; any other sink has each item when `write` returns.
+    Threads may share a writer, as one that pings does: their calls take turns.
 
     `metadata` maps names to None, bools, numbers, strings or bytes. For a path, `sync=False` does
     not wait for the disk, and `atomic=False` writes in place so that others can follow the file.
@@ -39,6 +41,7 @@ class Writer:
         self._native: _native.Writer | None
         self._owned = contextlib.ExitStack()
         self._eager = True
+        self._turn = threading.RLock()
         if path is not None and (not os.path.exists(path) or is_regular(path)):
             self._native = _native.Writer.of_file(path, _root, entries, sync, atomic)
             self._eager = not atomic
@@ -65,20 +68,24 @@ class Writer:
 
     def end_group(self) -> None:
         """Closes the innermost group."""
-        self._open().close_group()
-        self._open().write([], self._eager)
+        with self._using() as native:
+            native.close_group()
+            native.write([], self._eager)
 
     def flush(self) -> None:
         """Passes on all that has been written, the metadata included."""
-        self._open().write([], True)
+        with self._using() as native:
+            native.write([], True)
 
     def ping(self) -> None:
         """Tells the reader that the writer is alive, which restarts the reader's time-out."""
-        self._open().ping()
+        with self._using() as native:
+            native.ping()
 
     def cancel(self) -> None:
         """Withdraws the open group with all that is in it. The stream goes on."""
-        self._open().cancel()
+        with self._using() as native:
+            native.cancel()
 
     def abort(self, reason: str = "no reason given") -> None:
         """Ends the stream as a failure. Readers raise `AbortedError`; a path is left alone."""
@@ -111,24 +118,26 @@ class Writer:
 
     def _steps(self, plan: Plan, size: int) -> Generator[None, None, None]:
         """Writes a plan, and yields between batches. If it is not run to its end, it cancels."""
-        native = self._open()
-        try:
-            for batch, last in batches(plan, size):
-                native.write(batch, last and self._eager)
-                if not last:
-                    yield
-        except BaseException:
-            with contextlib.suppress(Error, OSError):
-                native.cancel()
-            raise
+        with self._using() as native:
+            try:
+                for batch, last in batches(plan, size):
+                    native.write(batch, last and self._eager)
+                    if not last:
+                        yield
+            except BaseException:
+                with contextlib.suppress(Error, OSError):
+                    native.cancel()
+                raise
 
     @contextlib.contextmanager
     def _ending(self) -> Iterator[_native.Writer]:
-        native, self._native = self._open(), None
-        with self._owned:
+        with self._using() as native, self._owned:
+            self._native = None
             yield native
 
-    def _open(self) -> _native.Writer:
-        if self._native is None:
-            raise MisuseError("the stream has been finished or aborted")
-        return self._native
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[_native.Writer]:
+        with self._turn:
+            if self._native is None:
+                raise MisuseError("the stream has been finished or aborted")
+            yield self._native

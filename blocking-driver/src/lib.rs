@@ -25,6 +25,7 @@ mod output_file;
 mod pages;
 mod reader;
 mod recover;
+mod reserve;
 mod writer;
 
 pub use archive::Archive;

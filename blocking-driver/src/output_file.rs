@@ -9,6 +9,8 @@ use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::reserve::Reserve;
+
 /// How an [`OutputFile`] is written.
 #[derive(Clone, Copy, Debug)]
 pub struct FileOptions {
@@ -48,6 +50,7 @@ pub struct OutputFile {
     target: PathBuf,
     stage: Stage,
     sync: bool,
+    reserve: Option<Reserve>,
 }
 
 #[derive(Debug)]
@@ -71,7 +74,13 @@ impl OutputFile {
         let old = fs::metadata(path).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             let file = OpenOptions::new().write(true).open(path)?;
-            return Ok(Self { file, target: path.into(), stage: Stage::Final, sync: false });
+            return Ok(Self {
+                file,
+                target: path.into(),
+                stage: Stage::Final,
+                sync: false,
+                reserve: None,
+            });
         }
         let target = follow_links(std::path::absolute(path)?)?;
         let (file, stage) = if let Some(file) = nameless::create(folder(&target)) {
@@ -81,7 +90,9 @@ impl OutputFile {
             (file, Stage::Named(name))
         };
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-        let mut output = Self { file, target, stage, sync };
+        // A file that others follow could be left with its reserve by a crash.
+        let reserve = Reserve::for_file(&file).filter(|_| atomic);
+        let mut output = Self { file, target, stage, sync, reserve };
         if !atomic {
             output.rename()?;
         }
@@ -95,6 +106,7 @@ impl OutputFile {
 
     /// Syncs the file, gives it the target's name, and syncs the folder.
     pub fn commit(&mut self) -> io::Result<()> {
+        self.reserve.take().map_or(Ok(()), |reserve| reserve.release(&self.file))?;
         if self.sync {
             self.file.sync_all()?;
         }
@@ -143,11 +155,15 @@ impl OutputFile {
 
 impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        self.write_vectored(&[IoSlice::new(bytes)])
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.file.write_vectored(slices)
+        let len = self.file.write_vectored(slices)?;
+        if let Some(reserve) = &mut self.reserve {
+            reserve.note_written(&self.file, len);
+        }
+        Ok(len)
     }
 
     fn flush(&mut self) -> io::Result<()> {

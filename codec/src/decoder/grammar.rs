@@ -14,7 +14,7 @@ use crate::validate::nesting::{Nesting, Place};
 use crate::wire::frame::{CRITICAL, Header, Prefix, kind};
 use crate::wire::framing::Framing;
 use crate::wire::index::{Audit, Ledger};
-use crate::wire::parse::{self, Described, Simple};
+use crate::wire::parse::{self, Described};
 use crate::{ALIGNMENT, Error, ItemPath, Limits, Outline, Result, Summary};
 
 #[derive(Debug)]
@@ -158,14 +158,14 @@ impl Grammar {
 
     /// Takes a verified top-level tensor that is one frame, unless that frame is out of place.
     #[inline(always)]
-    pub(super) fn small_tensor(&mut self, prefix: &Prefix<'_>, simple: &Simple) -> bool {
+    pub(super) fn small_tensor(&mut self, prefix: &Prefix<'_>, key: Option<&str>) -> bool {
         let header = &prefix.header;
         let fits = self.limits.input_len.is_none_or(|len| header.end() <= len);
         if !fits || header.place != self.nesting.next_place() {
             return false;
         }
         self.kind = kind::ITEM;
-        let step = self.nesting.admit_top_level_leaf(simple.key());
+        let step = self.nesting.admit_top_level_tensor(key);
         if let Some(ledger) = &mut self.ledger {
             ledger.begin(header, Some(step), prefix.descriptor);
             ledger.end(header.chain);

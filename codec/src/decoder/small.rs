@@ -5,6 +5,7 @@
 
 use super::{Decoder, NEXT_FRAME, State};
 use crate::TensorSpec;
+use crate::wire::crc::crc32;
 use crate::wire::frame::{Header, Prefix, kind};
 use crate::wire::parse::Simple;
 
@@ -31,12 +32,12 @@ impl Decoder {
         let len = header.prefix_len() + header.payload_len as usize;
         let payload = input.get(header.prefix_len()..len)?;
         let prefix = Prefix::verify(header, input).ok()?;
-        simple.parse(prefix.descriptor)?;
+        let key = simple.parse(prefix.descriptor)?;
         prefix.check_chain(self.chain).ok()?;
         if simple.byte_len != header.payload_len
             || expected.is_some_and(|spec| !simple.is(spec))
-            || crc32fast::hash(payload) != u32::from_le_bytes(prefix.table[0])
-            || !self.grammar.small_tensor(&prefix, simple)
+            || crc32(payload) != u32::from_le_bytes(prefix.table[0])
+            || !self.grammar.small_tensor(&prefix, key)
         {
             return None;
         }

@@ -6,9 +6,10 @@
 use super::outbox::COPY_BELOW;
 use super::{Encoder, State};
 use crate::model::item::Label;
+use crate::wire::crc::crc32;
 use crate::wire::frame::{CRITICAL, HEADER_LEN, Header, kind};
 use crate::wire::print::Printer;
-use crate::{ALIGNMENT, TensorSpec};
+use crate::{ALIGNMENT, Key, TensorSpec};
 
 /// A header and a block table of one CRC.
 const BEFORE_DESCRIPTOR: usize = HEADER_LEN + 4;
@@ -23,7 +24,9 @@ impl Encoder {
     ) -> bool {
         let block_log2 = self.framer.block_log2;
         let small = (1..COPY_BELOW.min(1 << block_log2)).contains(&payload.len());
-        let plain = spec.is_plain() && spec.dtype().bits() >= 8 && label.extras.is_none();
+        let key = label.key.as_ref().and_then(Key::as_str);
+        let bare = label.extras.is_none() && key.is_some() == label.key.is_some();
+        let plain = bare && spec.is_plain() && spec.dtype().bits() >= 8;
         let at_top_level = matches!(self.state, State::Open) && !self.in_item();
         if !(small && plain && at_top_level) {
             return false;
@@ -31,7 +34,7 @@ impl Encoder {
         let (offset, batch) = (self.framer.outbox.offset(), &mut self.framer.outbox.batch);
         let start = batch.len();
         batch.extend_from_slice(&[0; BEFORE_DESCRIPTOR]);
-        batch[start + HEADER_LEN..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+        batch[start + HEADER_LEN..].copy_from_slice(&crc32(payload).to_le_bytes());
         Printer(batch).plain_tensor(label, spec);
         let descriptor = start + BEFORE_DESCRIPTOR..batch.len();
         if descriptor.len() > self.limits.max_descriptor_bytes() {
@@ -51,7 +54,7 @@ impl Encoder {
         pad(batch, start);
         batch.extend_from_slice(payload);
         pad(batch, start);
-        let step = self.nesting.admit_top_level_leaf(label.key.clone());
+        let step = self.nesting.admit_top_level_tensor(key);
         header.chain = header.seal(&mut batch[start..], self.framer.chain);
         self.framer.chain = header.chain;
         if let Some(ledger) = &mut self.ledger {

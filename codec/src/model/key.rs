@@ -28,6 +28,18 @@ impl Key {
         Self(Repr::Short(text))
     }
 
+    /// As assigning `text.into()`, but in place where it can be.
+    #[inline(always)]
+    pub(crate) fn assign(&mut self, text: &str) {
+        match &mut self.0 {
+            Repr::Short(short) if text.len() <= short.capacity() => {
+                short.clear();
+                short.push_str(text);
+            }
+            _ => *self = text.into(),
+        }
+    }
+
     /// The key, if it is a string.
     #[inline]
     pub fn as_str(&self) -> Option<&str> {
@@ -60,13 +72,19 @@ impl Key {
 }
 
 impl From<&str> for Key {
-    #[inline]
+    #[inline(always)]
     fn from(text: &str) -> Self {
-        Self(ArrayString::from(text).map_or_else(|_| Repr::Long(text.into()), Repr::Short))
+        let mut key = Self::short(ShortText::new());
+        match &mut key.0 {
+            Repr::Short(short) if text.len() <= short.capacity() => short.push_str(text),
+            repr => *repr = Repr::Long(text.into()),
+        }
+        key
     }
 }
 
 impl From<&String> for Key {
+    #[inline(always)]
     fn from(text: &String) -> Self {
         text.as_str().into()
     }

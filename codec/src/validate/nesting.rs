@@ -72,22 +72,27 @@ impl Nesting {
     /// [`cancel`](Self::cancel) may follow.
     #[inline]
     pub(crate) fn admit(&mut self, node: &Node<'_>, offset: u64) -> Result<()> {
-        if self.depth == 0 && !matches!(node.kind, NodeKind::Composite(..)) {
-            self.admit_top_level_leaf(node.label.key.clone());
+        if self.stack.is_empty() && !matches!(node.kind, NodeKind::Composite(..)) {
+            self.leaf = Some(Key::step(node.label.key.as_ref(), self.top_level));
+            self.top_level += 1;
             return Ok(());
         }
         self.admit_nested(node, offset)
     }
 
-    /// Takes a tensor or value while no composite is open, which no rule forbids. Returns its step.
+    /// Takes a tensor while no composite is open, which no rule forbids. Returns its step.
     #[inline(always)]
-    pub(crate) fn admit_top_level_leaf(&mut self, key: Option<Key>) -> &Key {
+    pub(crate) fn admit_top_level_tensor(&mut self, key: Option<&str>) -> &Key {
         if !self.stack.is_empty() {
             self.stack.clear();
         }
-        let position = self.top_level;
+        let step = self.leaf.get_or_insert_with(|| Key::from(0));
+        match key {
+            Some(text) => step.assign(text),
+            None => *step = Key::step(None, self.top_level),
+        }
         self.top_level += 1;
-        self.leaf.insert(key.unwrap_or_else(|| Key::step(None, position)))
+        step
     }
 
     fn admit_nested(&mut self, node: &Node<'_>, offset: u64) -> Result<()> {

@@ -7,6 +7,7 @@
 
 use crate::error::error;
 use crate::validate::nesting::Place;
+use crate::wire::crc::crc32;
 use crate::{ALIGNMENT, Limits, Result};
 
 /// The first four bytes of every frame, and so of every stream.
@@ -161,7 +162,7 @@ impl Header {
         let (head, metadata) =
             prefix.split_first_chunk_mut::<HEADER_LEN>().expect("room for a header");
         let table_len = 4 * self.block_count() as usize;
-        self.metadata_crc = crc32fast::hash(&metadata[..table_len + self.descriptor_len as usize]);
+        self.metadata_crc = crc32(&metadata[..table_len + self.descriptor_len as usize]);
         self.chain = self.chain_after(previous, metadata[..table_len].as_chunks().0);
         head[..4].copy_from_slice(&SIGNATURE);
         head[4..8].copy_from_slice(&[self.kind, self.flags, self.place.depth, self.block_log2]);
@@ -172,7 +173,7 @@ impl Header {
         }
         head[48..52].copy_from_slice(&self.descriptor_len.to_le_bytes());
         head[52..56].copy_from_slice(&self.metadata_crc.to_le_bytes());
-        let crc = crc32fast::hash(&head[..56]);
+        let crc = crc32(&head[..56]);
         head[56..].copy_from_slice(&crc.to_le_bytes());
         self.chain
     }
@@ -204,7 +205,10 @@ impl<'a> Prefix<'a> {
         let (metadata, padding) = bytes[HEADER_LEN..header.prefix_len()]
             .split_at(table_len + header.descriptor_len as usize);
         check_crc("frame metadata", metadata, header.metadata_crc)?;
-        check_padding(padding)?;
+        check_padding_at_end(
+            bytes[..header.prefix_len()].last_chunk().expect("whole lines"),
+            padding.len(),
+        )?;
         let (table, descriptor) = metadata.split_at(table_len);
         Ok(Self { header, table: table.as_chunks().0, descriptor })
     }
@@ -224,7 +228,7 @@ impl<'a> Prefix<'a> {
 
 #[inline(always)]
 pub(crate) fn check_crc(what: &str, bytes: &[u8], stored: u32) -> Result<()> {
-    let found = crc32fast::hash(bytes);
+    let found = crc32(bytes);
     if found != stored {
         return Err(error!(
             Damaged,
@@ -240,4 +244,12 @@ pub(crate) fn check_padding(padding: &[u8]) -> Result<()> {
         return Err(error!(Damaged, "damaged padding: it is not all zeros"));
     }
     Ok(())
+}
+
+/// As [`check_padding`], for the last `len` bytes of `line`: a fixed size needs no loop.
+#[inline(always)]
+fn check_padding_at_end(line: &[u8; ALIGNMENT], len: usize) -> Result<()> {
+    static MASKS: [[u8; ALIGNMENT]; 2] = [[0; ALIGNMENT], [0xff; ALIGNMENT]];
+    let mask = &MASKS.as_flattened()[len..][..ALIGNMENT];
+    check_padding(&[line.iter().zip(mask).fold(0, |bits, (byte, mask)| bits | byte & mask)])
 }

@@ -1,5 +1,6 @@
 //! The byte layouts of the spec, each read and written in one place.
 
+pub(crate) mod crc;
 pub(crate) mod frame;
 pub(crate) mod framing;
 pub(crate) mod index;

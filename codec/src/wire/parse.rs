@@ -67,9 +67,9 @@ pub(crate) struct Simple {
 }
 
 impl Simple {
-    /// `None` for every other descriptor, valid or not, which [`item`] then judges.
+    /// Returns the key. `None` is for every other descriptor, valid or not, which [`item`] then judges.
     #[inline(always)]
-    pub(crate) fn parse(&mut self, descriptor: &[u8]) -> Option<()> {
+    pub(crate) fn parse<'a>(&mut self, descriptor: &'a [u8]) -> Option<Option<&'a str>> {
         let (key, input) = match descriptor {
             [0, input @ ..] => (&[][..], input),
             [tag::STRING_KEY, len @ ..0x80, input @ ..] => {
@@ -77,8 +77,9 @@ impl Simple {
             }
             _ => return None,
         };
+        let key = str::from_utf8(key).ok()?;
         self.key.clear();
-        self.key.try_push_str(str::from_utf8(key).ok()?).ok()?;
+        self.key.try_push_str(key).ok()?;
         let [tag::TENSOR, code, rank @ ..=4, ref extents @ .., tag::ROW_MAJOR, tag::UNQUANTIZED] =
             *input
         else {
@@ -91,7 +92,8 @@ impl Simple {
             byte_len = byte_len.checked_mul(*dim)?;
         }
         self.byte_len = byte_len;
-        (extents.is_empty() && (1..1 << 63).contains(&byte_len)).then_some(())
+        (extents.is_empty() && (1..1 << 63).contains(&byte_len))
+            .then_some(self.keyed.then_some(key))
     }
 
     #[inline]
@@ -102,16 +104,11 @@ impl Simple {
     }
 
     #[inline(always)]
-    pub(crate) fn key(&self) -> Option<Key> {
-        self.keyed.then(|| Key::short(self.key))
-    }
-
-    #[inline(always)]
     pub(crate) fn to_item<B>(&self, body: impl FnOnce(TensorSpec) -> B) -> Item<B> {
         let dtype = DType::from_code(self.code).unwrap_or(DType::UInt8);
         let shape = Dims::from_buf_and_len(self.dims, self.rank.min(4));
         let body = body(TensorSpec::already_checked(dtype, shape, self.byte_len));
-        Item { label: Label { key: self.key(), extras: None }, body }
+        Item { label: Label { key: self.keyed.then(|| Key::short(self.key)), extras: None }, body }
     }
 }
 

@@ -1,0 +1,60 @@
+//! Allocates a new file's blocks ahead of its writes.
+//!
+//! ext4 otherwise books each page on its own as it is written, which costs a third of the time. Other
+//! file systems are left alone: some zero what is reserved, and some stop compressing it.
+
+use std::fs::File;
+use std::io;
+
+/// Smaller files are not worth the calls.
+const FIRST_STEP: u64 = 1 << 20;
+/// The most disk that is held beyond what has been written.
+const MAX_STEP: u64 = 64 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Reserve {
+    written: u64,
+    /// Where the reserved blocks end.
+    end: u64,
+}
+
+impl Reserve {
+    /// `None` where reserving does not pay.
+    pub(crate) fn for_file(file: &File) -> Option<Self> {
+        is_on_ext4(file).then_some(Self { written: 0, end: FIRST_STEP })
+    }
+
+    pub(crate) fn note_written(&mut self, file: &File, len: usize) {
+        self.written += len as u64;
+        if self.written >= self.end {
+            let step = self.written.saturating_mul(2).min(MAX_STEP);
+            allocate(file, self.written, step);
+            self.end = self.written + step;
+        }
+    }
+
+    /// Gives back the blocks past the file's end.
+    pub(crate) fn release(self, file: &File) -> io::Result<()> {
+        if self.end > FIRST_STEP { file.set_len(file.metadata()?.len()) } else { Ok(()) }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn is_on_ext4(file: &File) -> bool {
+    const EXT4_SUPER_MAGIC: rustix::fs::FsWord = 0xef53;
+    rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == EXT4_SUPER_MAGIC)
+}
+
+/// A failure is of no account: if the disk is really full, a write will say so.
+#[cfg(target_os = "linux")]
+fn allocate(file: &File, offset: u64, len: u64) {
+    let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, offset, len);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_on_ext4(_: &File) -> bool {
+    false
+}
+
+#[cfg(not(target_os = "linux"))]
+fn allocate(_: &File, _: u64, _: u64) {}

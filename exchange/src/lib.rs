@@ -8,6 +8,7 @@
 //! | assign one view of a distributed array to another | [`Group::assign`] |
 //! | fill ghost cells, or trade items with neighbours | [`HaloExchange`], [`NeighborExchange`] |
 //! | exchange messages that only their senders know of | [`SparseExchange`] |
+//! | save and load sharded checkpoints | [`checkpoint`] |
 //!
 //! Calls block. A rank that dies or falls silent fails the job: every other rank's calls then give
 //! an [`Error`] that names it.
@@ -38,6 +39,7 @@
 //! # Ok::<(), tensorwire_exchange::Error>(())
 //! ```
 
+pub mod checkpoint;
 mod error;
 mod group;
 mod job;

@@ -1,6 +1,7 @@
 //! One box of a distributed array, as it lies in the caller's memory.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use tensorwire_mesh::Region;
 
@@ -152,6 +153,15 @@ impl<'a, const W: bool> Placed<'a, W> {
         let loops = axes().map(|(span, step)| (span.len() as usize, span.step() as isize * step));
         // SAFETY: the region lies in the tile, whose elements `place` found to lie in its memory.
         unsafe { Piece::new(self.first.offset(offset), self.element_bytes, loops) }
+    }
+
+    /// The elements that have these `numbers`, which are not none, if the tile is row-major.
+    pub(crate) fn run(&self, numbers: Range<u64>) -> Option<Piece<'a, W>> {
+        assert!(numbers.start < numbers.end && numbers.end <= self.shape.iter().product());
+        let [start, end] = [numbers.start, numbers.end].map(|n| n as usize * self.element_bytes);
+        // SAFETY: a row-major tile's elements lie side by side from its first, and these are some.
+        let run = || unsafe { Piece::new(self.first.add(start), end - start, [].into_iter()) };
+        (self.strides == row_major(&self.shape, self.element_bytes)).then(run)
     }
 }
 

@@ -1,0 +1,4 @@
+//! Sharded checkpoints, saved and loaded by jobs and without them.
+
+mod layouts;
+mod support;

@@ -8,7 +8,9 @@ mod endpoint;
 mod error;
 mod mapping;
 mod memory;
+mod mesh;
 mod node;
+mod ranks;
 mod reader;
 #[cfg(target_os = "linux")]
 mod socket;
@@ -31,6 +33,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
     module.add_function(wrap_pyfunction!(archive::recover, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_wrapped(pyo3::wrap_pymodule!(mesh::module))?;
+    module.add_wrapped(pyo3::wrap_pymodule!(ranks::module))?;
     Ok(())
 }
 

@@ -11,6 +11,10 @@ class Error(Exception):
     """The keys from the top level down to the item at fault, where they are known."""
     offset: int | None = None
     """The offset in the stream of the frame or block at fault, where it is known."""
+    rank: int | None = None
+    """In a job, the rank at fault, counted in the whole job."""
+    dirty: tuple[str, ...] = ()
+    """After a failed update in place, the names of this rank's destinations that were written."""
 
 
 class EmptyError(Error, EOFError):

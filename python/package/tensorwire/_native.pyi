@@ -9,6 +9,8 @@ from ._limits import Limits
 
 VERSION: str
 MAX_DEPTH: int
+mesh: Any
+ranks: Any
 
 _Preamble = tuple[str | None, dict[str, Any]]
 

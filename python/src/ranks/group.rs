@@ -1,0 +1,123 @@
+//! Messages and small collective calls.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use pyo3::prelude::*;
+use tensorwire_exchange as exchange;
+use tensorwire_exchange::driver::{
+    self, Assembler, Body, Buffer, Head, Item, Limits, Tensor, TensorSpec,
+};
+
+use super::fault::{Result, detached, reported};
+use crate::memory::Borrowed;
+use crate::node::{Node, Origin};
+
+#[pyclass(frozen, module = "tensorwire._native")]
+pub(crate) struct Group(pub(super) exchange::Group);
+
+/// An item as Python plans it: heads in wire order, each with the pieces of its payload.
+pub(super) struct Parts(Vec<(Head, Vec<Borrowed>)>);
+
+#[pymethods]
+impl Group {
+    #[getter]
+    fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    fn subgroup(&self, ranks: Vec<usize>) -> Result<Option<Self>> {
+        Ok(self.0.subgroup(ranks)?.map(Self))
+    }
+
+    fn duplicate(&self, name: &str) -> Result<Self> {
+        Ok(Self(self.0.duplicate(name)?))
+    }
+
+    fn send(&self, py: Python<'_>, to: usize, tag: u64, parts: Parts) -> Result<()> {
+        detached(py, || self.0.send(to, tag, &parts.into_item(to != self.0.rank())?))
+    }
+
+    fn receive(&self, py: Python<'_>, sender: usize, tag: u64) -> Result<Node> {
+        detached(py, || self.0.receive(sender, tag)).map(node)
+    }
+
+    fn barrier(&self, py: Python<'_>) -> Result<()> {
+        detached(py, || self.0.barrier())
+    }
+
+    /// `failure` is the kind and message of this rank's exception, if it had one.
+    fn agree(&self, py: Python<'_>, failure: Option<(String, String)>) -> Result<()> {
+        let outcome = failure.map_or(Ok(()), |(kind, message)| Err(reported(&kind, message)));
+        detached(py, || self.0.agree(outcome))
+    }
+
+    fn broadcast(&self, py: Python<'_>, root: usize, bytes: &[u8]) -> Result<Vec<u8>> {
+        detached(py, || self.0.broadcast(root, bytes))
+    }
+
+    fn all_gather(&self, py: Python<'_>, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        detached(py, || self.0.all_gather(bytes))
+    }
+
+    fn all_to_all(&self, py: Python<'_>, pieces: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        detached(py, || self.0.all_to_all(pieces))
+    }
+}
+
+impl FromPyObject<'_, '_> for Parts {
+    type Error = PyErr;
+
+    fn extract(object: pyo3::Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let parts: Vec<(PyRef<'_, Node>, _)> = object.extract()?;
+        Ok(Self(parts.into_iter().map(|(node, pieces)| (node.head.clone(), pieces)).collect()))
+    }
+}
+
+impl Parts {
+    /// With `share`, the item shows Python's memory where that is aligned, so it must be gone
+    /// before Python goes on.
+    pub(super) fn into_item(self, share: bool) -> driver::Result<Item> {
+        let mut assembler = Assembler::new(Limits::default().with_max_item_bytes(u64::MAX));
+        let mut item = None;
+        for (head, pieces) in self.0 {
+            item = match head.as_spec() {
+                Some(spec) => {
+                    let tensor = Tensor::new(spec.clone(), buffers(spec, pieces, share)?)?;
+                    assembler.push(head.with_body::<Body>(tensor))?
+                }
+                None => assembler.push(head)?,
+            };
+        }
+        assembler.finish()?;
+        item.ok_or_else(|| driver::Error::new(driver::ErrorKind::Misuse, "an item needs a head"))
+    }
+}
+
+fn buffers(spec: &TensorSpec, pieces: Vec<Borrowed>, share: bool) -> driver::Result<Vec<Buffer>> {
+    let mut pieces: VecDeque<_> = pieces.into_iter().map(Bytes::from_owner).collect();
+    let next = |&len: &u64| {
+        if let Some(whole) = pieces.pop_front_if(|piece| share && piece.len() as u64 == len) {
+            return Buffer::from_bytes(whole);
+        }
+        let mut buffer = Buffer::zeroed(len)?;
+        let mut rest = &mut *buffer;
+        while let Some(piece) = pieces.pop_front_if(|piece| piece.len() <= rest.len()) {
+            rest.split_off_mut(..piece.len()).expect("it fits").copy_from_slice(&piece);
+        }
+        match rest.len() {
+            0 => Ok(buffer),
+            _ => Err(driver::Error::new(driver::ErrorKind::Misuse, "a piece spans two buffers")),
+        }
+    };
+    spec.buffer_lens().iter().map(next).collect()
+}
+
+pub(super) fn node(item: Item) -> Node {
+    Node::of_item(item, &Origin::default())
+}

@@ -1,0 +1,104 @@
+//! Joining a job, and leaving it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+use tensorwire_exchange::{self as exchange, Error, ErrorKind, JoinOptions};
+
+use super::fault::{Result, call_back, detached};
+use super::group::Group;
+use crate::value::limits_from_python;
+
+/// Who this rank is, and how it finds the others.
+#[pyclass(frozen, module = "tensorwire._native")]
+pub(crate) struct Options(JoinOptions);
+
+/// Empty once the rank has left.
+#[pyclass(frozen, module = "tensorwire._native")]
+pub(crate) struct Job(Mutex<Option<Arc<exchange::Job>>>);
+
+#[pymethods]
+impl Options {
+    /// `place` is the rank and size, or `None` to read the environment. `given` has the arguments
+    /// of `join` that override the defaults.
+    #[new]
+    fn new(place: Option<(usize, usize)>, given: &Bound<'_, PyDict>) -> Result<Self> {
+        let mut options = match place {
+            Some((rank, size)) => JoinOptions::new(rank, size),
+            None => JoinOptions::from_env()?,
+        };
+        for (name, value) in given {
+            options = match &*name.extract::<String>()? {
+                "folder" => options.with_folder(value.extract::<PathBuf>()?),
+                "addresses" => options.with_addresses(value.extract::<Vec<String>>()?),
+                "job" => options.with_job(value.extract::<String>()?),
+                "epoch" => options.with_epoch(value.extract()?),
+                "secret" => options.with_secret(value.extract::<Vec<u8>>()?),
+                "listen" => options.with_listen(value.extract::<String>()?),
+                "host" => options.with_host(value.extract::<String>()?),
+                "timeout" => options.with_timeout(duration(value.extract()?)?),
+                "join_timeout" => options.with_join_timeout(duration(value.extract()?)?),
+                "limits" => options.with_limits(limits_from_python(&value)?),
+                other => unreachable!("`join` has no argument {other}"),
+            };
+        }
+        Ok(Self(options.with_interrupt(|| call_back(|py| py.check_signals()).is_none())))
+    }
+
+    #[getter]
+    fn place(&self) -> (usize, usize) {
+        (self.0.rank(), self.0.size())
+    }
+
+    fn join(&self, py: Python<'_>, all_gather: Option<Py<PyAny>>) -> Result<Job> {
+        let job = detached(py, || match &all_gather {
+            None => self.0.join(),
+            Some(all_gather) => self.0.join_all_gather(|card| {
+                call_back(|py| all_gather.bind(py).call1((PyBytes::new(py, card),))?.extract())
+                    .ok_or_else(|| Error::new(ErrorKind::Other, "the all-gather failed"))
+            }),
+        })?;
+        Ok(Job(Mutex::new(Some(Arc::new(job)))))
+    }
+}
+
+#[pymethods]
+impl Job {
+    fn world(&self) -> Result<Group> {
+        Ok(Group(self.joined()?.world().clone()))
+    }
+
+    fn traffic(&self) -> Result<(u64, u64)> {
+        let traffic = self.joined()?.traffic();
+        Ok((traffic.bytes_sent(), traffic.bytes_received()))
+    }
+
+    fn abort(&self, py: Python<'_>, reason: &str) -> Result<()> {
+        let job = self.joined();
+        detached(py, || {
+            job.iter().for_each(|job| job.abort(reason));
+            Ok(())
+        })
+    }
+
+    fn leave(&self, py: Python<'_>) -> Result<()> {
+        let job = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        // If another thread is aborting the job, it has the last reference, and leaves.
+        detached(py, || job.and_then(Arc::into_inner).map_or(Ok(()), exchange::Job::leave))
+    }
+}
+
+impl Job {
+    fn joined(&self) -> exchange::Result<Arc<exchange::Job>> {
+        let job = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        job.ok_or_else(|| Error::new(ErrorKind::Left, "this rank has left the job"))
+    }
+}
+
+fn duration(seconds: f64) -> exchange::Result<Duration> {
+    Duration::try_from_secs_f64(seconds)
+        .map_err(|_| Error::new(ErrorKind::Invalid, format!("{seconds} is not a time-out")))
+}

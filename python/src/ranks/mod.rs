@@ -1,0 +1,25 @@
+//! What `tensorwire.distributed` is built on: the exchange crate in terms of Python buffers.
+//!
+//! Every call that waits releases the GIL. `distributed/_core.pyi` describes the module.
+
+mod exchanges;
+mod fault;
+mod group;
+mod job;
+mod reshard;
+mod tiles;
+
+pub(crate) use fault::Result;
+use pyo3::prelude::*;
+
+#[pymodule(name = "ranks", submodule)]
+pub(crate) mod module {
+    #[pymodule_export]
+    use super::exchanges::{HaloExchange, NeighborExchange, SparseExchange};
+    #[pymodule_export]
+    use super::group::Group;
+    #[pymodule_export]
+    use super::job::{Job, Options};
+    #[pymodule_export]
+    use super::reshard::{Reshard, Sharded};
+}

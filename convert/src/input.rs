@@ -236,7 +236,7 @@ impl Kind {
 
 fn open_folder(path: &Path, limits: Limits) -> Result<Box<dyn Source>> {
     for open in registry::FOLDERS {
-        if let Some(source) = open(path)? {
+        if let Some(source) = open(path, limits)? {
             return Ok(source);
         }
     }

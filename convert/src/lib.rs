@@ -14,6 +14,7 @@
 //! # Ok::<(), tensorwire_convert::Error>(())
 //! ```
 
+mod checkpoint;
 mod error;
 mod flat;
 mod format;
@@ -40,6 +41,7 @@ pub use ops::convert::{ConvertOptions, Converted, convert, convert_to_writer};
 pub use ops::diff::{Diff, diff};
 pub use ops::digest::{Digests, TensorDigest, digest};
 pub use ops::list::{Listing, list};
+pub use ops::shard::shard;
 pub use ops::verify::{Verified, verify};
 pub use pump::Totals;
 pub use stream::{PIECE_BYTES, Sink, Source, read_tensor};

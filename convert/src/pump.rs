@@ -53,8 +53,8 @@ fn step(walk: &mut Walk, sink: &mut dyn Sink, tally: &mut Tally) -> Result<bool>
 }
 
 #[derive(Default)]
-struct Tally {
-    totals: Totals,
+pub(crate) struct Tally {
+    pub(crate) totals: Totals,
     /// The totals before the current top-level item.
     settled: Totals,
     /// The depth of the last tensor, below which heads are its members.
@@ -62,7 +62,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn count(&mut self, head: &Head, depth: usize) {
+    pub(crate) fn count(&mut self, head: &Head, depth: usize) {
         if depth == 0 {
             self.settled = self.totals;
         }

@@ -7,10 +7,10 @@ use std::path::Path;
 
 use tensorwire_codec::{Limits, Preamble, Tensor};
 
-use crate::{Result, Sink, Source, hurray};
+use crate::{Result, Sink, Source, checkpoint, hurray};
 
 type Open<Bytes> = fn(Bytes, Limits) -> Result<Box<dyn Source>>;
-type OpenFolder = fn(&Path) -> Result<Option<Box<dyn Source>>>;
+type OpenFolder = fn(&Path, Limits) -> Result<Option<Box<dyn Source>>>;
 type Rewrite = fn(&Tensor, &Limits) -> Result<Tensor>;
 
 /// Opens the bytes of a format that is not known to the rest of the crate.
@@ -27,7 +27,7 @@ pub(crate) struct Foreign {
 pub(crate) const FILES: &[Foreign] = &[hurray::FILE, hurray::STREAM];
 
 /// Formats that are a folder. Each gives `None` for a folder that is not its own.
-pub(crate) const FOLDERS: &[OpenFolder] = &[];
+pub(crate) const FOLDERS: &[OpenFolder] = &[checkpoint::open];
 
 /// Starts an output in a format that keeps nesting and layouts.
 pub(crate) type Create = for<'a> fn(&'a mut dyn Write, &Preamble) -> Result<Box<dyn Sink + 'a>>;

@@ -46,6 +46,12 @@ pub trait Source: Debug {
         false
     }
 
+    /// Checks every byte now, if reading all payloads would leave some unchecked. A source that
+    /// does so gives no pieces afterwards, so that nothing is read twice.
+    fn verify_ahead(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// What a tensorwire stream came to, once it has ended.
     fn summary(&self) -> Option<Summary> {
         None

@@ -151,6 +151,10 @@ impl Source for Walk {
         self.source.summary()
     }
 
+    fn verify_ahead(&mut self) -> Result<()> {
+        self.source.verify_ahead().map_err(|error| self.context.locate(error))
+    }
+
     fn is_checksummed(&self) -> bool {
         self.source.is_checksummed()
     }

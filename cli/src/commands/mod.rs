@@ -10,6 +10,7 @@ mod plan;
 mod recover;
 mod recv;
 mod send;
+mod shard;
 mod verify;
 
 use crate::failure::Result;
@@ -24,6 +25,7 @@ pub(crate) enum Command {
     Recover(recover::Args),
     Send(send::Args),
     Recv(recv::Args),
+    Shard(shard::Args),
     Plan(plan::Args),
     Demo(demo::Args),
     Completions(completions::Args),
@@ -40,6 +42,7 @@ impl Command {
             Self::Recover(args) => args.run(),
             Self::Send(args) => args.run(),
             Self::Recv(args) => args.run(),
+            Self::Shard(args) => args.run(),
             Self::Plan(args) => args.run(),
             Self::Demo(args) => args.run(),
             Self::Completions(args) => args.run(),

@@ -8,6 +8,7 @@ mod large;
 mod limits;
 mod manual;
 mod recover;
+mod shard;
 mod support;
 mod transfer;
 mod usage;

@@ -5,4 +5,5 @@ pub(crate) mod convert;
 pub(crate) mod diff;
 pub(crate) mod digest;
 pub(crate) mod list;
+pub(crate) mod shard;
 pub(crate) mod verify;

@@ -19,6 +19,7 @@ pub struct Verified {
 /// Checks all of `input`. A fault is reported with its tensor and byte offset.
 pub fn verify(mut input: Input) -> Result<Verified> {
     let mut walk = input.open(Access::Stream)?;
+    walk.verify_ahead()?;
     Ok(Verified { totals: pump(&mut walk, &mut Discard)?, checksummed: walk.is_checksummed() })
 }
 

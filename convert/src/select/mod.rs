@@ -4,13 +4,15 @@
 mod only;
 mod subtree;
 
+pub(crate) use only::Glob;
+
 use crate::Result;
 use crate::walk::Walk;
 
 /// What may stand between a prefix and the rest of a name.
 const SEPARATORS: [char; 2] = ['.', '/'];
 
-const LIST_NAMES: &str = "`tensorwire ls` shows the names";
+pub(crate) const LIST_NAMES: &str = "`tensorwire ls` shows the names";
 
 /// The part of an input that is wanted; by default, all of it.
 #[derive(Clone, Debug, Default)]

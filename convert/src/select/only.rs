@@ -27,15 +27,15 @@ pub(super) struct Only {
 }
 
 #[derive(Debug)]
-struct Glob {
-    text: String,
+pub(crate) struct Glob {
+    pub(crate) text: String,
     /// `None` for text that is not a valid glob, which may still be a name.
     pattern: Option<Pattern>,
-    matched: bool,
+    pub(crate) matched: bool,
 }
 
 impl Glob {
-    fn new(text: &str) -> Self {
+    pub(crate) fn new(text: &str) -> Self {
         // `*` crosses separators already, and the glob crate reserves `**` for paths.
         let mut chars: Vec<_> = text.chars().collect();
         chars.dedup_by(|a, b| (*a, *b) == ('*', '*'));
@@ -43,7 +43,7 @@ impl Glob {
         Self { text: text.into(), pattern, matched: false }
     }
 
-    fn takes(&self, name: &str, group: bool) -> bool {
+    pub(crate) fn takes(&self, name: &str, group: bool) -> bool {
         let matches =
             |name: &str| self.pattern.as_ref().is_some_and(|pattern| pattern.matches(name));
         // `layers.*` takes every member of `layers`, which can then stay the list that it is.

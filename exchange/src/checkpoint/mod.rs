@@ -51,3 +51,7 @@ fn about<E: Into<Error>>(path: &ItemPath) -> impl Fn(E) -> Error {
 fn path_of<B>(item: &Item<B>, parent: &ItemPath, position: usize) -> ItemPath {
     parent.join(item.key().cloned().unwrap_or((position as i64).into()))
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/checkpoints.md")]
+struct Manual;

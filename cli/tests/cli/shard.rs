@@ -1,0 +1,102 @@
+//! `shard`, and the other commands on the folders that it writes.
+
+use std::fs;
+
+use crate::support::Sandbox;
+
+#[test]
+fn every_conforming_stream_comes_back_from_a_checkpoint() {
+    // A checkpoint gives each group its count, so a stream with a close is compared by meaning.
+    let script = r#"
+        for file in "$CASES"/../conformance/valid/*.twr; do
+            tensorwire convert "$file" expected.twr
+            tensorwire shard "$file" ckpt --mesh x=3
+            tensorwire verify ckpt > /dev/null
+            tensorwire convert ckpt found.twr
+            if cmp -s expected.twr found.twr; then echo same; else
+                cmp <(tensorwire ls expected.twr --json) <(tensorwire ls found.twr --json)
+                tensorwire diff expected.twr found.twr > /dev/null
+                echo "recounted $file"
+            fi
+        done
+    "#;
+    let report = Sandbox::new().run(script).ok();
+    let recounted: Vec<_> = report.lines().filter(|&line| line != "same").collect();
+    assert!(recounted.len() < report.lines().count() / 10, "{recounted:#?}");
+}
+
+#[test]
+fn a_checkpoint_is_an_input_like_any_other() {
+    let sandbox = Sandbox::new();
+    let script = "
+        tensorwire convert $CASES/tiny-llm model.twr
+        cat model.twr | tensorwire shard - new/ckpt --mesh dp=2,tp=3 \
+            --place '*norm*=replicate,shard:0' --place '*=shard:0,shard:1'
+        mv new/ckpt ckpt
+        for command in 'ls --json' digest verify; do
+            cmp <(tensorwire $command ckpt) <(tensorwire $command model.twr)
+        done
+        tensorwire diff ckpt model.twr
+        tensorwire convert ckpt merged.safetensors
+        tensorwire diff merged.safetensors model.twr
+        tensorwire shard $CASES/fortran_order.npy columns --mesh x=2 --place '*=shard:1'
+        tensorwire diff columns $CASES/fortran_order.npy
+    ";
+    sandbox.run(script).ok();
+    let recv = sandbox.recv("received.twr");
+    sandbox.run(&format!("tensorwire send ckpt {}", recv.address())).ok();
+    recv.wait().ok();
+    assert_eq!(sandbox.read("received.twr"), sandbox.read("model.twr"));
+
+    assert_eq!(fs::read_dir(sandbox.path("ckpt")).unwrap().count(), 7);
+    sandbox.run("tensorwire shard ckpt ckpt --mesh x=2 --place '*=shard:0'").ok();
+    assert_eq!(fs::read_dir(sandbox.path("ckpt")).unwrap().count(), 3);
+    sandbox.run("tensorwire diff ckpt model.twr && rm ckpt/shard-00001-*").ok();
+    for command in ["ls ckpt", "digest ckpt", "verify ckpt", "convert ckpt out.twr"] {
+        sandbox.run(&format!("tensorwire {command}")).fails(1, &["shard-00001-", "missing"]);
+    }
+}
+
+#[test]
+fn a_wrong_placement_is_refused_before_anything_is_written() {
+    let sandbox = Sandbox::new();
+    let [model, valid] = ["$CASES/tiny-llm", "$CASES/../conformance/valid"];
+    let [sparse, packed] = ["csr", "dtype-bit"].map(|name| format!("{valid}/{name}.twr"));
+    for (input, arguments, status, words) in [
+        (model, "--mesh x=2 --place 'lm_head=shard:0'", 1, &["'lm_head' matches no tensor"][..]),
+        (model, "--mesh x=2 --place '*=shard:1'", 1, &["axis 1", "layernorm.weight"]),
+        (model, "--mesh x=2,y=2 --place '*=shard:0'", 2, &["1 placement", "{x=2,y=2}"]),
+        (model, "--mesh x=2 --place 'shard:0'", 2, &["GLOB="]),
+        (model, "--mesh x=2 --place '*=split'", 2, &["split"]),
+        (model, "--mesh x=0", 2, &["--mesh"]),
+        (model, "--mesh x=100000", 1, &["65536 ranks"]),
+        (&sparse, "--mesh x=2 --place '*=shard:0'", 1, &["csr cannot be sharded"]),
+        (&packed, "--mesh x=2 --place '*=shard:0'", 1, &["bit", "cannot be sharded"]),
+    ] {
+        sandbox.run(&format!("tensorwire shard {input} ckpt {arguments}")).fails(status, words);
+        assert!(!sandbox.path("ckpt").exists());
+    }
+}
+
+#[test]
+fn resharding_and_merging_hold_one_tensor_at_a_time() {
+    let sandbox = Sandbox::with_model(96);
+    let script = "
+        ulimit -d 49152
+        tensorwire shard model.twr ckpt --mesh x=3 --place '*=shard:0'
+        tensorwire shard ckpt ckpt --mesh x=5 --place 'w1*=shard:0'
+        tensorwire diff ckpt model.twr
+    ";
+    assert_eq!(sandbox.run(script).ok(), "same: 96 items\n");
+}
+
+#[test]
+fn a_checkpoint_may_have_more_files_than_a_reader_may_open() {
+    let sandbox = Sandbox::with_model(1);
+    let script = "
+        tensorwire shard model.twr ckpt --mesh x=300 --place '*=shard:0'
+        ulimit -n 200
+        tensorwire diff ckpt model.twr
+    ";
+    sandbox.run(script).ok();
+}

@@ -1,0 +1,129 @@
+//! A sharded checkpoint as a source of the items that were saved, with each tensor put together.
+
+use std::path::Path;
+
+use tensorwire_codec::{Buffer, ErrorKind, Flat, Limits, Preamble};
+use tensorwire_exchange as exchange;
+use tensorwire_exchange::checkpoint::{Checkpoint, Entry};
+use tensorwire_exchange::mesh::Region;
+
+use crate::{Error, PIECE_BYTES, Result, Source};
+
+/// About how much of a tensor is put together at a time.
+const SLAB_BYTES: u64 = 8 << 20;
+
+#[derive(Debug)]
+struct Merged {
+    checkpoint: Checkpoint,
+    /// In wire order.
+    entries: Vec<Entry>,
+    next: usize,
+    payload: Option<Payload>,
+    is_verified: bool,
+}
+
+/// How far the last head's payload has been read.
+#[derive(Debug, Default)]
+struct Payload {
+    /// Where the next slab starts on axis 0.
+    row: u64,
+    /// What has been read and not given out: these buffers, last one first, and from `at` in that.
+    buffers: Vec<Buffer>,
+    at: usize,
+}
+
+pub(crate) fn open(folder: &Path, limits: Limits) -> Result<Option<Box<dyn Source>>> {
+    if !Checkpoint::exists(folder) {
+        return Ok(None);
+    }
+    let checkpoint = Checkpoint::open_with(folder, limits)?;
+    let (mut entries, mut due) = (Vec::new(), checkpoint.top_level()?);
+    due.reverse();
+    while let Some(entry) = due.pop() {
+        due.extend(checkpoint.members(&entry)?.into_iter().rev());
+        entries.push(entry);
+    }
+    Ok(Some(Box::new(Merged { checkpoint, entries, next: 0, payload: None, is_verified: false })))
+}
+
+impl Payload {
+    /// Reads the next rows of a tensor, or all of one that cannot be cut. Gives `false` at its end.
+    fn read(&mut self, checkpoint: &Checkpoint, entry: &Entry) -> Result<bool> {
+        let Some(spec) = entry.head().as_spec() else { return Ok(false) };
+        let in_slabs = spec.is_plain() && spec.dtype().bits() % 8 == 0 && spec.byte_len() > 0;
+        let rows = spec.shape().first().copied().filter(|_| in_slabs);
+        if self.row >= rows.unwrap_or(1) {
+            return Ok(false);
+        }
+        let tensor = if let Some(rows) = rows {
+            let start = self.row;
+            self.row += (SLAB_BYTES / (spec.byte_len() / rows)).max(1);
+            let slab =
+                Region::whole(spec.shape()).and_then(|all| all.slice(&[(start..self.row).into()]));
+            Some(checkpoint.read_box(entry, &slab.map_err(exchange::Error::from)?)?)
+        } else {
+            self.row = 1;
+            checkpoint.read(entry)?.into_tensor()
+        };
+        self.buffers = tensor.into_iter().flat_map(|tensor| tensor.into_parts().1).rev().collect();
+        Ok(true)
+    }
+}
+
+impl Source for Merged {
+    fn preamble(&self) -> &Preamble {
+        self.checkpoint.preamble()
+    }
+
+    fn next_head(&mut self) -> Result<Option<Flat>> {
+        let entry = self.entries.get(self.next).inspect(|_| self.next += 1);
+        self.payload = entry.filter(|_| !self.is_verified).map(|_| Payload::default());
+        Ok(entry.map(|entry| entry.head().clone().into()))
+    }
+
+    fn next_piece(&mut self) -> Result<Option<&[u8]>> {
+        let Some(payload) = &mut self.payload else { return Ok(None) };
+        while payload.buffers.last().is_none_or(|buffer| buffer.len() == payload.at) {
+            payload.at = 0;
+            let entry = &self.entries[self.next - 1];
+            if payload.buffers.pop().is_none() && !payload.read(&self.checkpoint, entry)? {
+                return Ok(None);
+            }
+        }
+        let rest = payload.buffers.last().map_or(&[][..], |buffer| &buffer[payload.at..]);
+        let piece = &rest[..rest.len().min(PIECE_BYTES)];
+        payload.at += piece.len();
+        Ok(Some(piece))
+    }
+
+    fn total_bytes(&self) -> Option<u64> {
+        Some(self.checkpoint.byte_len())
+    }
+
+    fn seek(&mut self, head: usize) -> Result<bool> {
+        (self.next, self.payload) = (head, None);
+        Ok(true)
+    }
+
+    fn is_checksummed(&self) -> bool {
+        true
+    }
+
+    fn verify_ahead(&mut self) -> Result<()> {
+        self.is_verified = true;
+        Ok(self.checkpoint.verify()?)
+    }
+}
+
+impl From<exchange::Error> for Error {
+    fn from(error: exchange::Error) -> Self {
+        let kind = match error.kind() {
+            exchange::ErrorKind::Damaged => ErrorKind::Damaged,
+            exchange::ErrorKind::Io => ErrorKind::Io,
+            exchange::ErrorKind::NotFound => ErrorKind::NotFound,
+            exchange::ErrorKind::Unsupported => ErrorKind::Unsupported,
+            _ => ErrorKind::Invalid,
+        };
+        Self::new(kind, error.to_string())
+    }
+}

@@ -62,3 +62,7 @@ pub use neighbors::{HaloExchange, NeighborExchange};
 pub use reshard::{Reshard, Sharded};
 pub use sparse::SparseExchange;
 pub use {tensorwire_blocking_driver as driver, tensorwire_mesh as mesh};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/ranks.md")]
+struct Manual;

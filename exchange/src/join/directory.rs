@@ -63,7 +63,7 @@ impl Directory {
             Self::Folder(folder) => card_path(folder, own, peer)?,
         };
         let absent = |cause: &dyn std::fmt::Display| -> Error {
-            error!(TimedOut, "has not joined: {path:?}: {cause}")
+            error!(TimedOut, "has not joined, or has left: {path:?}: {cause}")
         };
         let (other, address) = read_card(&fs::read(&path).map_err(|cause| absent(&cause))?)?;
         if other.epoch < own.epoch {

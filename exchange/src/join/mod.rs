@@ -201,6 +201,9 @@ impl JoinOptions {
 
     /// Joins over connected streams, given as `(peer, from the peer, to the peer)`. A call that
     /// needs a missing stream fails the job, so give each rank one to every other.
+    ///
+    /// The ranks must get here within the time-out of each other. A thread keeps each reading half
+    /// until its read returns, so shut a socket down after leaving.
     pub fn join_streams<R: Read + Send + 'static, W: Write + Send + 'static>(
         &self,
         streams: impl IntoIterator<Item = (usize, R, W)>,
@@ -262,6 +265,7 @@ impl JoinOptions {
         let interrupt = self.interrupt.clone();
         let node = Node::start(identity, Box::new(transport), self.limits, interrupt, patience)?;
         let job = Job::new(node.clone());
+        node.finish_dialling().map_err(|error| node.give_up(error))?;
         job.barrier()?;
         node.joined();
         Ok(job)

@@ -19,6 +19,14 @@ impl Node {
         self.link(&mut self.state(), peer);
     }
 
+    /// Waits for the dials under way. A rank that left in the middle of one would look like a crash.
+    pub(crate) fn finish_dialling(self: &Arc<Self>) -> Result<()> {
+        let peers: Vec<_> = self.state().links.keys().copied().collect();
+        peers.into_iter().try_for_each(|peer| {
+            self.wait(peer, |state| (state.links[&peer].phase != Phase::Dialling).then_some(()))
+        })
+    }
+
     /// Whether to take a connection that `peer` has dialled. If so, [`attach`](Self::attach) must follow.
     pub(crate) fn admit(&self, peer: usize) -> bool {
         let mut state = self.state();

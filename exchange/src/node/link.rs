@@ -86,6 +86,7 @@ impl Node {
         let link = state.links.entry(peer).or_default();
         (link.phase, link.stream) = (Phase::Up { threads: 2 }, Some(stream.clone()));
         drop(state);
+        self.changed.notify_all();
 
         let [source, sink] =
             [(); 2].map(|()| Metered { node: self.clone(), stream: stream.clone() });

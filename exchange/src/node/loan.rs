@@ -13,7 +13,7 @@ use std::{mem, thread};
 use tensorwire_blocking_driver as driver;
 
 use super::link::Order;
-use super::{Inlet, Node, Outlet, lock};
+use super::{Inlet, Landing, Node, Outlet, lock};
 use crate::Result;
 use crate::error::error;
 
@@ -30,7 +30,7 @@ pub(crate) struct Loan<E> {
 pub(crate) struct Scope<'env> {
     node: Arc<Node>,
     sends: Vec<(usize, Arc<Loan<Outlet>>)>,
-    receives: Vec<((usize, i64), Arc<Loan<Inlet>>)>,
+    receives: Vec<(Landing, Arc<Loan<Inlet>>)>,
     /// Invariant, so that nothing shorter-lived than the call can be lent.
     env: PhantomData<&'env mut &'env ()>,
 }

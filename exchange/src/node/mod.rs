@@ -31,6 +31,9 @@ const INTERRUPT_PERIOD: Duration = Duration::from_millis(100);
 
 pub(crate) type Interrupt = Arc<dyn Fn() -> bool + Send + Sync>;
 
+/// A sender, and the ticket that it was given.
+type Landing = (usize, i64);
+
 pub(crate) struct Node {
     pub(crate) identity: Identity,
     pub(crate) bytes_sent: AtomicU64,
@@ -48,8 +51,8 @@ pub(crate) struct State {
     failure: Option<(Error, Instant)>,
     links: HashMap<usize, Link>,
     mail: HashMap<(usize, Address), VecDeque<Item>>,
-    /// Where the chunks of each expected transfer go, by sender and ticket.
-    landings: HashMap<(usize, i64), Arc<Loan<Inlet>>>,
+    /// Where the chunks of each expected transfer go.
+    landings: HashMap<Landing, Arc<Loan<Inlet>>>,
     tickets: i64,
     /// How many collective calls each group has made.
     calls: HashMap<u64, u64>,

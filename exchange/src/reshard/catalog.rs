@@ -4,7 +4,7 @@
 //! ranks as on two. Every rank plans from the same merged list, which is why the plans agree.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -63,6 +63,12 @@ pub(super) struct Mesh {
 /// Meshes that have been rebuilt. Most tensors share theirs.
 pub(super) type Meshes = BTreeMap<Mesh, MeshShape>;
 
+/// Describes one rank's layouts, walking each mesh once however many tensors share it.
+struct Describer<'a> {
+    group_size: usize,
+    meshes: HashMap<&'a MeshShape, Mesh>,
+}
+
 impl Catalog {
     /// What the job's `rank` declares to a group of `size`.
     pub(super) fn new(
@@ -75,9 +81,12 @@ impl Catalog {
             return Err(error!(Invalid, "the source {:?} names a source of its own", tensor.name));
         }
         let list = |tensors: &[Sharded]| {
+            let mut describer = Describer { group_size: size, meshes: HashMap::new() };
             let mut listings = BTreeMap::new();
             for tensor in tensors {
-                let listing = Listing::new(rank, size, tensor).map_err(about(&tensor.name))?;
+                let listing = describer.layout(&tensor.array);
+                let listing = listing.and_then(|layout| Listing::new(rank, tensor, layout));
+                let listing = listing.map_err(about(&tensor.name))?;
                 if listings.insert(tensor.name.clone(), listing).is_some() {
                     return Err(error!(Invalid, "{:?} is declared twice", tensor.name));
                 }
@@ -117,11 +126,8 @@ pub(super) fn about<E: Into<Error>>(name: &str) -> impl Fn(E) -> Error {
 }
 
 impl Listing {
-    fn new(rank: usize, size: usize, tensor: &Sharded) -> Result<Self> {
+    fn new(rank: usize, tensor: &Sharded, layout: Layout) -> Result<Self> {
         let Sharded { name, dtype, array, sources } = tensor;
-        if let Some(outsider) = array.ranks().find(|&member| member >= size) {
-            return Err(error!(Invalid, "rank {outsider} is not among the {size} ranks"));
-        }
         let whole = [(name.clone(), Vec::new())];
         let mut views: Vec<(_, Region)> = Vec::new();
         for (source, spans) in if sources.is_empty() { &whole[..] } else { sources } {
@@ -137,7 +143,7 @@ impl Listing {
             shape: array.array_shape().to_vec(),
             views: views.into_iter().map(|(source, view)| (source, View::of(&view))).collect(),
         };
-        Ok(Self { rank, form, layouts: [Layout::of(array)?].into() })
+        Ok(Self { rank, form, layouts: [layout].into() })
     }
 
     /// The whole array. Ranks may each have described a part of it, but none in two ways.
@@ -179,19 +185,17 @@ impl View {
     }
 }
 
-impl Layout {
-    fn of(array: &DistArray) -> Result<Self> {
-        let Some((mesh, placements)) = array.placements() else {
+impl<'a> Describer<'a> {
+    fn layout(&mut self, array: &'a DistArray) -> Result<Layout> {
+        let Some((shape, placements)) = array.placements() else {
             let corners = |tile: Region| [tile.offset(), tile.shape()];
-            let boxes = |member| (member, array.tiles(member).into_iter().map(corners).collect());
-            return Ok(Self::Boxes(array.ranks().map(boxes).collect()));
+            let boxes = |member| {
+                Ok((self.check(member)?, array.tiles(member).into_iter().map(corners).collect()))
+            };
+            return array.ranks().map(boxes).collect::<Result<_>>().map(Layout::Boxes);
         };
-        let mut runs: Vec<[usize; 2]> = Vec::new();
-        for member in mesh.ranks() {
-            match runs.last_mut() {
-                Some([first, count]) if *first + *count == member => *count += 1,
-                _ => runs.push([member, 1]),
-            }
+        if !self.meshes.contains_key(shape) {
+            self.meshes.insert(shape, self.mesh(shape)?);
         }
         let axis = |placement: &Placement| match *placement {
             Placement::Replicate => Ok(None),
@@ -199,9 +203,30 @@ impl Layout {
             other => Err(error!(Unsupported, "cannot reshard the placement {other}")),
         };
         let sharded_axes = placements.iter().map(axis).collect::<Result<_>>()?;
-        Ok(Self::Placed { mesh: Mesh { extents: mesh.extents(), runs }, sharded_axes })
+        Ok(Layout::Placed { mesh: self.meshes[shape].clone(), sharded_axes })
     }
 
+    fn mesh(&self, shape: &MeshShape) -> Result<Mesh> {
+        let mut runs: Vec<[usize; 2]> = Vec::new();
+        for member in shape.ranks() {
+            self.check(member)?;
+            match runs.last_mut() {
+                Some([first, count]) if *first + *count == member => *count += 1,
+                _ => runs.push([member, 1]),
+            }
+        }
+        Ok(Mesh { extents: shape.extents(), runs })
+    }
+
+    fn check(&self, member: usize) -> Result<usize> {
+        match self.group_size {
+            size if member < size => Ok(member),
+            size => Err(error!(Invalid, "rank {member} is not among the {size} ranks")),
+        }
+    }
+}
+
+impl Layout {
     fn array(&self, shape: &[u64], meshes: &mut Meshes) -> Result<DistArray> {
         match self {
             Self::Placed { mesh, sharded_axes } => {

@@ -39,6 +39,18 @@ fn by_the_callers_all_gather() {
 }
 
 #[test]
+fn a_rank_may_leave_as_soon_as_it_has_joined() {
+    for _ in 0..10 {
+        let over_streams = side_by_side(sockets(6).into_iter().enumerate(), |(rank, ends)| {
+            let ends = ends.into_iter().map(|(peer, end)| (peer, end.try_clone().unwrap(), end));
+            JoinOptions::new(rank, 6).join_streams(ends)?.leave()
+        });
+        let over_tcp = threads(6, |options| options.join()?.leave());
+        assert_eq!([over_streams, over_tcp].concat(), vec![Ok(()); 12]);
+    }
+}
+
+#[test]
 fn by_a_list_of_addresses_with_a_late_rank_and_a_stray_caller() {
     if let Some(options) = as_rank() {
         if options.rank() == 1 {

@@ -15,7 +15,7 @@ on_every_transport! {
 }
 
 fn samples(rank: usize) -> Vec<Item> {
-    let large: Vec<_> = (0..3_000_000).map(|i| (i % 251 + rank) as u8).collect();
+    let large = Vec::from_iter((0..250).map(|i| (i + rank) as u8)).repeat(12_000);
     let tensor = |dtype, shape: &[u64], bytes| Tensor::copy_from(dtype, shape, bytes).unwrap();
     let members = [
         Item::keyed("empty", tensor(DType::BFloat16, &[0, 4], &[])),

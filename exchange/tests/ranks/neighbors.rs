@@ -28,7 +28,7 @@ fn items_follow_the_edges(job: &Job) {
     let grid = Cart::new(&[2, 2, 1], &[true, false, true]).unwrap();
     let (across, beside, own) = (10 * (rank ^ 2), 10 * (rank ^ 1), 10 * rank);
     let (left, right) =
-        ((rank % 2 == 1).then_some(beside + 3), (rank % 2 == 0).then_some(beside + 2));
+        ((rank % 2 == 1).then_some(beside + 3), (rank % 2 != 1).then_some(beside + 2));
     let expected = [Some(across + 1), Some(across), left, right, Some(own + 5), Some(own + 4)];
     assert_eq!(trade(job, &grid), expected);
 

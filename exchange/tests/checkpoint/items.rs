@@ -1,0 +1,157 @@
+//! The ranks' trees are merged into one, and what they disagree on is refused by name on every rank.
+
+use tempfile::TempDir;
+use tensorwire_exchange::checkpoint::{Checkpoint, PER_RANK, State, Target, Writer, save};
+use tensorwire_exchange::driver::{
+    Composite, DType, Flat, Head, Item, Outline, Preamble, Root, Rule, Tensor, TensorSpec, Value,
+};
+use tensorwire_exchange::mesh::{DistArray, Region};
+use tensorwire_exchange::{ErrorKind, Tile, TileMut};
+
+use crate::support::*;
+
+fn bytes(values: &[u8]) -> Tensor {
+    Tensor::copy_from(DType::UInt8, [values.len() as u64], values).unwrap()
+}
+
+fn nibbles(packed: u8) -> Tensor {
+    Tensor::copy_from(DType::Int4, [2], &[packed]).unwrap()
+}
+
+fn group(key: &str, rule: Rule, members: impl IntoIterator<Item = Item>) -> Item {
+    Item::keyed(key, Composite::new(rule, members).unwrap())
+}
+
+fn loader(rank: usize) -> Item {
+    let order = Item::keyed("order", Value::from(vec![rank as u8; 100_000]));
+    group("loader", Rule::Map, [order, Item::keyed("seed", bytes(&[rank as u8; 2]))])
+}
+
+fn settings() -> Item {
+    let members = [Item::new(Value::from(0.9)), Item::new(nibbles(0x21)), Item::new(bytes(b"ab"))];
+    group("settings", Rule::Tuple, members).with_attribute("note", "kept")
+}
+
+/// What two pipeline stages come to.
+fn merged() -> [Item; 3] {
+    let layer = |rank: i64| Item::keyed(rank, bytes(&[rank as u8; 3]));
+    let tied = |name| Item::keyed(name, bytes(b"tied")).with_tie(0);
+    let loaders = [0, 1].map(|rank| loader(rank).with_key(Some((rank as i64).into())));
+    [
+        group("model", Rule::Map, [layer(0), tied("embed"), tied("head"), layer(1)]),
+        settings(),
+        group("loader", Rule::Map, loaders).with_attribute(PER_RANK, true),
+    ]
+}
+
+fn read_all(checkpoint: &Checkpoint) -> Vec<Item> {
+    checkpoint.verify().unwrap();
+    checkpoint.top_level().unwrap().iter().map(|entry| checkpoint.read(entry).unwrap()).collect()
+}
+
+#[test]
+fn the_trees_of_pipeline_stages_are_merged() {
+    let folder = TempDir::new().unwrap();
+    let preamble = Preamble::default().with_root(Root::Map).with_entry("run", "a");
+    job(2, |ranks| {
+        let rank = ranks.rank();
+        let own = bytes(&[rank as u8; 3]);
+        let head = Head::keyed(rank as i64, own.spec().clone());
+        let tied = |name| State::common(Item::keyed(name, bytes(b"tied")).with_tie(9));
+        let layers =
+            [State::replicated(head, Tile::new(own.values())), tied("embed"), tied("head")];
+        let model = State::group(Head::keyed("model", Outline::Composite(Rule::Map, None)), layers);
+        let state = [model.unwrap(), State::common(settings()), State::per_rank(loader(rank))];
+        save(ranks, &folder, &state, &quick().with_preamble(preamble.clone())).unwrap();
+    });
+    let checkpoint = Checkpoint::open(&folder).unwrap();
+    assert_eq!((checkpoint.preamble(), checkpoint.ranks()), (&preamble, 2));
+    assert_eq!(read_all(&checkpoint), merged());
+    assert!(checkpoint.entry(&["loader"].into()).unwrap().is_per_rank());
+
+    job(2, |ranks| {
+        let checkpoint = Checkpoint::open_together(ranks, &folder).unwrap();
+        let path = checkpoint.entry(&["loader"].into()).unwrap().path().join(ranks.rank() as i64);
+        let (spec, mut seed) = (bytes(&[0; 2]).spec().clone(), [9; 2]);
+        let target = Target::replicated(path.join("seed"), spec, TileMut::new(&mut seed));
+        checkpoint.load(ranks, &mut [target]).unwrap();
+        assert_eq!(seed, [ranks.rank() as u8; 2]);
+    });
+}
+
+#[test]
+fn per_rank_state_outlasts_a_rewrite_for_fewer_ranks() {
+    let folder = TempDir::new().unwrap();
+    let mut writer = Writer::create(&folder, 1, &quick()).unwrap();
+    merged().into_iter().for_each(|item| writer.write_flat(&Flat::Item(item)).unwrap());
+    writer.finish().unwrap();
+    assert_eq!(read_all(&Checkpoint::open(&folder).unwrap()), merged());
+    assert!(byte_len(&files(folder.path())[0]) < 10_000, "the manifest holds per-rank state");
+}
+
+#[test]
+fn what_ranks_disagree_on_is_refused_by_name() {
+    fn common(body: Tensor) -> State<'static> {
+        State::common(Item::keyed("odd", body))
+    }
+    fn boxed(start: u64, len: u64) -> State<'static> {
+        let own = |rank| (rank, vec![Region::new(&[start], &[len]).unwrap()]);
+        let head = Head::keyed("odd", TensorSpec::new(DType::UInt8, [4]).unwrap());
+        let array = DistArray::from_boxes(&[4], (0..3).map(own)).unwrap();
+        State::sharded(head, array, [Tile::new(&[0; 4][..len as usize])])
+    }
+    /// What a rank saves, given 1 on rank 2 and 0 on the others.
+    type Odd = fn(u8) -> State<'static>;
+    let cases: [(&str, Odd); 9] = [
+        ("rank 2: its replica", |odd| common(bytes(&[1, 2, odd]))),
+        ("rank 2: its replica", |odd| common(nibbles(odd))),
+        ("rank 2: its replica", |odd| State::common(Item::keyed("odd", Value::from(odd == 1)))),
+        ("rank 2: its replica", |odd| {
+            let mut long = vec![0; 3 << 20];
+            long[2 << 20] = odd << 7;
+            common(bytes(&long))
+        }),
+        ("uint8 [2]", |odd| common(bytes(&vec![0; 1 + usize::from(odd)]))),
+        ("a list of 1", |odd| {
+            State::common(group("odd", Rule::List, (0..odd).map(|_| Item::new(Value::Null))))
+        }),
+        ("per-rank", |odd| {
+            [State::common, State::per_rank][usize::from(odd)](group("odd", Rule::Map, []))
+        }),
+        ("gap", |odd| if odd == 1 { boxed(3, 1) } else { boxed(0, 2) }),
+        ("overlap", |odd| if odd == 1 { boxed(1, 3) } else { boxed(0, 2) }),
+    ];
+    let weights = [weight("w", &[5], "x=3", "shard:0")];
+    let folder = saved(3, &weights, 1);
+    job(3, |ranks| {
+        for (cause, state) in cases {
+            let outcome = save(ranks, &folder, &[state(u8::from(ranks.rank() == 2))], &quick());
+            let error = assert_refused(outcome, ErrorKind::Mismatch, "'odd'");
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+        load_weights(ranks, folder.path(), &weights, 1).unwrap();
+    });
+    assert_eq!(files(folder.path()).len(), 4);
+}
+
+#[test]
+fn one_ranks_wrong_target_is_refused_on_all_and_no_tile_is_touched() {
+    let folder = saved(2, &[weight("w", &[2], "x=2", "shard:0")], 1);
+    job(3, |ranks| {
+        let checkpoint = Checkpoint::open_together(ranks, &folder).unwrap();
+        let right = ("w", DType::UInt32, 2);
+        for (wrong, kind) in [
+            (("v", DType::UInt32, 2), ErrorKind::NotFound),
+            (("w", DType::Float32, 2), ErrorKind::Mismatch),
+            (("w", DType::UInt32, 3), ErrorKind::Mismatch),
+        ] {
+            let (name, dtype, len) = if ranks.rank() == 1 { &wrong } else { &right }.clone();
+            let (spec, mut tile) =
+                (TensorSpec::new(dtype, [len]).unwrap(), vec![7; len as usize * 4]);
+            let target = Target::replicated([name].into(), spec, TileMut::new(&mut tile));
+            let outcome = checkpoint.load(ranks, &mut [target]);
+            assert_eq!(assert_refused(outcome, kind, &format!("'{}'", wrong.0)).rank(), Some(1));
+            assert!(tile.iter().all(|&byte| byte == 7));
+        }
+    });
+}

@@ -21,9 +21,8 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
-
 import tensorwire
+from numpy.typing import NDArray
 
 State = dict[str, NDArray[Any]]
 Systems = dict[str, Callable[[], State]]

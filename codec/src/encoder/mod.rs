@@ -1,6 +1,7 @@
 //! Turns items into bytes for a driver to write. It validates as a decoder would, so it cannot
 //! produce an invalid stream, and it never copies a large payload that arrives in whole frames.
 
+mod check;
 mod framer;
 mod options;
 mod outbox;
@@ -9,6 +10,7 @@ mod small;
 use std::collections::HashMap;
 use std::{iter, mem};
 
+use check::Check;
 use framer::Framer;
 pub use options::WriteOptions;
 pub use outbox::Output;
@@ -35,8 +37,8 @@ pub struct Encoder {
     framer: Framer,
     nesting: Nesting,
     limits: Limits,
-    /// The check of the current tensor's payload, and that tensor's key for the index.
-    check: Option<Box<ContentCheck>>,
+    /// The check of the current item's payload, and that item's key for the index.
+    check: Option<Check>,
     key: Option<Key>,
     ledger: Option<Ledger>,
     /// The offset of the current top-level item, once a frame of it is out.
@@ -206,7 +208,7 @@ impl Encoder {
     }
 
     /// Withdraws the unfinished top-level item, if there is one; the stream goes on. Under file
-    /// framing the item is erased, and the next [`flush`](Self::flush) must be written at once.
+    /// framing the item is erased, by the [`truncation`](Output::truncation) of a later output.
     pub fn cancel(&mut self) -> Result<()> {
         self.check_not_ended()?;
         if !self.in_item() {
@@ -257,12 +259,10 @@ impl Encoder {
         self.check_between_items()?;
         let (place, offset) = (self.nesting.next_place(), self.framer.outbox.offset());
         let tie_count = self.ties.len() as u64;
-        let tie = node.label.extras().tie.map(|tie| {
-            let next = self.ties.len() as u64;
-            *self.ties.entry(tie).or_insert(next)
-        });
+        let tie = node.label.extras().tie;
+        let number = tie.map(|tie| self.ties.get(&tie).copied().unwrap_or(tie_count));
         self.framer.descriptor.clear();
-        let long_value = Printer(&mut self.framer.descriptor).item(node, tie);
+        let long_value = Printer(&mut self.framer.descriptor).item(node, number);
         let admitted = self.limits.check_descriptor_bytes(self.framer.descriptor.len());
         if let Err(error) = admitted.and_then(|()| self.nesting.admit(node, offset)) {
             if place.depth > 0 {
@@ -270,17 +270,18 @@ impl Encoder {
             }
             return Err(error);
         }
+        self.ties.extend(tie.zip(number));
         if place.depth == 0 {
             self.top_offset = None;
             self.settled = Settled { offset, chain: self.framer.chain, tie_count };
         }
         match node.kind {
             NodeKind::Tensor(spec) => {
-                self.check = ContentCheck::for_spec(spec);
+                self.check = ContentCheck::for_spec(spec).map(Check::Tensor);
                 self.framer.begin(kind::ITEM, place, spec.buffer_lens());
             }
             _ => {
-                self.check = None;
+                self.check = Check::for_long_value(long_value);
                 self.framer.begin(kind::ITEM, place, &[long_value.len() as u64]);
             }
         }

@@ -103,7 +103,10 @@ impl Outbox {
         match uncopied {
             0 if self.batch.len() < BATCH => Output::default(),
             0 => self.drain(),
-            _ => Output { batch: &self.lent, payload, ..Output::default() },
+            _ => {
+                let truncation = self.truncation.take();
+                Output { batch: &self.lent, payload, truncation, ..Output::default() }
+            }
         }
     }
 

@@ -165,6 +165,18 @@ fn the_archive_loads_no_invalid_stream_and_reads_only_its_sound_items() {
     assert!(faults.is_empty(), "{faults:#?}");
 }
 
+/// Such an item is intact, so recovery must not write a file without it.
+#[test]
+fn recovery_refuses_what_needs_a_newer_reader() {
+    let mut cases = cases("invalid");
+    cases.retain(|case| case.statement["kind"] == "Unsupported");
+    assert!(cases.len() >= 20);
+    for Case { path, wire, .. } in cases {
+        let refusal = Recovery::new(&wire[..]).err().map(|error| error.kind());
+        assert_eq!(refusal, Some(ErrorKind::Unsupported), "{path:?}");
+    }
+}
+
 #[test]
 fn the_writer_reproduces_every_canonical_stream() {
     let folder = tempfile::tempdir().unwrap();

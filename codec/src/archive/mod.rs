@@ -66,7 +66,7 @@ impl<R: ReadAt> Archive<R> {
         if indexed {
             // No entry vouches for the preamble, but the frame after it does, unless it is damaged.
             if let Err(error) = trail.next(&mut scan.window)
-                && error.kind() == ErrorKind::OutOfSequence
+                && matches!(error.kind(), ErrorKind::OutOfSequence | ErrorKind::Unsupported)
             {
                 return Err(error);
             }

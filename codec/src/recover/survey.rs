@@ -135,6 +135,10 @@ impl Survey {
                 let state = state.map_err(|error| error.with_offset(header.offset));
                 self.items.insert(header.offset, Found { place: header.place, described, state });
             }
+            // The item is intact, and a newer reader would keep it.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                return Err(error.with_offset(header.offset));
+            }
             Err(error) => self.faults.push(error.with_offset(header.offset)),
         }
         Ok(())

@@ -59,15 +59,15 @@ enum Stage {
     Named(TemporaryName),
     /// The file is the target itself.
     Final,
+    /// A commit has failed. A second `fsync` could report success for pages that the first lost.
+    Failed,
 }
 
 impl OutputFile {
     /// Starts a file that is to be `path`.
     pub fn create(path: impl AsRef<Path>, options: FileOptions) -> io::Result<Self> {
         let path = path.as_ref();
-        Self::start(path, options).map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot write {path:?}: {error}"))
-        })
+        Self::start(path, options).map_err(|error| unwritable(path, &error))
     }
 
     fn start(path: &Path, FileOptions { sync, atomic }: FileOptions) -> io::Result<Self> {
@@ -104,18 +104,12 @@ impl OutputFile {
         !matches!(self.stage, Stage::Final)
     }
 
-    /// Syncs the file, gives it the target's name, and syncs the folder.
+    /// Syncs the file, gives it the target's name, and syncs the folder. A failure is final.
     pub fn commit(&mut self) -> io::Result<()> {
-        self.reserve.take().map_or(Ok(()), |reserve| reserve.release(&self.file))?;
-        if self.sync {
-            self.file.sync_all()?;
-        }
-        self.rename()?;
-        // Windows cannot open a folder, and journals the rename itself.
-        if self.sync && cfg!(unix) {
-            File::open(folder(&self.target))?.sync_all()?;
-        }
-        Ok(())
+        self.publish().map_err(|error| {
+            self.stage = Stage::Failed;
+            unwritable(&self.target, &error)
+        })
     }
 
     /// Removes every temporary file that has a name, and calls `exit` before another can be made.
@@ -141,9 +135,27 @@ impl OutputFile {
         self.file.seek(SeekFrom::End(0)).map(drop)
     }
 
+    fn publish(&mut self) -> io::Result<()> {
+        self.reserve.take().map_or(Ok(()), |reserve| reserve.release(&self.file))?;
+        if self.sync {
+            self.file.sync_all()?;
+        }
+        self.rename()?;
+        // Windows cannot open a folder, and journals the rename itself.
+        if !self.sync || cfg!(not(unix)) {
+            return Ok(());
+        }
+        match File::open(folder(&self.target))?.sync_all() {
+            // POSIX's answer for a folder that cannot be synced, as on some network file systems.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            synced => synced,
+        }
+    }
+
     fn rename(&mut self) -> io::Result<()> {
         let name = match std::mem::replace(&mut self.stage, Stage::Final) {
             Stage::Final => return Ok(()),
+            Stage::Failed => return Err(io::Error::other("an earlier commit failed")),
             Stage::Named(name) => name,
             Stage::Nameless => {
                 TemporaryName::make(&self.target, |name| nameless::link(&self.file, name))?.1
@@ -175,6 +187,10 @@ impl Seek for OutputFile {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.file.seek(position)
     }
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write {path:?}: {error}"))
 }
 
 /// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.

@@ -45,6 +45,15 @@ fn only_a_commit_replaces_the_old_file() {
 }
 
 #[test]
+fn a_commit_that_failed_never_succeeds_later() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out");
+    let mut file = written(&path);
+    fs::create_dir(&path).unwrap();
+    assert_eq!([file.commit().is_ok(), file.commit().is_ok()], [false; 2]);
+}
+
+#[test]
 fn permissions_are_the_old_files_or_the_usual_ones() {
     let folder = tempfile::tempdir().unwrap();
     let [usual, ours] = ["usual", "ours"].map(|name| folder.path().join(name));

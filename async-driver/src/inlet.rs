@@ -56,11 +56,8 @@ impl<R: AsyncRead + Unpin> Inlet<R> {
             let mut room = ReadBuf::new(destination(&mut self.inbox)?);
             let read = ready!(Pin::new(&mut self.source).poll_read(cx, &mut room));
             return Poll::Ready(match read.map(|()| room.filled().len()) {
-                Ok(len) => self.inbox.advance(len),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                // TLS reports a cut connection so. The end frame decides whether anything was lost.
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => self.inbox.advance(0),
-                Err(error) => Err(self.inbox.source_failed(error)),
+                read => self.inbox.received(read),
             });
         }
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::input_file::open_to_read;
 use crate::{Reader, Result};
 
 /// The file is polled, since change notifications do not cross network file systems.
@@ -49,6 +50,6 @@ impl Reader<GrowingFile> {
     /// [`TimedOut`](crate::ErrorKind::TimedOut) if the file has not grown for `timeout`, and may be
     /// tried again.
     pub fn follow(path: impl AsRef<Path>, timeout: Duration) -> Result<Self> {
-        Ok(Self::new(GrowingFile::new(File::open(path)?, timeout)))
+        Ok(Self::new(GrowingFile::new(open_to_read(path.as_ref())?, timeout)))
     }
 }

@@ -70,14 +70,22 @@ impl ReadAt for InputFile {
     }
 }
 
-fn open(path: &Path) -> io::Result<File> {
-    let opened = File::open(path).and_then(|mut file| {
-        if file.metadata()?.is_dir() {
-            return Err(io::ErrorKind::IsADirectory.into());
-        }
-        file.stream_position().map(|_| file)
+/// Opens a file or a pipe, and names it in the error.
+pub(crate) fn open_to_read(path: &Path) -> io::Result<File> {
+    let opened = File::open(path).and_then(|file| match file.metadata()?.is_dir() {
+        true => Err(io::ErrorKind::IsADirectory.into()),
+        false => Ok(file),
     });
-    opened.map_err(|error| io::Error::new(error.kind(), format!("cannot read {path:?}: {error}")))
+    opened.map_err(|error| unreadable(path, &error))
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let mut file = open_to_read(path)?;
+    file.stream_position().map(|_| file).map_err(|error| unreadable(path, &error))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot read {path:?}: {error}"))
 }
 
 #[cfg(unix)]

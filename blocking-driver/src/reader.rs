@@ -5,6 +5,7 @@ use std::io::{self, IoSliceMut, Read};
 use std::path::Path;
 use std::task::Poll;
 
+use crate::input_file::open_to_read;
 use crate::{
     Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary,
     TensorSpec,
@@ -21,9 +22,9 @@ use crate::{
 /// | blocks | [`read_head`](Self::read_head), then [`read_block`](Self::read_block) or [`read_payload`](Self::read_payload) | constant |
 ///
 /// The reader buffers, so the source need not. A fault in the stream is sticky. A read that timed
-/// out may be tried again, unless it had partly filled a caller's buffer. If the writer cancels an
-/// item of which the caller has seen a part, the call fails with [`ErrorKind::Cancelled`] and the
-/// next one goes on.
+/// out may be tried again, unless it was filling a caller's buffer; after
+/// [`read_rest`](Self::read_rest), with `read_item`. If the writer cancels an item of which the caller
+/// has seen a part, and only then, one call fails with [`ErrorKind::Cancelled`] and the next goes on.
 #[derive(Debug)]
 pub struct Reader<R> {
     source: R,
@@ -42,7 +43,7 @@ impl Reader<File> {
 
     /// As [`open`](Self::open), with other limits.
     pub fn open_with(path: impl AsRef<Path>, limits: Limits) -> Result<Self> {
-        let file = File::open(path)?;
+        let file = open_to_read(path.as_ref())?;
         let metadata = file.metadata()?;
         let limits =
             if metadata.is_file() { limits.with_input_len(metadata.len()) } else { limits };
@@ -73,7 +74,8 @@ impl<R: Read> Reader<R> {
         Ok(self.inbox.preamble().expect("it was waited for"))
     }
 
-    /// The next whole item, or `None` at the stream's end. Cancelled items are passed over.
+    /// The next whole item, or `None` at the stream's end. Where a group without a count ends
+    /// instead, this is a [`Mismatch`](ErrorKind::Mismatch), and the stream goes on.
     #[inline]
     pub fn read_item(&mut self) -> Result<Option<Item>> {
         match self.inbox.ready_item() {
@@ -210,9 +212,8 @@ impl<R: Read> Reader<R> {
                 both => self.source.read_vectored(&mut both.map(IoSliceMut::new)),
             };
             return match read {
-                Ok(len) => self.inbox.advance(len),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => Err(self.inbox.source_failed(error)),
+                read => self.inbox.received(read),
             };
         }
     }

@@ -64,7 +64,9 @@ impl<W: Write> Writer<W> {
     #[inline]
     pub fn write_item(&mut self, item: &Item) -> Result<()> {
         for part in item.walk() {
-            self.encoder.begin_item(part)?.try_for_each(|payload| self.write_payload(payload))?;
+            self.encoder()?
+                .begin_item(part)?
+                .try_for_each(|payload| self.write_payload(payload))?;
         }
         Ok(())
     }
@@ -77,7 +79,7 @@ impl<W: Write> Writer<W> {
         spec: &TensorSpec,
         payload: &[u8],
     ) -> Result<()> {
-        let rest = self.encoder.begin_tensor(key, spec, payload)?;
+        let rest = self.encoder()?.begin_tensor(key, spec, payload)?;
         self.write_payload(rest)
     }
 
@@ -92,7 +94,7 @@ impl<W: Write> Writer<W> {
 
     /// Begins an item. A tensor's payload or a composite's members come next.
     pub fn write_head(&mut self, head: &Head) -> Result<()> {
-        let long_value = self.encoder.begin(head)?;
+        let long_value = self.encoder()?.begin(head)?;
         self.write_payload(long_value)
     }
 
@@ -115,7 +117,7 @@ impl<W: Write> Writer<W> {
 
     /// Ends the innermost group, which began without a count.
     pub fn close_group(&mut self) -> Result<()> {
-        self.encoder.close_group()?;
+        self.encoder()?.close_group()?;
         self.write_payload(&[])
     }
 
@@ -127,27 +129,26 @@ impl<W: Write> Writer<W> {
 
     /// Tells the reader that the writer is alive, and flushes.
     pub fn ping(&mut self) -> Result<()> {
-        self.encoder.ping()?;
+        self.encoder()?.ping()?;
         self.flush()
     }
 
     /// Withdraws the unfinished top-level item, if there is one, and flushes. The stream goes on.
     /// An atomic file from [`create`](Writer::create) keeps no trace of the item.
     pub fn cancel(&mut self) -> Result<()> {
-        self.encoder.cancel()?;
+        self.encoder()?.cancel()?;
         self.flush()
     }
 
     /// Ends the stream as a failure, tells the reader why, and flushes. A file is not committed.
     pub fn abort(&mut self, reason: &str) -> Result<()> {
-        self.encoder.abort(reason)?;
+        self.encoder()?.abort(reason)?;
         self.flush()
     }
 
     /// Completes the stream and flushes. A file from [`create`](Writer::create) is committed.
     pub fn finish(&mut self) -> Result<Summary> {
-        self.outlet.check()?;
-        let summary = self.encoder.finish()?;
+        let summary = self.encoder()?.finish()?;
         self.flush()?;
         self.outlet.attempt(|outlet| outlet.file().map_or(Ok(()), OutputFile::commit))?;
         Ok(summary)
@@ -166,6 +167,12 @@ impl<W: Write> Writer<W> {
     /// The sink. Whatever has not been flushed is dropped.
     pub fn into_inner(self) -> W {
         self.outlet.sink
+    }
+
+    /// The encoder, unless the sink has failed: that cause says more than any that follows from it.
+    #[inline]
+    fn encoder(&mut self) -> Result<&mut Encoder> {
+        self.outlet.check().map(|()| &mut self.encoder)
     }
 }
 

@@ -3,7 +3,9 @@
 use crate::error::error;
 use crate::model::item::Label;
 use crate::validate::nesting::Nesting;
-use crate::{ALIGNMENT, Body, Composite, Error, Flat, Item, Limits, Outline, Result, Rule, Value};
+use crate::{
+    ALIGNMENT, Body, Composite, Error, Flat, Item, Key, Limits, Outline, Result, Rule, Value,
+};
 
 /// Rebuilds whole items from a flat sequence, validating each member as it arrives.
 ///
@@ -123,10 +125,13 @@ impl Tree {
         let before = match self.stack.last() {
             None => 0,
             Some(parent) => {
-                let attributes: usize =
-                    head.attributes().iter().map(|(name, value)| name.len() + size(value)).sum();
+                let attributes = head.attributes().iter().map(|(name, v)| name.len() + size(v));
+                let fields = head.label.extras().extensions.iter();
+                let label = head.key().and_then(Key::as_str).map_or(0, str::len)
+                    + attributes.sum::<usize>()
+                    + fields.map(|field| field.name.len() + field.data.len()).sum::<usize>();
                 let undeclared = if parent.count.is_none() { ALIGNMENT } else { 0 };
-                self.charged.saturating_add((attributes + undeclared) as u64)
+                self.charged.saturating_add((label + undeclared) as u64)
             }
         };
         self.charged = before.saturating_add(body);

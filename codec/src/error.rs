@@ -140,7 +140,12 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    // The message has the text of the I/O error already, so the chain goes on with its cause.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.io_error()?.source()
+    }
+}
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
@@ -163,6 +168,13 @@ impl From<Error> for io::Error {
         let kind = match (error.io_error(), error.kind()) {
             (Some(cause), _) => cause.kind(),
             (_, ErrorKind::Empty | ErrorKind::Truncated) => io::ErrorKind::UnexpectedEof,
+            (_, ErrorKind::Unsupported) => io::ErrorKind::Unsupported,
+            (_, ErrorKind::OutOfMemory) => io::ErrorKind::OutOfMemory,
+            (_, ErrorKind::NotFound) => io::ErrorKind::NotFound,
+            (_, ErrorKind::Misuse) => io::ErrorKind::InvalidInput,
+            (_, ErrorKind::Refused) => io::ErrorKind::PermissionDenied,
+            (_, ErrorKind::TimedOut) => io::ErrorKind::TimedOut,
+            (_, ErrorKind::Io) => io::ErrorKind::Other,
             _ => io::ErrorKind::InvalidData,
         };
         Self::new(kind, error)

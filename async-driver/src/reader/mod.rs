@@ -77,7 +77,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         Ok(self.inlet.inbox.preamble().expect("it was waited for"))
     }
 
-    /// The next whole item, or `None` at the stream's end. Withdrawn items are passed over.
+    /// The next whole item, or `None` at the stream's end. Where a group without a count ends
+    /// instead, this is a [`Mismatch`](ErrorKind::Mismatch), and the stream goes on.
     ///
     /// Cancel-safe. It also completes a [`read_into`](Self::read_into) or
     /// [`read_rest`](Self::read_rest) that was dropped.

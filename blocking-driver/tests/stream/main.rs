@@ -6,6 +6,7 @@ mod net;
 mod pages;
 mod protocol;
 mod round_trip;
+mod setbacks;
 mod spec_example;
 mod suite;
 mod support;

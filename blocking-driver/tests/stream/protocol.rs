@@ -1,35 +1,8 @@
 //! Composites, limits, control frames, callers' buffers, and mistakes in the order of calls.
 
-use std::io::{self, Read, Write};
-
 use tensorwire_blocking_driver::*;
 
 use crate::support::*;
-
-fn list(count: impl Into<Option<u64>>) -> Head {
-    Head::new(Outline::Composite(Rule::List, count.into()))
-}
-
-fn null() -> Item {
-    Item::new(Value::Null)
-}
-
-fn spec(len: u64) -> TensorSpec {
-    TensorSpec::new(DType::UInt8, [len]).unwrap()
-}
-
-fn written(
-    options: WriteOptions,
-    write: impl FnOnce(&mut Writer<Vec<u8>>) -> Result<()>,
-) -> Vec<u8> {
-    let mut writer = Writer::with_options(Vec::new(), options).unwrap();
-    write(&mut writer).and_then(|()| writer.flush()).unwrap();
-    writer.into_inner()
-}
-
-fn kind<T>(result: Result<T>) -> ErrorKind {
-    result.err().expect("an error").kind()
-}
 
 #[test]
 fn a_composite_without_members_closes_at_once() {
@@ -218,43 +191,55 @@ fn the_size_limit_is_on_the_assembled_tree() {
     assert_eq!(std::iter::from_fn(|| flat.read_flat().unwrap()).count(), 4);
 }
 
-/// Times out once.
-struct Stall(bool);
-
-impl Read for Stall {
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-        if std::mem::take(&mut self.0) { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(0) }
-    }
-}
-
-impl Write for Stall {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.read(&mut []).map(|_| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+#[test]
+fn a_refused_item_takes_no_tie_number() {
+    let wire = written(WriteOptions::default().with_max_descriptor_bytes(99), |writer| {
+        let refused = Item::keyed("k".repeat(99), Value::Null).with_tie(9);
+        assert_eq!(kind(writer.write_item(&refused)), ErrorKind::OverLimit);
+        writer.write_item(&null().with_tie(4))?;
+        writer.finish().map(drop)
+    });
+    assert_eq!(decode(&wire[..]).unwrap(), [null().with_tie(0)]);
 }
 
 #[test]
-fn a_read_that_timed_out_resumes_unless_it_filled_the_callers_buffer() {
-    let item = Item::new(bytes(100_000, 1));
-    let wire = encode(std::slice::from_ref(&item), WriteOptions::default());
-    let stalling = || Reader::new(wire[..50_000].chain(Stall(true)).chain(&wire[50_000..]));
-    let mut reader = stalling();
-    assert_eq!(kind(reader.read_item()), ErrorKind::TimedOut);
-    assert!(reader.read_item().unwrap() == Some(item));
-    let mut reader = stalling();
-    assert_eq!(kind(reader.read_into(&spec(100_000), &mut [0; 100_000])), ErrorKind::TimedOut);
-    assert_eq!(kind(reader.read_item()), ErrorKind::TimedOut);
+fn keys_count_toward_the_size_of_a_tree() {
+    let members = ["a", "b", "c"].map(|key| Item::keyed(key.repeat(1000), Value::Null));
+    let wire = encode(&[Item::new(group(Rule::Map, members))], WriteOptions::default());
+    let mut reader = Reader::with_limits(&wire[..], Limits::default().with_max_item_bytes(2000));
+    assert_eq!(kind(reader.read_item()), ErrorKind::OverLimit);
 }
 
 #[test]
-fn a_failed_write_poisons_the_writer() {
-    let mut writer = Writer::new(Stall(true));
-    assert_eq!(
-        [kind(writer.flush()), kind(writer.write_item(&null())), kind(writer.finish())],
-        [ErrorKind::TimedOut; 3]
-    );
+fn a_whole_item_is_not_sought_past_the_close_of_its_group() {
+    let wire = written(WriteOptions::default(), |writer| {
+        let steps = [list(None).into(), Flat::Close, null().into()];
+        steps.iter().try_for_each(|step| writer.write_flat(step))
+    });
+    let mut reader = Reader::new(&wire[..]);
+    reader.read_head().unwrap();
+    assert_eq!(kind(reader.read_item()), ErrorKind::Mismatch);
+    assert_eq!((reader.depth(), reader.read_item().unwrap()), (0, Some(null())));
+}
+
+#[test]
+fn the_encoder_takes_only_a_long_strings_own_bytes() {
+    let mut encoder = Encoder::new(WriteOptions::default()).unwrap();
+    encoder.begin(&Head::new(Value::from("a".repeat(2000)))).unwrap();
+    assert_eq!(kind(encoder.put(&[0xff; 2000])), ErrorKind::Misuse);
+}
+
+#[test]
+fn a_cancel_cuts_the_file_before_whatever_is_written_next() {
+    let (mut encoder, payload) =
+        (Encoder::seekable(WriteOptions::default()).unwrap(), noise(1 << 20, 0));
+    let mut write_some = |cancel| {
+        encoder.begin(&Head::new(spec(1 << 20))).unwrap();
+        let truncation = encoder.put(&payload).unwrap().truncation();
+        if cancel {
+            encoder.cancel().unwrap();
+        }
+        truncation
+    };
+    assert_eq!([write_some(true), write_some(false)], [None, Some(128)]);
 }

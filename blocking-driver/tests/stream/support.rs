@@ -21,6 +21,31 @@ pub(crate) fn group(rule: Rule, members: impl IntoIterator<Item = Item>) -> Comp
     Composite::new(rule, members).unwrap()
 }
 
+pub(crate) fn list(count: impl Into<Option<u64>>) -> Head {
+    Head::new(Outline::Composite(Rule::List, count.into()))
+}
+
+pub(crate) fn null() -> Item {
+    Item::new(Value::Null)
+}
+
+pub(crate) fn spec(len: u64) -> TensorSpec {
+    TensorSpec::new(DType::UInt8, [len]).unwrap()
+}
+
+pub(crate) fn written(
+    options: WriteOptions,
+    write: impl FnOnce(&mut Writer<Vec<u8>>) -> Result<()>,
+) -> Vec<u8> {
+    let mut writer = Writer::with_options(Vec::new(), options).unwrap();
+    write(&mut writer).and_then(|()| writer.flush()).unwrap();
+    writer.into_inner()
+}
+
+pub(crate) fn kind<T>(result: Result<T>) -> ErrorKind {
+    result.err().expect("an error").kind()
+}
+
 /// Every kind of item, nested. Streams of different seeds have the same shapes.
 pub(crate) fn sample(seed: u64) -> Vec<Item> {
     let buffer = |bytes: &[u8]| Buffer::copy_from(bytes).unwrap();

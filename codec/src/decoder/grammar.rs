@@ -26,7 +26,7 @@ pub(super) struct Grammar {
     /// The kind of the current frame.
     kind: u8,
     /// The offset of the current top-level item.
-    top_offset: u64,
+    pub(super) top_offset: u64,
     /// Present if the preamble promised an index.
     ledger: Option<Box<Ledger>>,
     /// The offset of the index; 0 until it comes.
@@ -76,7 +76,7 @@ impl Grammar {
                 Err(error!(Invalid, "the stream does not start with a preamble"))
             }
             kind::ITEM if between_items => self.item(prefix),
-            kind::DATA if self.payload.is_some() => self.cover(header).map(|()| None),
+            kind::DATA if self.payload.is_some() => self.data(header).map(|()| None),
             kind::CLOSE if between_items => {
                 expect_bare(header, self.nesting.next_place())?;
                 self.nesting.close().map(|()| Some(Event::Close))
@@ -257,19 +257,33 @@ impl Grammar {
         self.payload = Some(payload);
         self.limits.check_item_bytes("an item", bytes)?;
         self.cover(header)?;
-        let first = header.payload_len;
-        match self.limits.input_len {
-            // Only this frame is sure to be cut short: a cancel may take the place of the next.
-            Some(len) if !self.limits.input_holds(header.offset, first) => {
-                let cause = format!(
-                    "the stream is truncated: {first} declared bytes pass the limit of its length"
-                );
-                return Err(self.cut(&cause).with_offset(len));
-            }
-            _ if bytes == 0 => self.payload = None,
-            _ => {}
-        }
+        // Only this frame is sure to be cut short: a cancel may take the place of the next.
+        self.check_fits(header)?;
+        self.payload.take_if(|_| bytes == 0);
         Ok(())
+    }
+
+    fn data(&mut self, header: &Header) -> Result<()> {
+        self.cover(header)?;
+        match self.payload {
+            // An input that has grown could complete it, and the tensor would pass unseen.
+            Some(Payload { of: Content::Doomed(_), .. }) => self.check_fits(header),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn check_fits(&self, header: &Header) -> Result<()> {
+        let bytes = header.payload_len;
+        match self.limits.input_len {
+            Some(len) if !self.limits.input_holds(header.offset, bytes) => {
+                let cause = format!(
+                    "the stream is truncated: {bytes} declared bytes pass the limit of its length"
+                );
+                Err(self.cut(&cause).with_offset(len))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Counts a frame toward the payload that is under way.

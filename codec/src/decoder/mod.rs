@@ -179,6 +179,12 @@ impl Decoder {
         }
     }
 
+    /// The offset of the top-level item that a cancel would withdraw, or has just withdrawn.
+    #[inline]
+    pub(crate) fn top_offset(&self) -> u64 {
+        self.grammar.top_offset
+    }
+
     pub(crate) fn wants_prefix(&self) -> bool {
         matches!(self.state, State::Prefix { .. })
     }
@@ -207,6 +213,7 @@ impl Decoder {
         error.with_offset(self.offset).with_path(self.grammar.path_in_progress())
     }
 
+    #[inline]
     pub(crate) fn check_alive(&self) -> Result<()> {
         match &self.state {
             State::Failed(error) => Err(error.clone()),

@@ -218,11 +218,6 @@ impl Intake {
         self.landed.unwrap_or(0) + self.window.unread().len()
     }
 
-    /// Whether a buffer is partly filled.
-    pub(super) fn is_filling(&self) -> bool {
-        self.filled > 0 || self.landed.is_some()
-    }
-
     #[inline]
     fn step(&mut self) -> Result<Progress> {
         let step = self.decoder.decode(self.window.unread())?;

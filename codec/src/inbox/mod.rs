@@ -2,22 +2,6 @@
 //!
 //! Partial work is kept here between calls, so a driver may stop after any read and resume.
 
-mod intake;
-mod window;
-
-use std::task::Poll;
-
-use intake::Intake;
-use smallvec::{SmallVec, smallvec};
-
-use crate::assembler::Tree;
-use crate::error::error;
-use crate::model::item::Label;
-use crate::{
-    Buffer, Error, ErrorKind, Flat, Head, Item, ItemPath, Limits, Outline, Preamble, Result,
-    Summary, Tensor, TensorSpec,
-};
-
 /// Returns from the function unless the poll is ready.
 macro_rules! ready {
     ($poll:expr) => {
@@ -28,31 +12,43 @@ macro_rules! ready {
     };
 }
 
+mod assembly;
+mod intake;
+mod window;
+
+use std::io;
+use std::task::Poll;
+
+use assembly::Partial;
+use intake::Intake;
+use smallvec::SmallVec;
+
+use crate::assembler::Tree;
+use crate::error::error;
+use crate::{
+    Buffer, ErrorKind, Flat, Head, Item, ItemPath, Limits, Outline, Preamble, Result, Summary,
+    Tensor, TensorSpec,
+};
+
 /// All of a reader but its I/O; for those who write a driver.
 ///
 /// Each `poll` method is `Pending` when it needs more input. Then read into the
 /// [`destination`](Self::destination), call [`advance`](Self::advance), and poll again.
 ///
 /// An error is sticky, but for those that leave the stream sound: `Cancelled`, `Mismatch` and `Misuse`.
+/// A poll fails with `Cancelled` exactly if an earlier one gave a part of the withdrawn item.
 #[derive(Debug)]
 pub struct Inbox {
     intake: Intake,
     tree: Tree,
-    /// The tensor whose buffers are being filled.
     partial: Option<Box<Partial>>,
-    /// Whether the caller has seen part of the item under construction, and so must hear of a cancel.
-    announced: bool,
+    /// The offset of the last top-level item of which the caller has seen a part.
+    shown: u64,
+    /// Whether [`poll_payload`](Self::poll_payload) is pending.
+    filling: bool,
     /// What the last head announced, so that no other can be resumed with its payload or members.
     /// It comes with the offset behind it, since the shortcuts do not stop to clear it.
     last_outline: Option<(u64, Outline)>,
-}
-
-#[derive(Debug)]
-struct Partial {
-    label: Label,
-    tensor: Tensor,
-    /// The buffer that is being filled.
-    buffer: usize,
 }
 
 impl Default for Inbox {
@@ -68,13 +64,18 @@ impl Inbox {
             intake: Intake::new(limits),
             tree: Tree::new(limits),
             partial: None,
-            announced: false,
+            shown: 0,
+            filling: false,
             last_outline: None,
         }
     }
 
     /// Where the next read should go, as the two slices of a vectored read; not both are empty.
     /// `buffer` is the one that a pending [`poll_payload`](Self::poll_payload) was given, or empty.
+    ///
+    /// # Panics
+    ///
+    /// It may if `buffer` is another, or if the last poll was not pending and the stream has not ended.
     pub fn destination<'a>(&'a mut self, buffer: &'a mut [u8]) -> Result<[&'a mut [u8]; 2]> {
         match &mut self.partial {
             Some(partial) => self.intake.destination(&mut partial.tensor.buffers[partial.buffer]),
@@ -90,18 +91,29 @@ impl Inbox {
 
     /// Notes that `len` bytes were read into the destination. 0 means that the input has ended,
     /// which is an error unless the stream has too.
+    ///
+    /// # Panics
+    ///
+    /// If `len` is more than the destination holds.
     pub fn advance(&mut self, len: usize) -> Result<()> {
-        self.intake.advance(len)
+        self.intake.advance(len).inspect_err(|_| self.discard())
     }
 
-    /// Adds the offset and path to a failure of the source. The read can be tried again, unless a
-    /// caller's buffer was partly filled.
-    pub fn source_failed(&mut self, error: std::io::Error) -> Error {
-        let resumable = self.partial.is_some() || !self.intake.is_filling();
-        if resumable {
-            self.intake.decoder.locate(error.into())
-        } else {
-            self.intake.decoder.fail(error.into())
+    /// As [`advance`](Self::advance), given all that a read of the source returned.
+    ///
+    /// A read that failed can be tried again, unless [`poll_payload`](Self::poll_payload) is
+    /// pending: its caller could not tell how far it came.
+    #[inline]
+    pub fn received(&mut self, read: io::Result<usize>) -> Result<()> {
+        let error = match read {
+            Ok(len) => return self.advance(len),
+            Err(error) => error,
+        };
+        match error.kind() {
+            // TLS reports a cut connection so. The end frame decides whether anything was lost.
+            io::ErrorKind::UnexpectedEof => self.advance(0),
+            _ if self.filling => Err(self.intake.decoder.fail(error.into())),
+            _ => Err(self.intake.decoder.locate(error.into())),
         }
     }
 
@@ -110,15 +122,9 @@ impl Inbox {
         self.intake.poll_preamble()
     }
 
-    /// The next whole item, or `None` at the end. Cancelled items are passed over.
+    /// The next whole item, or `None` at the end. A close in its place is a `Mismatch`.
     pub fn poll_item(&mut self) -> Result<Poll<Option<Item>>> {
-        loop {
-            let announced = self.announced || (self.tree.is_empty() && self.depth() > 0);
-            match self.assemble(announced) {
-                Err(error) if error.kind() == ErrorKind::Cancelled && !announced => {}
-                other => return other,
-            }
-        }
+        self.show(Self::assemble)
     }
 
     /// The next item, if it is a small tensor that has arrived whole. A driver that tries this before
@@ -155,31 +161,13 @@ impl Inbox {
 
     /// The next tensor, value, composite head or close, or `None` at the end.
     pub fn poll_flat(&mut self) -> Result<Poll<Option<Flat>>> {
-        if self.partial.is_none() {
-            match ready!(self.poll_head()?) {
-                Some(Flat::Head(head)) if !matches!(head.body, Outline::Composite(..)) => {
-                    if let Some(item) = self.resume(head)? {
-                        return Ok(Poll::Ready(Some(item.into())));
-                    }
-                }
-                other => return Ok(Poll::Ready(other)),
-            }
-        }
-        Ok(self.poll_item()?.map(|item| item.map(Flat::Item)))
+        self.show(Self::next_flat)
     }
 
     /// The next head or close, or `None` at the end. Payload that was not read is verified and dropped.
     #[inline]
     pub fn poll_head(&mut self) -> Result<Poll<Option<Flat>>> {
-        self.check_idle()?;
-        let poll = self.intake.poll_head();
-        self.last_outline = match &poll {
-            Ok(Poll::Ready(Some(Flat::Head(head)))) if !matches!(head.body, Outline::Value(_)) => {
-                Some((self.offset(), head.body.clone()))
-            }
-            _ => None,
-        };
-        poll
+        self.show(Self::next_head)
     }
 
     /// The next head, which must be that of a tensor with this spec. After a mismatch, the stream
@@ -217,8 +205,11 @@ impl Inbox {
     /// and call no other `poll` method. Only then is the buffer verified.
     #[inline]
     pub fn poll_payload(&mut self, buffer: &mut [u8]) -> Result<Poll<()>> {
-        self.check_idle()?;
-        self.intake.poll_fill(buffer)
+        self.intake.decoder.check_alive()?;
+        self.check_not_assembling()?;
+        let poll = self.intake.poll_fill(buffer);
+        self.filling = matches!(poll, Ok(Poll::Pending));
+        poll
     }
 
     /// Copies some of the bytes that would fill `buffer` to its front, and says how many. Unlike
@@ -232,9 +223,7 @@ impl Inbox {
     /// input; otherwise [`poll_item`](Self::poll_item) will.
     pub fn resume(&mut self, head: Head) -> Result<Option<Item>> {
         self.check_unread(&head)?;
-        let item = self.start(head)?;
-        self.announced = item.is_none();
-        Ok(item)
+        self.start(head)
     }
 
     /// Has the payload of the tensor whose head was just read go into `tensor`, whose spec must
@@ -244,7 +233,6 @@ impl Inbox {
         let spec = head.as_spec().ok_or_else(|| error!(Mismatch, "the item is not a tensor"))?;
         spec.check_matches(tensor.spec())?;
         self.partial = Some(Box::new(Partial { label: head.label, tensor, buffer: 0 }));
-        self.announced = true;
         Ok(())
     }
 
@@ -305,65 +293,50 @@ impl Inbox {
             .fail(error!(TrailingBytes, "trailing bytes follow the end of the stream")))
     }
 
+    /// Runs `poll` past the cancels of items that the caller has seen nothing of. Told of one, it
+    /// would drop the item before.
     #[inline]
-    fn assemble(&mut self, announced: bool) -> Result<Poll<Option<Item>>> {
-        self.last_outline = None;
-        let poll = self.next_item();
-        self.announced = announced && matches!(poll, Ok(Poll::Pending));
-        if poll.is_err() {
-            self.partial = None;
-            self.tree.clear();
+    fn show<T>(&mut self, poll: impl Fn(&mut Self) -> Result<Poll<T>>) -> Result<Poll<T>> {
+        loop {
+            let (polled, current) = (poll(self), self.intake.decoder.top_offset());
+            match &polled {
+                Err(error) if error.kind() == ErrorKind::Cancelled && self.shown != current => {
+                    continue;
+                }
+                Ok(Poll::Ready(_)) => self.shown = current,
+                _ => {}
+            }
+            return polled;
         }
+    }
+
+    #[inline]
+    fn next_head(&mut self) -> Result<Poll<Option<Flat>>> {
+        self.check_idle()?;
+        let poll = self.intake.poll_head();
+        self.last_outline = match &poll {
+            Ok(Poll::Ready(Some(Flat::Head(head)))) if !matches!(head.body, Outline::Value(_)) => {
+                Some((self.offset(), head.body.clone()))
+            }
+            _ => None,
+        };
         poll
     }
 
-    #[inline]
-    fn next_item(&mut self) -> Result<Poll<Option<Item>>> {
-        loop {
-            let complete = if let Some(partial) = &mut self.partial {
-                while let Some(buffer) = partial.tensor.buffers.get_mut(partial.buffer) {
-                    ready!(self.intake.poll_fill(buffer)?);
-                    partial.buffer += 1;
+    fn next_flat(&mut self) -> Result<Poll<Option<Flat>>> {
+        // Only a lone tensor can be taken up here: a half-built tree is refused with the next head.
+        if self.partial.is_none() || !self.tree.is_empty() {
+            match ready!(self.next_head()?) {
+                Some(Flat::Head(head)) if !matches!(head.body, Outline::Composite(..)) => {
+                    if let Some(item) = self.start(head)? {
+                        self.last_outline = None;
+                        return Ok(Poll::Ready(Some(item.into())));
+                    }
                 }
-                let Partial { label, tensor, .. } = *self.partial.take().expect("matched above");
-                self.tree.add(Item { label, body: tensor.into() })
-            } else {
-                match ready!(self.intake.poll_head()?) {
-                    Some(Flat::Head(head)) => self.start(head)?,
-                    Some(_) => self.tree.close(),
-                    None => return Ok(Poll::Ready(None)),
-                }
-            };
-            if complete.is_some() {
-                return Ok(Poll::Ready(complete));
+                other => return Ok(Poll::Ready(other)),
             }
         }
-    }
-
-    #[inline]
-    fn start(&mut self, head: Head) -> Result<Option<Item>> {
-        self.tree.charge(&head).map_err(|error| self.intake.decoder.fail(error))?;
-        let Head { label, body } = head;
-        let spec = match body {
-            Outline::Tensor(spec) => spec,
-            Outline::Value(value) => return Ok(self.tree.add(Item { label, body: value.into() })),
-            Outline::Composite(rule, count) => return Ok(self.tree.open(label, rule, count)),
-        };
-        if spec.is_plain()
-            && let Some(payload) = self.intake.take_if_whole(spec.byte_len())?
-        {
-            let buffer =
-                Buffer::copy_from(payload).map_err(|error| self.intake.decoder.fail(error))?;
-            return Ok(self
-                .tree
-                .add(Item { label, body: Tensor { spec, buffers: smallvec![buffer] }.into() }));
-        }
-        let buffers: Result<SmallVec<_>> =
-            spec.buffer_lens().iter().map(|&len| Buffer::for_overwrite(len)).collect();
-        let buffers = buffers.map_err(|error| self.intake.decoder.fail(error))?;
-        self.partial =
-            Some(Box::new(Partial { label, tensor: Tensor { spec, buffers }, buffer: 0 }));
-        Ok(None)
+        Ok(self.assemble()?.map(|item| item.map(Flat::Item)))
     }
 
     /// Checks that `head` can be the last one read, with none of its payload taken.
@@ -386,6 +359,20 @@ impl Inbox {
 
     #[inline]
     fn check_idle(&self) -> Result<()> {
+        self.check_not_filling().and_then(|()| self.check_not_assembling())
+    }
+
+    #[inline]
+    fn check_not_filling(&self) -> Result<()> {
+        self.intake.decoder.check_alive()?;
+        if self.filling {
+            return Err(error!(Misuse, "a buffer is partly filled: finish reading into it first"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check_not_assembling(&self) -> Result<()> {
         if self.is_assembling() {
             return Err(error!(
                 Misuse,

@@ -2,27 +2,32 @@
 
 use std::fs;
 
+use tensorwire_blocking_driver::Reader;
+
 use crate::support::Sandbox;
 
 #[test]
 fn every_conforming_stream_comes_back_from_a_checkpoint() {
-    // A checkpoint gives each group its count, so a stream with a close is compared by meaning.
-    let script = r#"
-        for file in "$CASES"/../conformance/valid/*.twr; do
-            tensorwire convert "$file" expected.twr
-            tensorwire shard "$file" ckpt --mesh x=3
-            tensorwire verify ckpt > /dev/null
-            tensorwire convert ckpt found.twr
-            if cmp -s expected.twr found.twr; then echo same; else
-                cmp <(tensorwire ls expected.twr --json) <(tensorwire ls found.twr --json)
-                tensorwire diff expected.twr found.twr > /dev/null
-                echo "recounted $file"
-            fi
-        done
-    "#;
-    let report = Sandbox::new().run(script).ok();
-    let recounted: Vec<_> = report.lines().filter(|&line| line != "same").collect();
-    assert!(recounted.len() < report.lines().count() / 10, "{recounted:#?}");
+    let contents = |stream: &[u8]| {
+        let mut reader = Reader::new(stream);
+        (reader.preamble().unwrap().clone(), reader.collect::<Result<Vec<_>, _>>().unwrap())
+    };
+    let (sandbox, suite) = (Sandbox::new(), "../testdata/conformance/valid");
+    let files = fs::read_dir(suite).unwrap().map(|file| file.unwrap().path());
+    let streams: Vec<_> = files.filter(|file| file.extension().unwrap() == "twr").collect();
+    assert!(streams.len() > 100);
+    for file in streams {
+        sandbox.write("in.twr", fs::read(&file).unwrap());
+        // Converted too, because writers renumber ties and drop what is not safe to copy.
+        let script = "
+            tensorwire convert in.twr - > expected.twr
+            tensorwire shard in.twr ckpt --mesh x=2
+            tensorwire convert ckpt - > found.twr
+        ";
+        sandbox.run(script).ok();
+        let [expected, found] = ["expected.twr", "found.twr"].map(|name| sandbox.read(name));
+        assert!(contents(&found) == contents(&expected), "{file:?}");
+    }
 }
 
 #[test]

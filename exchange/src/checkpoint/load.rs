@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tensorwire_blocking_driver::{Buffer, ItemPath, TensorSpec};
+use tensorwire_blocking_driver::{self as driver, Buffer, ItemPath, TensorSpec};
 use tensorwire_mesh::{DistArray, Region};
 
 use super::bands::{Home, Landing, Planner, Read, Round, Wants};
-use super::reader::{foreign_entry, tensor_spec};
+use super::reader::{foreign_entry, slices, tensor_spec};
 use super::state::own_boxes;
 use super::stub::Stub;
 use super::{Checkpoint, about, entry};
@@ -57,7 +57,13 @@ struct Shared<'a> {
 }
 
 /// A tile of a tensor that is stored whole, which its rank reads alone.
-type Private<'a> = (entry::Entry, Region, Placed<'a, true>);
+struct Private<'a> {
+    /// Whose file holds it.
+    rank: usize,
+    stored: Box<driver::Entry>,
+    region: Region,
+    tile: Placed<'a, true>,
+}
 
 impl Checkpoint {
     /// Fills every rank's `targets` collectively. Each block is read by one rank, which passes on
@@ -78,12 +84,7 @@ impl Checkpoint {
             let moves = read.and_then(|()| moves(round, &shared.tiles, &staging));
             group.transfer(&call, &mut group.agree_in(&call, moves)?, WINDOW)?;
         }
-        let read = private.iter().try_for_each(|(entry, region, tile)| {
-            let elements = tile.piece(&Region::whole(&region.shape())?);
-            Sink::from_iter([elements]).write(self.read_box(entry, region)?.values());
-            Ok(())
-        });
-        group.agree_in(&call, read)
+        group.agree_in(&call, private.iter().try_for_each(|tile| self.read_private(tile)))
     }
 
     /// Fills `bytes` with a box of the tensor at `node`, as a load by one rank.
@@ -123,7 +124,9 @@ impl Checkpoint {
                 let tile = tile.map_err(about(path))?;
                 match entry.home {
                     _ if region.is_empty() => {}
-                    entry::Home::Shard(..) => private.push((entry.clone(), region, tile)),
+                    entry::Home::Shard(rank, ref stored) => {
+                        private.push(Private { rank, stored: stored.clone(), region, tile })
+                    }
                     entry::Home::Manifest(node) => {
                         shared.tiles.push(tile);
                         shared.boxes.push((node, [region.offset(), region.shape()]));
@@ -150,6 +153,15 @@ impl Checkpoint {
             planner.add(index, spec, pieces, wants).map_err(about(&node.path))?;
         }
         Ok((planner.rounds, Buffer::for_overwrite(planner.staging_bytes as u64)?))
+    }
+
+    fn read_private(&self, Private { rank, stored, region, tile }: &Private<'_>) -> Result<()> {
+        let mut sink = Sink::from_iter([tile.piece(&Region::whole(&region.shape())?)]);
+        let axes = slices(region);
+        self.shards[*rank].read(|archive| match sink.take_contiguous(sink.left()) {
+            Some(target) => archive.read_slice_into(stored, &axes, target),
+            None => archive.read_slice(stored, &axes).map(|part| sink.write(part.values())),
+        })
     }
 
     fn read_round(

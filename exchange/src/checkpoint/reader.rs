@@ -121,13 +121,15 @@ impl Checkpoint {
         });
         let (len, node) = listed.ok_or_else(missing)?;
         let node = node.ok_or_else(|| error!(Invalid, "several items have the path '{path}'"))?;
-        keys[len..].iter().try_fold(self.node_entry(node)?, |parent, key| {
-            let is_sought = |member: &Entry| member.path.keys().last() == Some(key);
-            match parent.home {
-                Home::Manifest(_) => Err(missing()),
-                _ => self.members(&parent)?.into_iter().find(is_sought).ok_or_else(missing),
+        let (outer, rest) = (self.node_entry(node)?, &keys[len..]);
+        match &outer.home {
+            _ if rest.is_empty() => Ok(outer),
+            Home::Manifest(_) => Err(missing()),
+            Home::Shard(rank, stored) => {
+                let found = self.shards[*rank].find(stored, rest)?.ok_or_else(missing)?;
+                self.stored_entry(path.clone(), *rank, &found, found.head())
             }
-        })
+        }
     }
 
     /// The whole item, with all that is below it. A sharded tensor is put together.
@@ -161,9 +163,7 @@ impl Checkpoint {
         }
         match &entry.home {
             Home::Shard(rank, stored) => {
-                let axes = region.spans().iter().map(|span| (span.start()..span.stop()).into());
-                let axes: Vec<AxisSlice> = axes.collect();
-                self.shard(*rank)?.read(|archive| archive.read_slice(stored, &axes))
+                self.shard(*rank)?.read(|archive| archive.read_slice(stored, &slices(region)))
             }
             Home::Manifest(node) => {
                 let spec = TensorSpec::new(whole.dtype().clone(), region.shape())?;
@@ -271,6 +271,10 @@ impl Checkpoint {
     fn shard(&self, rank: usize) -> Result<&Shard> {
         self.shards.get(rank).ok_or_else(foreign_entry)
     }
+}
+
+pub(super) fn slices(region: &Region) -> Vec<AxisSlice> {
+    region.spans().iter().map(|span| (span.start()..span.stop()).into()).collect()
 }
 
 pub(super) fn foreign_entry() -> crate::Error {

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use tensorwire_blocking_driver::{
-    self as driver, Archive, DType, Head, InputFile, ItemPath, Limits, OutputFile, ReadAt, Reader,
-    Summary, TensorSpec, WriteOptions,
+    self as driver, Archive, DType, Head, InputFile, ItemPath, Key, Limits, OutputFile, ReadAt,
+    Reader, Summary, TensorSpec, WriteOptions,
 };
 use tensorwire_mesh::Region;
 
@@ -143,6 +143,19 @@ impl Shard {
         let is_top = |entry: &driver::Result<_>| !entry.as_ref().is_ok_and(is_member);
         let list = || self.read(|archive| archive.entries().filter(is_top).collect());
         self.items.get_or_init(list).as_deref().map_err(Error::clone)
+    }
+
+    /// The item that `keys` lead to from a top-level `item`.
+    pub(super) fn find(&self, item: &driver::Entry, keys: &[Key]) -> Result<Option<driver::Entry>> {
+        let path = item.path().keys().iter().chain(keys).collect();
+        let items = self.items()?;
+        let next = items.get(items.partition_point(|other| other.offset() <= item.offset()));
+        let inside = item.offset()..next.map_or(u64::MAX, driver::Entry::offset);
+        self.read(|archive| match archive.entry(&path) {
+            Ok(found) if inside.contains(&found.offset()) => Ok(Some(found)),
+            // Top-level items can share a name, and then the search cannot tell their members apart.
+            _ => Ok(archive.descendants(item)?.into_iter().find(|below| *below.path() == path)),
+        })
     }
 
     /// Checks every byte, in constant memory.

@@ -3,7 +3,8 @@
 use tempfile::TempDir;
 use tensorwire_exchange::checkpoint::{Checkpoint, PER_RANK, State, Target, Writer, save};
 use tensorwire_exchange::driver::{
-    Composite, DType, Flat, Head, Item, Outline, Preamble, Root, Rule, Tensor, TensorSpec, Value,
+    Composite, DType, Flat, Head, Item, ItemPath, Outline, Preamble, Root, Rule, Tensor,
+    TensorSpec, Value,
 };
 use tensorwire_exchange::mesh::{DistArray, Region};
 use tensorwire_exchange::{ErrorKind, Tile, TileMut};
@@ -77,6 +78,24 @@ fn the_trees_of_pipeline_stages_are_merged() {
         checkpoint.load(ranks, &mut [target]).unwrap();
         assert_eq!(seed, [ranks.rank() as u8; 2]);
     });
+}
+
+#[test]
+fn items_that_share_a_name_keep_their_own_members() {
+    let own =
+        |key, member| State::per_rank(group(key, Rule::Map, [Item::keyed(member, bytes(b"x"))]));
+    let folder = TempDir::new().unwrap();
+    job(1, |ranks| {
+        let head = Head::keyed("a", Outline::Composite(Rule::Map, None));
+        let state = [own("a.b", "flat"), State::group(head, [own("b", "nested")]).unwrap()];
+        save(ranks, &folder, &state, &quick()).unwrap();
+    });
+    let checkpoint = Checkpoint::open(&folder).unwrap();
+    let (flat, nested) = (ItemPath::from(["a.b"]).join(0), ItemPath::from(["a", "b"]).join(0));
+    for (parent, own, other) in [(flat, "flat", "nested"), (nested, "nested", "flat")] {
+        assert_eq!(checkpoint.entry(&parent.join(own)).unwrap().path(), &parent.join(own));
+        assert_refused(checkpoint.entry(&parent.join(other)), ErrorKind::NotFound, other);
+    }
 }
 
 #[test]

@@ -109,8 +109,8 @@ pub(crate) fn files(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-pub(crate) fn byte_len(file: &PathBuf) -> u64 {
-    file.metadata().unwrap().len()
+pub(crate) fn byte_len(file: impl AsRef<Path>) -> u64 {
+    fs::metadata(file).unwrap().len()
 }
 
 #[track_caller]

@@ -46,6 +46,10 @@ struct Options {
     /// Be the reading process of one memory measurement
     #[arg(long, hide = true, num_args = 2)]
     probe: Vec<usize>,
+    /// Be one rank of a reshard
+    #[cfg(feature = "mpi")]
+    #[arg(long, hide = true)]
+    reshard_rank: Option<String>,
 }
 
 fn main() -> ExitCode {
@@ -61,6 +65,10 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> Result<()> {
     if let [workload, reader] = options.probe[..] {
         return footprint::probe(workload, reader);
+    }
+    #[cfg(feature = "mpi")]
+    if let Some(split) = &options.reshard_rank {
+        return paths::reshard::rank_main(split);
     }
     let page = options.write_docs.as_deref().map(report::Page::open).transpose()?;
     let seconds = options.seconds.unwrap_or(if options.quick { 0.4 } else { 4.0 });

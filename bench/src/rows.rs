@@ -53,7 +53,15 @@ pub(crate) fn all(quick: bool) -> Vec<Row> {
         })
         .must_reach(0.5),
     ]);
+    #[cfg(feature = "mpi")]
+    rows.extend([reshard("reshard-rows", "rows"), reshard("reshard-blocks", "blocks")]);
     rows
+}
+
+#[cfg(feature = "mpi")]
+fn reshard(path: &'static str, split: &'static str) -> Row {
+    use crate::paths::reshard::{MPI, cases};
+    Row::new("269MB", path, Against::System(MPI), move || cases(split)).must_reach(1.0 / 1.1)
 }
 
 fn moving(tensors: Uniform, path: &'static str, route: Route, against: Against) -> Row {

@@ -4,6 +4,8 @@ mod files;
 mod in_memory;
 mod links;
 mod on_tokio;
+#[cfg(feature = "mpi")]
+pub(crate) mod reshard;
 pub(crate) mod structure;
 
 use std::io::Read;

@@ -1,4 +1,4 @@
-"""Starts ranks as users do. Launchers listen on every address, so each gets a network of its own."""
+"""Starts ranks as users do. Launchers listen on every address, so each gets its own network."""
 
 import os
 import shutil

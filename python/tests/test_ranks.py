@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from ml_dtypes import int4
 
 import tensorwire
 import tensorwire.distributed as dist
@@ -198,3 +199,35 @@ def test_ranks_join_under_mpirun(tmp_path):
         "    if job.rank == 2: print(squares)\n"
     )
     assert mpirun(3, script, TENSORWIRE_FOLDER=str(tmp_path / "meet")) == "[0, 1, 4]\n"
+
+
+def test_a_checkpoint_keeps_nested_state_and_loads_on_other_ranks(ranks, tmp_path):
+    common = {"history": [1.5, 2**200], 7: (np.float16(1), -WHOLE.T), "int4": np.ones(3, int4)}
+
+    def save(job):
+        stage = {f"stage {job.rank}": np.full(2, job.rank)}
+        state = {"w": rows(job), **common, "seed": dist.PerRank({"n": job.rank}), **stage}
+        dist.save(job, state, tmp_path / "saved")
+        with pytest.raises(tensorwire.MismatchError):
+            dist.save(job, {"replica": np.full(2, job.rank)}, tmp_path / "saved")
+        with pytest.raises(tensorwire.UnsupportedError, match=r"rank 2: .*'a\.0'"):
+            dist.save(job, {"a": [object() if job.rank == 2 else 0]}, tmp_path / "saved")
+        found = dist.load(job, tmp_path / "saved", {"seed": dist.PerRank()})
+        assert found == {"seed": {"n": job.rank}}
+
+    def load(job):
+        columns = dist.Tile(np.zeros((10, 3), np.float32), (10, 6), (0, 3 * job.rank))
+        into = {"w": columns, "history": [], 7: None, "int4": None, "stage 2": np.zeros(2, int)}
+        found = dist.load(job, tmp_path / "saved", into)
+        assert found.pop("w") is columns
+        assert_same(columns.array, WHOLE[:, 3 * job.rank :][:, :3])
+        assert_same(found, common | {"stage 2": np.full(2, 2)})
+        with pytest.raises(tensorwire.NotFoundError, match=r"rank 1: .*'absent'"):
+            dist.load(job, tmp_path / "saved", {"absent": 0} if job.rank else {})
+
+    ranks(3, save)
+    ranks(2, load)
+    (shard,) = (f for f in (tmp_path / "saved").iterdir() if WHOLE[9].tobytes() in f.read_bytes())
+    shard.write_bytes(shard.read_bytes().replace(WHOLE[9].tobytes(), WHOLE[0].tobytes()))
+    with pytest.raises(tensorwire.DamagedError, match=shard.name):
+        ranks(2, lambda job: dist.load(job, tmp_path / "saved", {"w": np.zeros_like(WHOLE)}))

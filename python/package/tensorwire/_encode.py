@@ -33,15 +33,15 @@ _tie_numbers = itertools.count()
 
 def plan_item(item: object, key: object = None) -> Plan:
     """Plans one item."""
-    planner = _Planner(MAX_DEPTH)
+    planner = Planner(MAX_DEPTH)
     planner.add(item, key, () if key is None else (checked_key(key, ()),))
     return planner.plan
 
 
-def plan_root(state: object) -> tuple[str, Plan]:
+def plan_root(state: object, planner_type: "type[Planner] | None" = None) -> tuple[str, Plan]:
     """The root's kind, and a plan with its members as top-level items."""
     # A container that is not written itself takes no level.
-    planner = _Planner(MAX_DEPTH + 1)
+    planner = (planner_type or Planner)(MAX_DEPTH + 1)
     planner.add(state, None, ())
     (root, _), *members = planner.plan
     if root.kind in ("tensor", "value") or (root.attributes and not members):
@@ -92,7 +92,9 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     return entries
 
 
-class _Planner:
+class Planner:
+    """Walks a state. A subclass may know more kinds of leaf."""
+
     def __init__(self, max_depth: int) -> None:
         self.plan: Plan = []
         self._max_depth = max_depth
@@ -157,10 +159,14 @@ class _Planner:
         dtype, shape = _arrays.describe(array)
         by_columns = _arrays.is_column_major(array)
         head = Node.tensor(dtype, shape, "column-major" if by_columns else "row-major")
-        first = head if 0 in shape else self._seen.setdefault(_arrays.identity(array), head)
+        if 0 not in shape:
+            self._tie(head, _arrays.identity(array))
+        return head, [_arrays.transposed(array) if by_columns else array]
+
+    def _tie(self, head: Node, identity: Hashable) -> None:
+        first = self._seen.setdefault(identity, head)
         if first is not head:
             head.tie = first.tie = next(_tie_numbers) if first.tie is None else first.tie
-        return head, [_arrays.transposed(array) if by_columns else array]
 
 
 def _group(item: Any) -> Node | None:

@@ -17,7 +17,7 @@ use crate::node::{Node, Origin};
 pub(crate) struct Group(pub(super) exchange::Group);
 
 /// An item as Python plans it: heads in wire order, each with the pieces of its payload.
-pub(super) struct Parts(Vec<(Head, Vec<Borrowed>)>);
+pub(crate) struct Parts(Vec<(Head, Vec<Borrowed>)>);
 
 #[pymethods]
 impl Group {

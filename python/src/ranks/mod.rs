@@ -2,6 +2,7 @@
 //!
 //! Every call that waits releases the GIL. `distributed/_core.pyi` describes the module.
 
+mod checkpoint;
 mod exchanges;
 mod fault;
 mod group;
@@ -14,6 +15,8 @@ use pyo3::prelude::*;
 
 #[pymodule(name = "ranks", submodule)]
 pub(crate) mod module {
+    #[pymodule_export]
+    use super::checkpoint::{Checkpoint, save};
     #[pymodule_export]
     use super::exchanges::{HaloExchange, NeighborExchange, SparseExchange};
     #[pymodule_export]

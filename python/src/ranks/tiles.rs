@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use tensorwire_exchange::{Tile, TileMut};
 
 /// A buffer of bytes with one axis more than its tile: the last runs over each element's bytes.
-pub(super) struct Strided<const WRITABLE: bool>(PyBuffer<u8>);
+pub(crate) struct Strided<const WRITABLE: bool>(PyBuffer<u8>);
 
 impl<const WRITABLE: bool> FromPyObject<'_, '_> for Strided<WRITABLE> {
     type Error = PyErr;

@@ -10,6 +10,7 @@ fails the job: the others' calls then raise a `tensorwire.Error` whose `rank` na
 {'bias': array([0, 1, 2])}
 """
 
+from ._checkpoint import PerRank, load, save
 from ._errors import DisconnectedError, IoError, LeftError
 from ._exchanges import HaloExchange, Message, NeighborExchange, SparseExchange
 from ._group import Group, Job
@@ -26,9 +27,12 @@ __all__ = [
     "LeftError",
     "Message",
     "NeighborExchange",
+    "PerRank",
     "Reshard",
     "SparseExchange",
     "Tile",
     "join",
+    "load",
     "reshard",
+    "save",
 ]

@@ -105,8 +105,7 @@ class HaloExchange:
             found = _arrays.describe(tile)
             if found != (expected := (self._dtype, self._halo.padded_shape(self._group.rank))):
                 raise MismatchError(f"the tile is {found}, not {expected}")
-            loan.write((), held, wholly=False)
-            self._core.run(*loan.destinations)
+            self._core.run(*loan.write((), held, wholly=False))
         loan.settle()
 
 

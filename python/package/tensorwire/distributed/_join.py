@@ -75,7 +75,7 @@ def join(
     if join_timeout is None:
         join_timeout = float(os.getenv("TENSORWIRE_JOIN_TIMEOUT") or _JOIN_TIMEOUT)
     if by_torch and store is None and os.getenv("RANK") and os.getenv("MASTER_PORT"):
-        from torch.distributed import rendezvous
+        from torch.distributed.rendezvous import rendezvous
 
         store, _, _ = next(rendezvous("env://", timeout=timedelta(seconds=join_timeout)))
     if store is not None:

@@ -20,6 +20,8 @@ from .._errors import InvalidError, MismatchError, Path, UnsupportedError, name_
 Box = tuple[tuple[int, ...], tuple[int, ...]]
 """An offset and a shape."""
 
+_NUMPY = (np.ndarray, np.memmap)
+
 
 @dataclass(frozen=True, eq=False)
 class Tile:
@@ -48,10 +50,10 @@ class Holding(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """What one mesh dimension does to an axis: of `count` chunks, this rank has number `index`."""
+    """What one mesh dimension does to an axis: of its `chunks`, this rank has number `own`."""
 
-    count: int
-    index: int
+    chunks: int
+    own: int
     split_factor: int = 1
 
 
@@ -72,7 +74,7 @@ def is_dtensor(value: object) -> bool:
 
 def is_dense(value: object) -> bool:
     """Whether `value` is something that `holding` takes."""
-    return isinstance(value, Tile | np.ndarray) or _arrays.is_dense_torch(value)
+    return type(value) in (Tile, *_NUMPY) or _arrays.is_dense_torch(value)
 
 
 def holding(value: Any, path: Path) -> Holding:
@@ -90,7 +92,7 @@ def holding(value: Any, path: Path) -> Holding:
 def _checked(array: Any) -> Array:
     if _arrays.is_dense_torch(array):
         _arrays.check_addressable(array)
-    elif not isinstance(array, np.ndarray):
+    elif type(array) not in _NUMPY:
         raise TypeError(f"{type(array).__name__} is not a dense array or tensor")
     return array
 
@@ -158,10 +160,10 @@ def _in_order_of_sharding(cuts: Sequence[Cut]) -> Sequence[Cut]:
     """
     ordered: list[Cut] = []
     for cut in reversed(cuts):
-        shards_before = [math.prod(c.count for c in ordered[:n]) for n in range(len(ordered) + 1)]
+        shards_before = [math.prod(c.chunks for c in ordered[:n]) for n in range(len(ordered) + 1)]
         if cut.split_factor not in shards_before:
             return cuts
-        ordered.insert(shards_before.index(cut.split_factor), Cut(cut.count, cut.index))
+        ordered.insert(shards_before.index(cut.split_factor), Cut(cut.chunks, cut.own))
     return ordered
 
 

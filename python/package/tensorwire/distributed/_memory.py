@@ -20,21 +20,19 @@ class Loan:
     """The tiles of one call, each as bytes with a last axis that runs over an element."""
 
     def __init__(self) -> None:
-        self.sources: list[Bytes] = []
-        self.destinations: list[Bytes] = []
         self._lent: list[tuple[Path, Bytes, bool]] = []
         self._written: list[tuple[Array, Array]] = []
 
-    def read(self, path: Path, held: Holding) -> None:
-        """Adds the tiles of a source."""
-        self.sources += self._tiles(path, held, _addressable(held.local, filled=True), False)
+    def read(self, path: Path, held: Holding) -> list[Bytes]:
+        """The tiles of a source."""
+        return self._tiles(path, held, _addressable(held.local, filled=True), False)
 
-    def write(self, path: Path, held: Holding, *, wholly: bool = True) -> None:
-        """Adds the tiles of a destination. Unless it is written `wholly`, it keeps its contents."""
+    def write(self, path: Path, held: Holding, *, wholly: bool = True) -> list[Bytes]:
+        """The tiles of a destination. Unless it is written `wholly`, it keeps its contents."""
         _arrays.check_writable(held.local, path)
         host = _addressable(held.local, filled=not wholly)
         self._written.append((held.local, host))
-        self.destinations += self._tiles(path, held, host, True)
+        return self._tiles(path, held, host, True)
 
     def check_apart(self) -> None:
         """Refuses a destination that shares memory with a source or with another destination."""

@@ -71,21 +71,19 @@ class Reshard:
         Ranks that give a `version` must give the same one, above the last; the others learn it. If
         none does, it is the last plus 1, starting at 1.
         """
-        loan = Loan()
+        loan, read, written = Loan(), [], []
         with self._group._agreeing():
             if version is not None and not 0 <= operator.index(version) < 2**64:
                 raise InvalidError(f"the version {version} is negative or over 64 bits")
             sources = _sources(self._source if source is None else source)
             destinations = _destinations(self._destination if destination is None else destination)
-            for planned, side in zip(self._planned, (sources, destinations), strict=True):
-                for path, held in _as_planned(planned, side):
-                    if side is sources:
-                        loan.read(path, held)
-                    else:
-                        is_fused = isinstance(self._names.get(_name(path)), Mapping)
-                        loan.write(path, held, wholly=not is_fused)
+            for path, held in _as_planned(self._planned[0], sources):
+                read += loan.read(path, held)
+            for path, held in _as_planned(self._planned[1], destinations):
+                is_fused = isinstance(self._names.get(_name(path)), Mapping)
+                written += loan.write(path, held, wholly=not is_fused)
             loan.check_apart()
-        applied = self._core.update(version, bool(in_place), loan.sources, loan.destinations)
+        applied = self._core.update(version, bool(in_place), read, written)
         loan.settle()
         self._version = applied
         return applied

@@ -1,0 +1,179 @@
+"""Seven ranks under torchrun: four trainers on a 2x2 mesh, and three workers.
+
+Rank 0 prints the name of each check that has passed on all ranks.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as c10d
+from safetensors.torch import load_file
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.distributed.tensor.placement_types import _StridedShard
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import tensorwire
+import tensorwire.distributed as dist
+from support import assert_same
+
+c10d.init_process_group("gloo")
+TRAINERS = DeviceMesh("cpu", [[0, 1], [2, 3]], mesh_dim_names=("dp", "tp"))
+WORKERS = DeviceMesh("cpu", [4, 5, 6])
+PERMUTED = DeviceMesh("cpu", [[5, 0], [3, 2]])
+job = dist.join()
+is_trainer = job.rank < 4
+side = job.subgroup(range(4) if is_trainer else range(4, 7))
+folder = Path(sys.argv[1])
+
+
+def spread(tensor, mesh, *placements):
+    return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
+
+
+def on_workers(state):
+    def place(tensor):
+        return spread(tensor, WORKERS, Shard(tensor.ndim - 1)) if tensor.ndim else tensor
+
+    return tree_map_only(torch.Tensor, place, state)
+
+
+def blank(state):
+    return tree_map_only(torch.Tensor, torch.zeros_like, state)
+
+
+def assert_equal(found, expected):
+    for ours, theirs in zip(tree_leaves(found), tree_leaves(expected), strict=True):
+        if isinstance(theirs, DTensor):
+            ours, theirs = ours.to_local(), theirs.to_local()
+        assert torch.equal(ours, theirs) if torch.is_tensor(theirs) else ours == theirs
+
+
+def smollm2():
+    whole = load_file(os.environ["TENSORWIRE_CHECKPOINT"])
+    if is_trainer:
+        state = {k: spread(v, TRAINERS, Shard(0), Shard(v.ndim - 1)) for k, v in whole.items()}
+        dist.reshard(job, source=state)
+        dist.save(side, state, folder / "smol", sync=False)
+    else:
+        expected = on_workers(whole)
+        dist.reshard(job, destination=(found := blank(expected)))
+        assert_equal(found, expected)
+    job.barrier()
+    if not is_trainer:
+        assert_equal(dist.load(side, folder / "smol", blank(expected)), expected)
+
+
+def build(mesh):
+    """Its sizes leave FSDP uneven chunks, and one weight has two names."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(5, 10), nn.Linear(10, 5), nn.Linear(5, 5), nn.Linear(5, 5))
+    model[3].weight = model[2].weight
+    if mesh.ndim == 2:
+        parallelize_module(model, mesh["tp"], {"0": ColwiseParallel(), "1": RowwiseParallel()})
+    fully_shard(model, mesh=mesh["dp"] if mesh.ndim == 2 else mesh)
+    return model, torch.optim.AdamW(model.parameters(), lr=0.01, foreach=False)
+
+
+def state_of(model, optimizer):
+    return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
+
+
+def gathered(state):
+    return tree_map_only(DTensor, DTensor.full_tensor, state)
+
+
+def step(model, optimizer):
+    model(torch.linspace(-1, 1, 20).reshape(4, 5)).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def fsdp_with_tensor_parallelism():
+    model, optimizer = build(TRAINERS if is_trainer else WORKERS)
+    if is_trainer:
+        step(model, optimizer)
+        assert type(model[0].weight.placements[0]) is _StridedShard
+    state = state_of(model, optimizer)
+    if is_trainer:
+        dist.save(side, state | {"seed": dist.PerRank([job.rank])}, folder / "fsdp")
+        assert dist.load(side, folder / "fsdp", {"seed": dist.PerRank()}) == {"seed": [job.rank]}
+    expected = job.broadcast(gathered(state))
+
+    arrays = {name: np.zeros(v.shape, np.float32) for name, v in expected["model"].items()}
+    dist.reshard(job, *([state["model"], None] if is_trainer else [None, arrays]))
+    if not is_trainer:
+        assert_same(arrays, {name: v.numpy() for name, v in expected["model"].items()})
+        whole = dist.load(side, folder / "fsdp")
+        assert whole["model"]["2.weight"] is whole["model"]["3.weight"]
+        assert whole["seed"] == {rank: [rank] for rank in range(4)}
+        with pytest.raises(tensorwire.MismatchError, match="saved by 4 ranks, not 3"):
+            dist.load(side, folder / "fsdp", {"seed": dist.PerRank()})
+        optimizer.param_groups[0]["lr"] = 99
+        state = dist.load(side, folder / "fsdp", state_of(model, optimizer))
+        set_state_dict(
+            model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+        )
+        assert_equal(gathered(state_of(model, optimizer)), expected)
+
+    step(model, optimizer)
+    ours = gathered(model.state_dict())
+    torch.testing.assert_close(ours, job.broadcast(ours))
+
+
+def strided_and_permuted_layouts():
+    whole = torch.arange(13.0 * 7).reshape(13, 7)
+    layouts = [
+        (TRAINERS, _StridedShard(0, split_factor=2), Shard(0)),
+        (TRAINERS, _StridedShard(0, split_factor=3), _StridedShard(1, split_factor=2)),
+        (PERMUTED, Shard(0), Shard(0)),
+        (PERMUTED, Replicate(), Shard(1)),
+        (WORKERS, _StridedShard(1, split_factor=2)),
+    ]
+    tensors = [spread(whole, *layout) for layout in layouts]
+    for source in tensors:
+        found = [spread(torch.zeros_like(whole), *layout) for layout in layouts]
+        found.append(torch.zeros(7, 13).T)
+        names = {str(position): "w" for position in range(len(found))}
+        dist.reshard(job, {"w": source}, found, names=names, in_place=True)
+        assert_equal(found, [*tensors, whole])
+    dist.save(job, tensors, folder / "layouts", sync=False)
+    assert_equal(dist.load(job, folder / "layouts"), [whole] * len(tensors))
+
+
+def partial_is_refused():
+    state = {}
+    if job.rank == 2:
+        state["grad"] = DTensor.from_local(torch.ones(2), TRAINERS, [Replicate(), Partial()])
+    for call in (dist.reshard, lambda job, state: dist.save(job, state, folder / "partial")):
+        with pytest.raises(tensorwire.UnsupportedError, match=r"rank 2: 'grad'.*Partial"):
+            call(job, state)
+
+
+def devices_are_staged():
+    from tensorwire import _arrays
+
+    whole = torch.arange(12.0).reshape(4, 3)
+    fused = torch.ones(6, 3)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_arrays, "on_host", lambda tensor: False)
+        source = {"w": spread(whole, TRAINERS, Shard(0), Shard(1))}
+        dist.reshard(job, source, {"fused": fused}, names={"fused": {"w": np.s_[2:]}})
+    assert_equal(fused, torch.cat([torch.ones(2, 3), whole]))
+
+
+with job:
+    for name in sys.argv[2:]:
+        globals()[name]()
+        job.barrier()
+        if job.rank == 0:
+            print(name, flush=True)
+c10d.destroy_process_group()

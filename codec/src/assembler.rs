@@ -67,14 +67,14 @@ impl Assembler {
         };
         self.nesting.admit(&head.node(), 0)?;
         self.tree.charge(&head)?;
-        match head.body {
+        match head.parts.body {
             Outline::Tensor(spec) => {
                 Err(error!(Misuse, "the tensor {spec} was pushed without its payload"))
             }
             Outline::Value(value) => {
-                Ok(self.tree.add(Item { label: head.label, body: value.into() }))
+                Ok(self.tree.add(Item::from_parts(head.parts.label, value.into())))
             }
-            Outline::Composite(rule, count) => Ok(self.tree.open(head.label, rule, count)),
+            Outline::Composite(rule, count) => Ok(self.tree.open(head.parts.label, rule, count)),
         }
     }
 }
@@ -126,7 +126,7 @@ impl Tree {
             None => 0,
             Some(parent) => {
                 let attributes = head.attributes().iter().map(|(name, v)| name.len() + size(v));
-                let fields = head.label.extras().extensions.iter();
+                let fields = head.parts.label.extras().extensions.iter();
                 let label = head.key().and_then(Key::as_str).map_or(0, str::len)
                     + attributes.sum::<usize>()
                     + fields.map(|field| field.name.len() + field.data.len()).sum::<usize>();
@@ -164,9 +164,9 @@ impl Tree {
 
 impl Open {
     fn into_item(self) -> Item {
-        Item {
-            label: self.label,
-            body: Body::Composite(Composite::already_checked(self.rule, self.members)),
-        }
+        Item::from_parts(
+            self.label,
+            Body::Composite(Composite::already_checked(self.rule, self.members)),
+        )
     }
 }

@@ -10,6 +10,7 @@ use super::payload::{Cursor, Payload};
 use super::scan::Scan;
 use super::source::Window;
 use crate::assembler::Tree;
+use crate::model::item::Parts;
 use crate::validate::content::ContentCheck;
 use crate::wire::frame::kind;
 use crate::{Body, Buffer, Error, Event, Flat, Head, Item, ItemPath, Outline, Result, Tensor};
@@ -44,7 +45,8 @@ pub(super) fn load(
     let (mut steps, pending) = survey(Scan::new(window.fork()))?;
     fill(&window, pieces(&mut steps, &pending), spread)?;
     for Pending { step, path, .. } in &pending {
-        let Some(Flat::Item(Item { body: Body::Tensor(tensor), .. })) = &steps[*step] else {
+        let Some(Flat::Item(item)) = &steps[*step] else { continue };
+        let Some(tensor) = item.as_tensor() else {
             continue;
         };
         if let Some(mut check) = ContentCheck::for_spec(tensor.spec()) {
@@ -124,9 +126,10 @@ fn large(
     Ok(Some(with_buffers(head, buffers)))
 }
 
-fn with_buffers(Head { label, body }: Head, buffers: SmallVec<[Buffer; 1]>) -> Flat {
+fn with_buffers(head: Head, buffers: SmallVec<[Buffer; 1]>) -> Flat {
+    let Parts { label, body } = *head.parts;
     let Outline::Tensor(spec) = body else { unreachable!("only tensors have buffers") };
-    Flat::Item(Item { label, body: Tensor { spec, buffers }.into() })
+    Flat::Item(Item::from_parts(label, Tensor { spec, buffers }.into()))
 }
 
 /// Cuts the pending buffers at the ends of blocks.
@@ -134,7 +137,8 @@ fn pieces<'a>(steps: &'a mut Steps, pending: &'a [Pending]) -> Vec<Piece<'a>> {
     let (mut pieces, mut pending) = (Vec::new(), pending.iter().peekable());
     for (number, step) in steps.iter_mut().enumerate() {
         let Some(of) = pending.next_if(|of| of.step == number) else { continue };
-        let Some(Flat::Item(Item { body: Body::Tensor(tensor), .. })) = step else { continue };
+        let Some(Flat::Item(item)) = step else { continue };
+        let Body::Tensor(tensor) = &mut item.parts.body else { continue };
         let mut start = 0;
         for (buffer, &shared) in tensor.buffers.iter_mut().zip(&of.shared) {
             let buffer_end = start + buffer.len() as u64;
@@ -195,10 +199,10 @@ fn assemble(mut tree: Tree, steps: Steps) -> Result<Vec<Item>> {
             }
             Some(Flat::Head(head)) => {
                 tree.charge(&head)?;
-                items.extend(match head.body {
-                    Outline::Composite(rule, count) => tree.open(head.label, rule, count),
+                items.extend(match head.parts.body {
+                    Outline::Composite(rule, count) => tree.open(head.parts.label, rule, count),
                     Outline::Value(value) => {
-                        tree.add(Item { label: head.label, body: value.into() })
+                        tree.add(Item::from_parts(head.parts.label, value.into()))
                     }
                     Outline::Tensor(_) => unreachable!("tensors come with their buffers"),
                 });

@@ -162,7 +162,7 @@ impl<R: ReadAt> Archive<R> {
     pub fn read_slice(&self, entry: &Entry, axes: &[AxisSlice]) -> Result<Tensor> {
         let read = |(picks, spec): (Vec<_>, _)| {
             let part = self.slice_item(entry, &picks, spec)?;
-            match part.body {
+            match part.parts.body {
                 Body::Tensor(tensor) if tensor.spec().is_plain() => Ok(tensor),
                 _ => part.to_dense(&self.limits),
             }

@@ -66,13 +66,13 @@ fn add(window: &mut Window<'_>, tree: &mut Tree, entry: &Entry) -> Result<(Trail
     let (payload, trail) = entry.open(window)?;
     let head = complete_head(window, entry.described.clone(), &payload)?;
     tree.charge(&head)?;
-    let whole = match head.body {
+    let whole = match head.parts.body {
         Outline::Tensor(spec) => {
             let body = tensor(window, spec, &payload)?.into();
-            tree.add(Item { label: head.label, body })
+            tree.add(Item::from_parts(head.parts.label, body))
         }
-        Outline::Value(value) => tree.add(Item { label: head.label, body: value.into() }),
-        Outline::Composite(rule, count) => tree.open(head.label, rule, count),
+        Outline::Value(value) => tree.add(Item::from_parts(head.parts.label, value.into())),
+        Outline::Composite(rule, count) => tree.open(head.parts.label, rule, count),
     };
     Ok((trail, whole))
 }

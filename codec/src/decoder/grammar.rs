@@ -227,7 +227,7 @@ impl Grammar {
         }
         let (framing, left) =
             (Framing::new(described.buffer_lens()), described.buffer_lens().iter().sum());
-        let (of, event) = match &described.head.body {
+        let (of, event) = match &described.head.parts.body {
             Outline::Tensor(spec) if !self.limits.input_holds(header.offset, left) => {
                 (Content::Doomed(ContentCheck::for_spec(spec)), None)
             }

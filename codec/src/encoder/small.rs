@@ -8,8 +8,8 @@ use super::{Encoder, State};
 use crate::model::item::Label;
 use crate::wire::crc::crc32;
 use crate::wire::frame::{CRITICAL, HEADER_LEN, Header, kind};
-use crate::wire::print::Printer;
-use crate::{ALIGNMENT, Key, TensorSpec};
+use crate::wire::print;
+use crate::{Key, TensorSpec};
 
 /// A header and a block table of one CRC.
 const BEFORE_DESCRIPTOR: usize = HEADER_LEN + 4;
@@ -33,14 +33,15 @@ impl Encoder {
         }
         let (offset, batch) = (self.framer.outbox.offset(), &mut self.framer.outbox.batch);
         let start = batch.len();
-        batch.extend_from_slice(&[0; BEFORE_DESCRIPTOR]);
-        batch[start + HEADER_LEN..].copy_from_slice(&crc32(payload).to_le_bytes());
-        Printer(batch).plain_tensor(label, spec);
-        let descriptor = start + BEFORE_DESCRIPTOR..batch.len();
-        if descriptor.len() > self.limits.max_descriptor_bytes() {
+        batch.extend_from_slice(&[0; BEFORE_DESCRIPTOR + 128]);
+        let room = batch.last_chunk_mut().expect("it was just added");
+        let fits = |len: &usize| *len <= self.limits.max_descriptor_bytes();
+        let Some(len) = print::simple_item(room, key, spec).filter(fits) else {
             batch.truncate(start);
             return false;
-        }
+        };
+        let descriptor = start + BEFORE_DESCRIPTOR..start + BEFORE_DESCRIPTOR + len;
+        batch[start + HEADER_LEN..][..4].copy_from_slice(&crc32(payload).to_le_bytes());
         let mut header = Header {
             kind: kind::ITEM,
             flags: CRITICAL,
@@ -51,9 +52,9 @@ impl Encoder {
             descriptor_len: descriptor.len() as u32,
             ..Header::default()
         };
-        pad(batch, start);
+        batch.truncate(start + header.prefix_len());
         batch.extend_from_slice(payload);
-        pad(batch, start);
+        batch.resize(batch.len() + header.padding_len(), 0);
         let step = self.nesting.admit_top_level_tensor(key);
         header.chain = header.seal(&mut batch[start..], self.framer.chain);
         self.framer.chain = header.chain;
@@ -63,12 +64,4 @@ impl Encoder {
         }
         true
     }
-}
-
-/// One store of a fixed size is quicker than a call to fill the exact one.
-#[inline(always)]
-fn pad(batch: &mut Vec<u8>, frame_start: usize) {
-    let end = frame_start + (batch.len() - frame_start).next_multiple_of(ALIGNMENT);
-    batch.extend_from_slice(&[0; ALIGNMENT]);
-    batch.truncate(end);
 }

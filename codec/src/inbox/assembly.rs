@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Inbox;
 use crate::error::error;
-use crate::model::item::Label;
+use crate::model::item::{Label, Parts};
 use crate::{Buffer, Flat, Head, Item, Outline, Result, Tensor};
 
 /// A tensor whose buffers are being filled.
@@ -42,7 +42,7 @@ impl Inbox {
                     partial.buffer += 1;
                 }
                 let Partial { label, tensor, .. } = *self.partial.take().expect("matched above");
-                self.tree.add(Item { label, body: tensor.into() })
+                self.tree.add(Item::from_parts(label, tensor.into()))
             } else {
                 match ready!(self.intake.poll_head()?) {
                     Some(Flat::Head(head)) => self.start(head)?,
@@ -63,10 +63,12 @@ impl Inbox {
     #[inline]
     pub(super) fn start(&mut self, head: Head) -> Result<Option<Item>> {
         self.tree.charge(&head).map_err(|error| self.intake.decoder.fail(error))?;
-        let Head { label, body } = head;
+        let Parts { label, body } = *head.parts;
         let spec = match body {
             Outline::Tensor(spec) => spec,
-            Outline::Value(value) => return Ok(self.tree.add(Item { label, body: value.into() })),
+            Outline::Value(value) => {
+                return Ok(self.tree.add(Item::from_parts(label, value.into())));
+            }
             Outline::Composite(rule, count) => return Ok(self.tree.open(label, rule, count)),
         };
         if spec.is_plain()
@@ -76,7 +78,7 @@ impl Inbox {
                 Buffer::copy_from(payload).map_err(|error| self.intake.decoder.fail(error))?;
             return Ok(self
                 .tree
-                .add(Item { label, body: Tensor { spec, buffers: smallvec![buffer] }.into() }));
+                .add(Item::from_parts(label, Tensor { spec, buffers: smallvec![buffer] }.into())));
         }
         let buffers: Result<SmallVec<_>> =
             spec.buffer_lens().iter().map(|&len| Buffer::for_overwrite(len)).collect();

@@ -232,7 +232,7 @@ impl Inbox {
         self.check_unread(&head)?;
         let spec = head.as_spec().ok_or_else(|| error!(Mismatch, "the item is not a tensor"))?;
         spec.check_matches(tensor.spec())?;
-        self.partial = Some(Box::new(Partial { label: head.label, tensor, buffer: 0 }));
+        self.partial = Some(Box::new(Partial { label: head.parts.label, tensor, buffer: 0 }));
         Ok(())
     }
 
@@ -315,8 +315,10 @@ impl Inbox {
         self.check_idle()?;
         let poll = self.intake.poll_head();
         self.last_outline = match &poll {
-            Ok(Poll::Ready(Some(Flat::Head(head)))) if !matches!(head.body, Outline::Value(_)) => {
-                Some((self.offset(), head.body.clone()))
+            Ok(Poll::Ready(Some(Flat::Head(head))))
+                if !matches!(head.parts.body, Outline::Value(_)) =>
+            {
+                Some((self.offset(), head.parts.body.clone()))
             }
             _ => None,
         };
@@ -327,7 +329,7 @@ impl Inbox {
         // Only a lone tensor can be taken up here: a half-built tree is refused with the next head.
         if self.partial.is_none() || !self.tree.is_empty() {
             match ready!(self.next_head()?) {
-                Some(Flat::Head(head)) if !matches!(head.body, Outline::Composite(..)) => {
+                Some(Flat::Head(head)) if !matches!(head.parts.body, Outline::Composite(..)) => {
                     if let Some(item) = self.start(head)? {
                         self.last_outline = None;
                         return Ok(Poll::Ready(Some(item.into())));
@@ -342,11 +344,11 @@ impl Inbox {
     /// Checks that `head` can be the last one read, with none of its payload taken.
     fn check_unread(&mut self, head: &Head) -> Result<()> {
         self.check_idle()?;
-        let is_last = matches!(head.body, Outline::Value(_))
+        let is_last = matches!(head.parts.body, Outline::Value(_))
             || self
                 .last_outline
                 .take()
-                .is_some_and(|(at, last)| at == self.offset() && last == head.body);
+                .is_some_and(|(at, last)| at == self.offset() && last == head.parts.body);
         if !is_last || head.as_spec().map_or(0, TensorSpec::byte_len) != self.intake.payload_left()
         {
             return Err(error!(

@@ -1,12 +1,18 @@
 //! Items in their three forms: whole trees, heads, and the flat sequence between the two.
 
-use std::slice;
+use std::{fmt, slice};
 
 use crate::{Attributes, Buffer, Composite, Key, Rule, Tensor, TensorSpec, Value};
 
 /// A tensor, value or composite, with the key and attributes that it may have.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Item<B = Body> {
+    /// Boxed, because moving them through a few `Result`s costs more than an allocation.
+    pub(crate) parts: Box<Parts<B>>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Parts<B> {
     pub(crate) label: Label,
     pub(crate) body: B,
 }
@@ -95,23 +101,37 @@ impl PartialEq for Label {
 
 impl Eq for Label {}
 
+impl<B: fmt::Debug> fmt::Debug for Item<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Parts { label, body } = &*self.parts;
+        let mut item = f.debug_struct("Item");
+        item.field("key", &label.key).field("body", body);
+        label.extras.iter().fold(&mut item, |item, extras| item.field("extras", extras)).finish()
+    }
+}
+
 impl<B> Item<B> {
+    #[inline(always)]
+    pub(crate) fn from_parts(label: Label, body: B) -> Self {
+        Self { parts: Box::new(Parts { label, body }) }
+    }
+
     /// An item without a key.
     #[inline]
     pub fn new(body: impl Into<B>) -> Self {
-        Self { label: Label::default(), body: body.into() }
+        Self::from_parts(Label::default(), body.into())
     }
 
     /// An item with a key.
     #[inline]
     pub fn keyed(key: impl Into<Key>, body: impl Into<B>) -> Self {
-        Self { label: Label { key: Some(key.into()), extras: None }, body: body.into() }
+        Self::from_parts(Label { key: Some(key.into()), extras: None }, body.into())
     }
 
     /// Replaces the key, or with `None` removes it.
     #[must_use]
     pub fn with_key(mut self, key: impl Into<Option<Key>>) -> Self {
-        self.label.key = key.into();
+        self.parts.label.key = key.into();
         self
     }
 
@@ -147,43 +167,43 @@ impl<B> Item<B> {
     /// The key, if there is one.
     #[inline]
     pub fn key(&self) -> Option<&Key> {
-        self.label.key.as_ref()
+        self.parts.label.key.as_ref()
     }
 
     /// The attributes.
     pub fn attributes(&self) -> &Attributes {
-        &self.label.extras().attributes
+        &self.parts.label.extras().attributes
     }
 
     /// The coordinates of the item's first element in a larger tensor, if it is part of one.
     pub fn origin(&self) -> Option<&[u64]> {
-        self.label.extras().origin.as_deref()
+        self.parts.label.extras().origin.as_deref()
     }
 
     /// The number that the item shares with the other names of a tied weight.
     pub fn tie(&self) -> Option<u64> {
-        self.label.extras().tie
+        self.parts.label.extras().tie
     }
 
     /// What the item holds.
     #[inline]
     pub fn body(&self) -> &B {
-        &self.body
+        &self.parts.body
     }
 
     /// What the item holds, without its key and attributes.
     #[inline]
     pub fn into_body(self) -> B {
-        self.body
+        self.parts.body
     }
 
     /// Another body under the same key, attributes, origin and tie.
     pub fn with_body<C>(&self, body: impl Into<C>) -> Item<C> {
-        Item { label: self.label.clone(), body: body.into() }
+        Item::from_parts(self.parts.label.clone(), body.into())
     }
 
     fn extras_mut(&mut self) -> &mut Extras {
-        self.label.extras.get_or_insert_default()
+        self.parts.label.extras.get_or_insert_default()
     }
 }
 
@@ -191,7 +211,7 @@ impl Item {
     /// The tensor, if the item is one.
     #[inline]
     pub fn as_tensor(&self) -> Option<&Tensor> {
-        match &self.body {
+        match &self.parts.body {
             Body::Tensor(tensor) => Some(tensor),
             _ => None,
         }
@@ -199,7 +219,7 @@ impl Item {
 
     /// The tensor, if the item is one, by value.
     pub fn into_tensor(self) -> Option<Tensor> {
-        match self.body {
+        match self.parts.body {
             Body::Tensor(tensor) => Some(tensor),
             _ => None,
         }
@@ -207,7 +227,7 @@ impl Item {
 
     /// The value, if the item is one.
     pub fn as_value(&self) -> Option<&Value> {
-        match &self.body {
+        match &self.parts.body {
             Body::Value(value) => Some(value),
             _ => None,
         }
@@ -215,7 +235,7 @@ impl Item {
 
     /// The composite, if the item is one.
     pub fn as_composite(&self) -> Option<&Composite> {
-        match &self.body {
+        match &self.parts.body {
             Body::Composite(composite) => Some(composite),
             _ => None,
         }
@@ -240,7 +260,7 @@ impl Item {
                     level = above.pop()?;
                     continue;
                 };
-                if let Body::Composite(composite) = &item.body {
+                if let Body::Composite(composite) = &item.parts.body {
                     above.push(std::mem::replace(&mut level, composite.members().iter()));
                 }
                 return Some(item);
@@ -256,14 +276,14 @@ impl Item {
 
     #[inline]
     pub(crate) fn node(&self) -> Node<'_> {
-        let kind = match &self.body {
+        let kind = match &self.parts.body {
             Body::Tensor(tensor) => NodeKind::Tensor(tensor.spec()),
             Body::Value(value) => NodeKind::Value(value),
             Body::Composite(whole) => {
                 NodeKind::Composite(whole.rule(), Some(whole.members().len() as u64))
             }
         };
-        Node { label: &self.label, kind }
+        Node { label: &self.parts.label, kind }
     }
 }
 
@@ -271,7 +291,7 @@ impl Head {
     /// The spec, if this is the head of a tensor.
     #[inline]
     pub fn as_spec(&self) -> Option<&TensorSpec> {
-        match &self.body {
+        match &self.parts.body {
             Outline::Tensor(spec) => Some(spec),
             _ => None,
         }
@@ -279,12 +299,12 @@ impl Head {
 
     #[inline]
     pub(crate) fn node(&self) -> Node<'_> {
-        let kind = match &self.body {
+        let kind = match &self.parts.body {
             Outline::Tensor(spec) => NodeKind::Tensor(spec),
             Outline::Value(value) => NodeKind::Value(value),
             Outline::Composite(rule, count) => NodeKind::Composite(rule, *count),
         };
-        Node { label: &self.label, kind }
+        Node { label: &self.parts.label, kind }
     }
 }
 

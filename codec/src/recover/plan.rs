@@ -157,7 +157,7 @@ impl<'a> Planner<'a> {
             let name = if len > MAX_NAME_BYTES { format!("@{offset}") } else { path.name() };
             let first = self.plan.parts.len();
             if self.item(offset, path) {
-                self.plan.parts[first].described.head.label.key =
+                self.plan.parts[first].described.head.parts.label.key =
                     Some(unique(&mut keys, name, offset));
                 self.plan.orphan_count += 1;
             }
@@ -187,7 +187,7 @@ impl<'a> Planner<'a> {
             Outline::Composite(rule, count) => {
                 let declared = count.or(self.survey.counts.get(&offset).copied());
                 let kept = self.composite(rule, declared, members, &path);
-                self.plan.parts[first].described.head.body =
+                self.plan.parts[first].described.head.parts.body =
                     Outline::Composite(rule.clone(), Some(kept));
             }
             _ => self.plan.kept_count += 1,

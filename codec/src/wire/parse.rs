@@ -8,7 +8,7 @@ use nom::{Finish, Parser};
 use super::frame::{CRITICAL, SAFE_TO_COPY};
 use super::{FORMAT_VERSION, tag};
 use crate::error::error;
-use crate::model::item::{Extension, Extras, Label};
+use crate::model::item::{Extension, Extras, Label, Parts};
 use crate::model::key::ShortText;
 use crate::model::tensor::Dims;
 use crate::{
@@ -32,7 +32,7 @@ impl Described {
 
     /// The head of a long value, given its payload.
     pub(crate) fn with_long_value(mut self, payload: Vec<u8>) -> Result<Head> {
-        match &mut self.head.body {
+        match &mut self.head.parts.body {
             Outline::Value(Value::String(text)) => {
                 *text = String::from_utf8(payload).map_err(not_utf8)?
             }
@@ -47,7 +47,7 @@ pub(crate) fn item(descriptor: &[u8]) -> Result<Described> {
     whole(descriptor, |input| {
         let (input, label) = label(input)?;
         let (input, (body, long_value)) = body(input)?;
-        Ok((input, Described { head: Head { label, body }, long_value }))
+        Ok((input, Described { head: Item::from_parts(label, body), long_value }))
     })
 }
 
@@ -105,10 +105,13 @@ impl Simple {
 
     #[inline(always)]
     pub(crate) fn to_item<B>(&self, body: impl FnOnce(TensorSpec) -> B) -> Item<B> {
+        // Allocated first, so that the fields are written once, in their place.
+        let room = Box::new_uninit();
         let dtype = DType::from_code(self.code).unwrap_or(DType::UInt8);
         let shape = Dims::from_buf_and_len(self.dims, self.rank.min(4));
         let body = body(TensorSpec::already_checked(dtype, shape, self.byte_len));
-        Item { label: Label { key: self.keyed.then(|| Key::short(self.key)), extras: None }, body }
+        let label = Label { key: self.keyed.then(|| Key::short(self.key)), extras: None };
+        Item { parts: Box::write(room, Parts { label, body }) }
     }
 }
 

@@ -11,6 +11,36 @@ use crate::{
 /// Strings and bytes longer than this travel as payload, which keeps descriptors and the index small.
 const MAX_INLINE_VALUE: usize = 1024;
 
+/// As [`Printer::item`], for a plain tensor of a built-in type whose label is at most a string key.
+/// Returns the length, or `None` if the descriptor does not fit. It is quicker for having no `Vec`
+/// to grow.
+#[inline(always)]
+pub(crate) fn simple_item(
+    out: &mut [u8; 128],
+    key: Option<&str>,
+    spec: &TensorSpec,
+) -> Option<usize> {
+    let mut len = 1;
+    if let Some(key) = key {
+        out.get_mut(2..2 + key.len())?.copy_from_slice(key.as_bytes());
+        (out[0], out[1], len) = (tag::STRING_KEY, key.len() as u8, 2 + key.len());
+    }
+    let mut push = |byte| out.get_mut(len).map(|slot| (*slot, len) = (byte, len + 1));
+    push(tag::TENSOR)?;
+    push(Some(spec.dtype().code()).filter(|&code| code != DType::EXTENSION_CODE)?)?;
+    push(spec.shape().len() as u8)?;
+    for &(mut extent) in spec.shape() {
+        while extent >= 0x80 {
+            push(extent as u8 | 0x80)?;
+            extent >>= 7;
+        }
+        push(extent as u8)?;
+    }
+    push(tag::ROW_MAJOR)?;
+    push(tag::UNQUANTIZED)?;
+    Some(len)
+}
+
 /// Appends to a descriptor.
 pub(crate) struct Printer<'a>(pub(crate) &'a mut Vec<u8>);
 
@@ -25,7 +55,6 @@ impl Printer<'_> {
     }
 
     /// Writes an item's descriptor with `tie` for its tie number. Returns the payload of a long value.
-    #[inline(always)]
     pub(crate) fn item<'n>(&mut self, node: &Node<'n>, tie: Option<u64>) -> &'n [u8] {
         self.label(node.label, tie);
         match node.kind {
@@ -51,17 +80,6 @@ impl Printer<'_> {
         &[]
     }
 
-    /// As [`item`](Self::item), for a row-major tensor that is neither quantized nor tied.
-    #[inline(always)]
-    pub(crate) fn plain_tensor(&mut self, label: &Label, spec: &TensorSpec) {
-        self.label(label, None);
-        self.byte(tag::TENSOR)
-            .plain_spec(spec)
-            .0
-            .extend_from_slice(&[tag::ROW_MAJOR, tag::UNQUANTIZED]);
-    }
-
-    #[inline(always)]
     fn label(&mut self, label: &Label, tie: Option<u64>) {
         let parts_at = self.0.len();
         match label.key.as_ref().map(|key| (key.as_str(), key.as_int())) {
@@ -125,12 +143,10 @@ impl Printer<'_> {
         }
     }
 
-    #[inline(always)]
     fn plain_spec(&mut self, spec: &TensorSpec) -> &mut Self {
         self.dtype(spec.dtype()).list(spec.shape(), Self::varint)
     }
 
-    #[inline(always)]
     fn dtype(&mut self, dtype: &DType) -> &mut Self {
         self.byte(dtype.code());
         match dtype {
@@ -190,7 +206,6 @@ impl Printer<'_> {
         }
     }
 
-    #[inline(always)]
     fn list<T: Copy>(
         &mut self,
         elements: &[T],
@@ -199,7 +214,6 @@ impl Printer<'_> {
         elements.iter().copied().fold(self.len(elements.len()), element)
     }
 
-    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.len(bytes.len()).0.extend_from_slice(bytes);
         self
@@ -209,17 +223,14 @@ impl Printer<'_> {
         self.varint((int << 1 ^ int >> 63).cast_unsigned())
     }
 
-    #[inline(always)]
     pub(crate) fn len(&mut self, len: usize) -> &mut Self {
         self.varint(len as u64)
     }
 
-    #[inline(always)]
     fn varint(&mut self, number: u64) -> &mut Self {
         self.wide_varint(number.into())
     }
 
-    #[inline(always)]
     fn wide_varint(&mut self, mut number: u128) -> &mut Self {
         while number >= 0x80 {
             self.byte(number as u8 | 0x80);
@@ -228,7 +239,6 @@ impl Printer<'_> {
         self.byte(number as u8)
     }
 
-    #[inline(always)]
     fn byte(&mut self, byte: u8) -> &mut Self {
         self.0.push(byte);
         self

@@ -98,7 +98,8 @@ impl Survey {
                     Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
                     parsed => self.preamble = parsed.unwrap_or_default().0,
                 },
-                kind::ITEM => self.add_item(window, header)?,
+                // As an owner, offset 0 means the top level, so no item can lie there.
+                kind::ITEM if header.offset > 0 => self.add_item(window, header)?,
                 kind::CLOSE if owner > 0 => _ = self.counts.insert(owner, position),
                 kind::CANCEL => self.cancel(owner),
                 kind::INDEX => self.index = Some(header),
@@ -218,7 +219,8 @@ impl Survey {
             }
             at = record.end();
             let gap = self.gaps.get(self.gaps.partition_point(|gap| gap.end <= offset));
-            if gap.is_some_and(|gap| gap.contains(&offset)) && offset < header.offset {
+            if gap.is_some_and(|gap| gap.contains(&offset)) && (1..header.offset).contains(&offset)
+            {
                 let state = Err(error!(Damaged, "its frame is damaged").with_offset(offset));
                 let place = Place { position, ..place };
                 self.items.entry(offset).or_insert(Found { place, described, state });

@@ -111,7 +111,11 @@ fn large(
             break;
         }
         if let Some(Event::Cancel) = scan.step()? {
-            return payload.verify(&mut scan.window, 0..payload.len).map(|()| None);
+            // What came before the cancel is held to the same rules as in any other reader.
+            let mut check = head.as_spec().and_then(ContentCheck::for_spec);
+            let feed = |block: &[u8]| check.as_mut().map_or(Ok(()), |check| check.feed(block));
+            let checked = Cursor::each_block(&payload, &mut scan.window, feed);
+            return checked.map(|()| None).map_err(|error| error.with_path(path));
         }
         ours = scan.decoder.wants_block();
     }

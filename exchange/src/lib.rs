@@ -41,6 +41,9 @@
 
 pub mod checkpoint;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod group;
 mod job;
 mod join;

@@ -21,7 +21,7 @@ const FILES: &str = "tensorwire.files";
 const MAX_BYTES: u64 = 2 << 30;
 
 #[derive(Debug)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     pub(super) preamble: Preamble,
     pub(super) id: SaveId,
     pub(super) seals: Vec<Seal>,
@@ -57,7 +57,7 @@ impl Manifest {
         regular_len(&path).and_then(read).map_err(in_file(MANIFEST))
     }
 
-    pub(super) fn parse(bytes: &[u8], limits: Limits) -> Result<Self> {
+    pub(crate) fn parse(bytes: &[u8], limits: Limits) -> Result<Self> {
         let mut reader =
             Reader::with_limits(bytes, limits.with_input_len(bytes.len() as u64)).expecting_eof();
         let preamble = reader.preamble().map_err(stored)?.clone();

@@ -15,7 +15,7 @@ mod entry;
 mod folder;
 mod geometry;
 mod load;
-mod manifest;
+pub(crate) mod manifest;
 mod merge;
 mod reader;
 mod save;

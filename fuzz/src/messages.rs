@@ -1,0 +1,79 @@
+//! The small parsers: what peers say to each other, a checkpoint's manifest, and what users type.
+
+use std::io::{self, Read, Write};
+
+use tensorwire_blocking_driver::net::{NetOptions, Side, handshake};
+use tensorwire_exchange::fuzzing;
+use tensorwire_mesh::{MeshShape, Message, Placement, TableDraft};
+
+use crate::formats::show;
+use crate::{sketch, small_limits};
+
+/// A byte that chooses a parser, and its input.
+pub fn messages(input: &[u8]) {
+    const PARSERS: &[fn(&[u8])] = &[greeting, mesh, placements, notice, rank, manifest];
+    if let Some((&choice, rest)) = input.split_first() {
+        PARSERS[usize::from(choice) % PARSERS.len()](rest);
+    }
+}
+
+/// A peer that does not hold the secret is never let in.
+fn greeting(input: &[u8]) {
+    let options = NetOptions::default().with_secret("secret");
+    for side in [Side::Dialer, Side::Listener] {
+        handshake(&mut Peer(input), side, &options).expect_err("a stranger was accepted");
+    }
+}
+
+fn mesh(input: &[u8]) {
+    if let Ok(shape) = String::from_utf8_lossy(input).parse::<MeshShape>() {
+        assert_eq!(shape.to_string().parse::<MeshShape>().unwrap(), shape);
+        let last = shape.size() - 1;
+        assert_eq!(shape.rank(&shape.coords(last).unwrap()).unwrap(), last);
+    }
+}
+
+fn placements(input: &[u8]) {
+    if let Ok(list) = Placement::parse_list(&String::from_utf8_lossy(input)) {
+        let texts: Vec<_> = list.iter().map(Placement::to_string).collect();
+        assert_eq!(Placement::parse_list(&texts.join(",")).unwrap(), list);
+    }
+}
+
+/// What rank 0 sends to rank 1 while they build an exchange table.
+fn notice(input: &[u8]) {
+    let draft = TableDraft::new(1, 2, 64, vec![Message::new(1, 0, 8)]);
+    let own = draft.notices().remove(1);
+    match draft.finish(&[input, &own]) {
+        Ok(table) => show(table.job_messages(&[&input[16..], &table.announcement()])),
+        refusal => show(refusal),
+    }
+}
+
+fn rank(input: &[u8]) {
+    show(fuzzing::card(input));
+    show(fuzzing::failure(input));
+}
+
+fn manifest(input: &[u8]) {
+    show(fuzzing::manifest(&sketch::seal(input), small_limits()));
+}
+
+/// A peer that says these bytes, whatever it is told.
+struct Peer<'a>(&'a [u8]);
+
+impl Read for Peer<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Peer<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

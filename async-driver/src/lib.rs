@@ -47,3 +47,7 @@ pub use reader::Reader;
 pub use sink::ItemSink;
 pub use tensorwire_codec::*;
 pub use writer::Writer;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;

@@ -21,8 +21,9 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import tensorwire
 from numpy.typing import NDArray
+
+import tensorwire
 
 State = dict[str, NDArray[Any]]
 Systems = dict[str, Callable[[], State]]
@@ -141,7 +142,7 @@ def main() -> None:
             rows.append(labels | {"best": best, "median": median})
             if not options.json:
                 print(
-                    f"{path:22}{system:13}best {best * 1e3:7.1f} ms ({min(baseline) / best:.2f}x)   "
+                    f"{path:22}{system:13}best {best * 1e3:7.1f} ms ({min(baseline) / best:.2f}x) "
                     f"median {median * 1e3:7.1f} ms ({statistics.median(baseline) / median:.2f}x)"
                 )
     if options.json:

@@ -45,3 +45,8 @@ pub fn widen_pipe(pipe: impl std::os::fd::AsFd) {
     let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 20);
     let _ = pipe;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/limits-and-errors.md")]
+struct Manual;

@@ -3,15 +3,18 @@
 import doctest
 import re
 
+import pytest
+
 import tensorwire
 from support import REPOSITORY, python, require
 
 
-def test_the_manual_runs(tmp_path):
+@pytest.mark.parametrize("name", ["README.md", "docs/python.md", "docs/migrating.md"])
+def test_the_manual_runs(name, tmp_path):
     require("torch")
-    page = (REPOSITORY / "docs/python.md").read_text("utf-8")
+    page = (REPOSITORY / name).read_text("utf-8")
     examples = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    assert len(examples) > 4
+    assert examples
     python("\n".join(examples), cwd=tmp_path)
 
 

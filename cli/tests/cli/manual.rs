@@ -1,19 +1,26 @@
-//! Runs the `console` blocks of the manual's page, in order and in one folder.
+//! Runs the `console` blocks of a page, in order and in one folder.
 
 use crate::support::Sandbox;
-
-const PAGE: &str = include_str!("../../../docs/command-line.md");
 
 /// The page's address, in place of which a free port is used.
 const ADDRESS: &str = "127.0.0.1:7070";
 
 #[test]
-fn the_examples_print_what_the_page_shows() {
+fn the_manual_shows_what_its_examples_print() {
+    run_page(include_str!("../../../docs/command-line.md"), "cp -r $CASES/tiny-llm .", 10);
+}
+
+#[test]
+fn the_readme_shows_what_its_examples_print() {
+    run_page(include_str!("../../../README.md"), "ln -s $CASES/.. testdata", 4);
+}
+
+fn run_page(page: &str, setup: &str, least_steps: usize) {
     let sandbox = Sandbox::new();
-    sandbox.run("cp -r $CASES/tiny-llm .").ok();
-    let blocks = PAGE.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    sandbox.run(setup).ok();
+    let blocks = page.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     let steps: Vec<_> = blocks.flat_map(|block| block.split("\n$ ").skip(1)).collect();
-    assert!(steps.len() > 10);
+    assert!(steps.len() >= least_steps);
 
     let (mut receivers, mut address) = (Vec::new(), String::new());
     for step in steps {

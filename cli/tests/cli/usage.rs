@@ -141,7 +141,7 @@ fn a_closed_pipe_ends_quietly() {
         ("--help", 0),
         ("diff model.twr empty.twr", 1),
     ] {
-        let outcome = sandbox.run(&format!("exec > >(:); wait $!; tensorwire {arguments}"));
+        let outcome = sandbox.run(&format!("exec > >(:); wait $! || :; tensorwire {arguments}"));
         assert_eq!((outcome.status, &*outcome.stderr), (status, ""), "{arguments}");
     }
 }

@@ -23,7 +23,8 @@ from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load as dcp_load
 from torch.distributed.checkpoint.state_dict_saver import save as dcp_save
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.multiprocessing.spawn import start_processes
 
 import tensorwire.distributed as twd
 
@@ -36,21 +37,29 @@ class Rank:
 
     def __init__(self, rank: int, checkpoint: Path, folder: Path) -> None:
         size = len(TRAINERS + WORKERS)
-        c10d.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+        c10d.init_process_group(
+            "gloo", f"file://{folder}/store", rank=rank, world_size=size
+        )
         self.job = twd.join(rank, size, folder=folder / "ranks")
         self.rank, self.folder, self.trains = rank, folder, rank in TRAINERS
-        meshes = DeviceMesh("cpu", [TRAINERS[:2], TRAINERS[2:]]), DeviceMesh("cpu", WORKERS)
+        meshes = (
+            DeviceMesh("cpu", [TRAINERS[:2], TRAINERS[2:]]),
+            DeviceMesh("cpu", WORKERS),
+        )
         groups = [c10d.new_group(ranks) for ranks in (TRAINERS, WORKERS, [0, *WORKERS])]
         self.torch_side, self.audience = groups[not self.trains], groups[2]
         self.side: Any = self.job.subgroup(TRAINERS if self.trains else WORKERS)
 
         def place(tensor: torch.Tensor) -> Any:
-            placements = [Shard(0), Shard(tensor.ndim - 1)] if self.trains else [Shard(0)]
+            across = Shard(1) if tensor.ndim > 1 else Replicate()
+            placements = [Shard(0), across] if self.trains else [Shard(0)]
             return distribute_tensor(
                 tensor, meshes[not self.trains], placements, src_data_rank=None
             )
 
-        self.expected = {name: place(tensor) for name, tensor in load_file(checkpoint).items()}
+        self.expected = {
+            name: place(tensor) for name, tensor in load_file(checkpoint).items()
+        }
         self.state = {name: tensor.clone() for name, tensor in self.expected.items()}
         sides = (self.state, None) if self.trains else (None, self.state)
         self.plan = twd.Reshard(self.job, *sides)
@@ -64,7 +73,9 @@ class Rank:
                 if self.rank == 0:
                     c10d.broadcast(whole, 0, self.audience)
             else:
-                whole = self.landing[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+                whole = (
+                    self.landing[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+                )
                 c10d.broadcast(whole, 0, self.audience)
                 tensor.to_local().copy_(whole.chunk(len(WORKERS))[self.side.rank])
 
@@ -77,25 +88,35 @@ class Rank:
 
     def load(self, system: str) -> None:
         if not self.trains and system == DCP:
-            dcp_load(self.state, checkpoint_id=self.folder / system, process_group=self.torch_side)
+            dcp_load(
+                self.state,
+                checkpoint_id=self.folder / system,
+                process_group=self.torch_side,
+            )
         elif not self.trains:
             twd.load(self.side, self.folder / system, self.state)
 
-    def timed(self, work: Callable[..., object], *arguments: object, **options: object) -> float:
+    def timed(
+        self, work: Callable[..., object], *arguments: object, **options: object
+    ) -> float:
         self.job.barrier()
         start = time.monotonic()
         work(*arguments, **options)
         starts, ends = zip(*self.job.all_gather((start, time.monotonic())), strict=True)
         return float(max(ends) - min(starts))
 
-    def filled(self, work: Callable[..., object], *arguments: object, **options: object) -> float:
+    def filled(
+        self, work: Callable[..., object], *arguments: object, **options: object
+    ) -> float:
         """Times work that must give the workers their tensors."""
         for tensor in () if self.trains else self.state.values():
             tensor.to_local().zero_()
         seconds = self.timed(work, *arguments, **options)
         for name, tensor in self.state.items():
             if not torch.equal(tensor.to_local(), self.expected[name].to_local()):
-                raise AssertionError(f"{work.__name__}{arguments} gave other values for {name}")
+                raise AssertionError(
+                    f"{work.__name__}{arguments} gave other values for {name}"
+                )
         return seconds
 
     def round(self) -> dict[tuple[str, str], float]:
@@ -103,7 +124,9 @@ class Rank:
         seconds = {
             ("reshard", "gather-broadcast"): self.filled(self.gather_and_broadcast),
             ("reshard", "tensorwire"): self.filled(self.plan.update),
-            ("reshard", "tensorwire-in-place"): self.filled(self.plan.update, in_place=True),
+            ("reshard", "tensorwire-in-place"): self.filled(
+                self.plan.update, in_place=True
+            ),
         }
         for path, sync in [("sharded-save", False), ("sharded-save-fsync", True)]:
             for system in (DCP, "tensorwire"):
@@ -124,7 +147,9 @@ def rank_main(rank: int, options: argparse.Namespace, folder: Path) -> None:
         report(rounds, options)
 
 
-def report(rounds: list[dict[tuple[str, str], float]], options: argparse.Namespace) -> None:
+def report(
+    rounds: list[dict[tuple[str, str], float]], options: argparse.Namespace
+) -> None:
     rows: list[dict[str, Any]] = []
     for path, system in sorted(rounds[0], key=lambda key: key[0]):
         times = [seconds[path, system] for seconds in rounds]
@@ -145,15 +170,21 @@ def report(rounds: list[dict[tuple[str, str], float]], options: argparse.Namespa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     default = os.environ.get("TENSORWIRE_CHECKPOINT")
-    parser.add_argument("checkpoint", nargs="?" if default else None, default=default, type=Path)
+    parser.add_argument(
+        "checkpoint", nargs="?" if default else None, default=default, type=Path
+    )
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--folder", help="where checkpoints go (default: the temporary folder)")
-    parser.add_argument("--json", action="store_true", help="print seconds as JSON, and no table")
+    parser.add_argument(
+        "--folder", help="where checkpoints go (default: the temporary folder)"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print seconds as JSON, and no table"
+    )
     options = parser.parse_args()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         arguments = options, Path(folder).absolute()
-        launch: Callable[..., object] = torch.multiprocessing.start_processes
+        launch: Callable[..., object] = start_processes
         launch(rank_main, arguments, len(TRAINERS + WORKERS), start_method="fork")
 
 

@@ -37,9 +37,7 @@ class Rank:
 
     def __init__(self, rank: int, checkpoint: Path, folder: Path) -> None:
         size = len(TRAINERS + WORKERS)
-        c10d.init_process_group(
-            "gloo", f"file://{folder}/store", rank=rank, world_size=size
-        )
+        c10d.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
         self.job = twd.join(rank, size, folder=folder / "ranks")
         self.rank, self.folder, self.trains = rank, folder, rank in TRAINERS
         meshes = (
@@ -57,9 +55,7 @@ class Rank:
                 tensor, meshes[not self.trains], placements, src_data_rank=None
             )
 
-        self.expected = {
-            name: place(tensor) for name, tensor in load_file(checkpoint).items()
-        }
+        self.expected = {name: place(tensor) for name, tensor in load_file(checkpoint).items()}
         self.state = {name: tensor.clone() for name, tensor in self.expected.items()}
         sides = (self.state, None) if self.trains else (None, self.state)
         self.plan = twd.Reshard(self.job, *sides)
@@ -73,9 +69,7 @@ class Rank:
                 if self.rank == 0:
                     c10d.broadcast(whole, 0, self.audience)
             else:
-                whole = (
-                    self.landing[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
-                )
+                whole = self.landing[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
                 c10d.broadcast(whole, 0, self.audience)
                 tensor.to_local().copy_(whole.chunk(len(WORKERS))[self.side.rank])
 
@@ -96,27 +90,21 @@ class Rank:
         elif not self.trains:
             twd.load(self.side, self.folder / system, self.state)
 
-    def timed(
-        self, work: Callable[..., object], *arguments: object, **options: object
-    ) -> float:
+    def timed(self, work: Callable[..., object], *arguments: object, **options: object) -> float:
         self.job.barrier()
         start = time.monotonic()
         work(*arguments, **options)
         starts, ends = zip(*self.job.all_gather((start, time.monotonic())), strict=True)
         return float(max(ends) - min(starts))
 
-    def filled(
-        self, work: Callable[..., object], *arguments: object, **options: object
-    ) -> float:
+    def filled(self, work: Callable[..., object], *arguments: object, **options: object) -> float:
         """Times work that must give the workers their tensors."""
         for tensor in () if self.trains else self.state.values():
             tensor.to_local().zero_()
         seconds = self.timed(work, *arguments, **options)
         for name, tensor in self.state.items():
             if not torch.equal(tensor.to_local(), self.expected[name].to_local()):
-                raise AssertionError(
-                    f"{work.__name__}{arguments} gave other values for {name}"
-                )
+                raise AssertionError(f"{work.__name__}{arguments} gave other values for {name}")
         return seconds
 
     def round(self) -> dict[tuple[str, str], float]:
@@ -124,9 +112,7 @@ class Rank:
         seconds = {
             ("reshard", "gather-broadcast"): self.filled(self.gather_and_broadcast),
             ("reshard", "tensorwire"): self.filled(self.plan.update),
-            ("reshard", "tensorwire-in-place"): self.filled(
-                self.plan.update, in_place=True
-            ),
+            ("reshard", "tensorwire-in-place"): self.filled(self.plan.update, in_place=True),
         }
         for path, sync in [("sharded-save", False), ("sharded-save-fsync", True)]:
             for system in (DCP, "tensorwire"):
@@ -147,9 +133,7 @@ def rank_main(rank: int, options: argparse.Namespace, folder: Path) -> None:
         report(rounds, options)
 
 
-def report(
-    rounds: list[dict[tuple[str, str], float]], options: argparse.Namespace
-) -> None:
+def report(rounds: list[dict[tuple[str, str], float]], options: argparse.Namespace) -> None:
     rows: list[dict[str, Any]] = []
     for path, system in sorted(rounds[0], key=lambda key: key[0]):
         times = [seconds[path, system] for seconds in rounds]
@@ -170,16 +154,10 @@ def report(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     default = os.environ.get("TENSORWIRE_CHECKPOINT")
-    parser.add_argument(
-        "checkpoint", nargs="?" if default else None, default=default, type=Path
-    )
+    parser.add_argument("checkpoint", nargs="?" if default else None, default=default, type=Path)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--folder", help="where checkpoints go (default: the temporary folder)"
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="print seconds as JSON, and no table"
-    )
+    parser.add_argument("--folder", help="where checkpoints go (default: the temporary folder)")
+    parser.add_argument("--json", action="store_true", help="print seconds as JSON, and no table")
     options = parser.parse_args()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:

@@ -84,12 +84,14 @@ pub(crate) fn reserve_disk(file: &File, len: usize) {
     let _ = (file, len);
 }
 
-/// Runs `work`, and the threads that it starts, on the present core.
+/// Runs `work`, and the threads that it starts, on one of the cores that this thread may use: the
+/// `nth`, or the last if there are fewer.
 #[cfg(target_os = "linux")]
-pub(crate) fn on_one_core<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+pub(crate) fn on_core<T>(nth: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
     let (allowed, mut one) = (sched_getaffinity(None)?, CpuSet::new());
-    one.set(sched_getcpu());
+    let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    one.set(cores.take(nth + 1).last().expect("a thread runs somewhere"));
     sched_setaffinity(None, &one)?;
     let result = work();
     sched_setaffinity(None, &allowed)?;
@@ -97,7 +99,7 @@ pub(crate) fn on_one_core<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn on_one_core<T>(_: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn on_core<T>(nth: usize, _: impl FnOnce() -> Result<T>) -> Result<T> {
     anyhow::bail!("threads are pinned only on Linux")
 }
 

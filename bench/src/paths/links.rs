@@ -30,6 +30,8 @@ pub(super) fn pipe() -> Result<(PipeReader, PipeWriter)> {
 }
 
 /// Times `near` while `far` runs on another thread. Each owns its end, so a failure frees the other.
+///
+/// Each has a core of its own: left to the scheduler, a lucky placement would decide the best time.
 pub(super) fn both_ends<T>(
     near: impl FnOnce() -> Result<T>,
     far: impl FnOnce() -> Result<()> + Send,
@@ -37,13 +39,17 @@ pub(super) fn both_ends<T>(
     let start = Barrier::new(2);
     thread::scope(|scope| {
         let far = scope.spawn(|| {
-            start.wait();
-            far()
+            machine::on_core(1, || {
+                start.wait();
+                far()
+            })
         });
         // The barrier is inside the timer, or the far end could get a head start.
-        let near = timed(|| {
-            start.wait();
-            near()
+        let near = machine::on_core(0, || {
+            timed(|| {
+                start.wait();
+                near()
+            })
         });
         let far = far.join().expect("the far end does not panic");
         near.and_then(|near| far.map(|()| near))
@@ -73,7 +79,7 @@ pub(super) fn reusing<S: System, R: Read + 'static, W: Write + Send + 'static>(
 pub(super) fn on_one_core<S: System>(system: S) -> Result<Case> {
     let mut buffer = reusable_buffer(system.workload())?;
     Ok(Case::new(S::NAME, move |check| {
-        machine::on_one_core(|| stream(&system, loopback()?, Some(&mut buffer), check))
+        machine::on_core(0, || stream(&system, loopback()?, Some(&mut buffer), check))
     }))
 }
 

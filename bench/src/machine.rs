@@ -99,8 +99,8 @@ pub(crate) fn on_core<T>(nth: usize, work: impl FnOnce() -> Result<T>) -> Result
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn on_core<T>(nth: usize, _: impl FnOnce() -> Result<T>) -> Result<T> {
-    anyhow::bail!("threads are pinned only on Linux")
+pub(crate) fn on_core<T>(_: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    work()
 }
 
 /// The hardware and the system, in a phrase.

@@ -134,6 +134,14 @@ impl<R: Read> Reader<R> {
             let message = format!("{spec} takes {} bytes, not {}", spec.byte_len(), buffer.len());
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
+        // A reply tends to arrive whole, so wait for it before giving up on the shortcut.
+        if self.inbox.unread().is_empty() && self.inbox.missing() > 0 && !self.inbox.is_assembling()
+        {
+            self.receive(&mut [])?;
+            if let Some(head) = self.inbox.ready_into(spec, buffer) {
+                return Ok(Some(head));
+            }
+        }
         let head = self.next_or_end(|inbox| inbox.poll_expected(spec))?;
         if head.is_some() {
             self.read_payload(buffer)?;

@@ -210,7 +210,13 @@ impl<W: Write> Outlet<W> {
 fn write_all(sink: &mut impl Write, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
     IoSlice::advance_slices(&mut slices, 0);
     while !slices.is_empty() {
-        match sink.write_vectored(slices) {
+        // A plain write is the cheaper call on a socket.
+        let written = match slices {
+            [only] => sink.write(only),
+            [first, second] if second.is_empty() => sink.write(first),
+            _ => sink.write_vectored(slices),
+        };
+        match written {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
             Ok(len) => IoSlice::advance_slices(&mut slices, len),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

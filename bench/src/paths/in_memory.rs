@@ -23,6 +23,8 @@ pub(super) fn view<S: System>(system: S) -> Result<Case> {
     system.workload().payloads().for_each(|bytes| sent.update(bytes));
     let sent = sent.finalize();
     Ok(Case::new(S::NAME, move |_| {
+        // Memory differs in speed by where it lies, so no system keeps one place for every trial.
+        let wire = Bytes::from(Buffer::copy_from(&wire)?);
         let mut shown = Vec::with_capacity(1024);
         let show = |bytes: &[u8]| {
             if !S::VERIFIES {

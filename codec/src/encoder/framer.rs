@@ -2,7 +2,7 @@
 
 use crc32fast::Hasher;
 
-use super::outbox::{BATCH, Outbox, Output};
+use super::outbox::{FILE_BATCH, Outbox, Output};
 use crate::Result;
 use crate::memory::out_of_memory;
 use crate::validate::nesting::Place;
@@ -128,7 +128,7 @@ impl Framer {
     #[inline]
     pub(super) fn room(&mut self, offered: usize) -> usize {
         let frame_len = self.framing.left().min(self.max_frame_bytes);
-        if self.seekable && frame_len > BATCH as u64 && self.hole.is_none() {
+        if self.seekable && frame_len > FILE_BATCH as u64 && self.hole.is_none() {
             self.open_hole(frame_len);
         }
         let room = match &self.hole {

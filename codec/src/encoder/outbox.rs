@@ -3,12 +3,15 @@
 use std::io::IoSlice;
 use std::mem;
 
-/// The size at which a batch is due. Files are also written at multiples of it, which lets the
-/// page cache use large folios.
-pub(super) const BATCH: usize = 256 << 10;
+/// Files are written at multiples of this, which lets the page cache use large folios.
+pub(super) const FILE_BATCH: usize = 256 << 10;
 
-/// Below this, copying a payload costs less than a write of its own.
-pub(super) const COPY_BELOW: usize = 32 << 10;
+/// The size at which any other sink's batch is due. Each write wakes the reader, so few are best.
+const STREAM_BATCH: usize = 512 << 10;
+
+/// From this size up, a payload is never copied whole. Below it, a copy costs less than the smaller
+/// writes would.
+const COPY_BELOW: usize = 128 << 10;
 
 /// Bytes that the caller must write in full, and in this order, before it uses the encoder again.
 #[derive(Debug, Default)]
@@ -61,7 +64,7 @@ pub(super) struct Outbox {
     lent: Vec<u8>,
     /// The offset in the stream of the batch's first byte.
     start: u64,
-    /// Whether writes should end at multiples of [`BATCH`].
+    /// Whether writes should end at multiples of [`FILE_BATCH`].
     aligned: bool,
     truncation: Option<u64>,
 }
@@ -77,19 +80,31 @@ impl Outbox {
         self.start + self.batch.len() as u64
     }
 
-    /// The bytes from here to the next multiple of [`BATCH`].
+    /// The bytes from here to the next multiple of [`FILE_BATCH`].
     pub(super) fn to_boundary(&self) -> usize {
-        BATCH - (self.offset() % BATCH as u64) as usize
+        FILE_BATCH - (self.offset() % FILE_BATCH as u64) as usize
+    }
+
+    /// Whether `len` more bytes are better copied than written. Those that would fill the batch
+    /// leave with it, from where they lie.
+    #[inline]
+    pub(super) fn has_room_for(&self, len: usize) -> bool {
+        let room = if self.aligned {
+            self.to_boundary()
+        } else {
+            STREAM_BATCH.saturating_sub(self.batch.len())
+        };
+        len < room.min(COPY_BELOW)
     }
 
     /// Appends `payload` and `padding` zeros, and returns what is due.
     #[inline]
     pub(super) fn pass<'a>(&'a mut self, payload: &'a [u8], padding: usize) -> Output<'a> {
         let uncopied = if self.aligned {
-            payload
-                .len()
-                .saturating_sub(((self.offset() + payload.len() as u64) % BATCH as u64) as usize)
-        } else if payload.len() < COPY_BELOW {
+            payload.len().saturating_sub(
+                ((self.offset() + payload.len() as u64) % FILE_BATCH as u64) as usize,
+            )
+        } else if self.has_room_for(payload.len()) {
             0
         } else {
             payload.len()
@@ -101,7 +116,9 @@ impl Outbox {
         self.batch.extend_from_slice(copied);
         self.batch.resize(self.batch.len() + padding, 0);
         match uncopied {
-            0 if self.batch.len() < BATCH => Output::default(),
+            0 if self.batch.len() < if self.aligned { FILE_BATCH } else { STREAM_BATCH } => {
+                Output::default()
+            }
             0 => self.drain(),
             _ => {
                 let truncation = self.truncation.take();
@@ -127,5 +144,7 @@ impl Outbox {
         self.start = self.offset() + uncopied as u64;
         mem::swap(&mut self.batch, &mut self.lent);
         self.batch.clear();
+        // In one step, rather than by doubling and copying all over again.
+        self.batch.reserve_exact(self.lent.capacity());
     }
 }

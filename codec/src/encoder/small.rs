@@ -3,7 +3,6 @@
 //! No rule can forbid one, so its frame is built straight in the batch, with the same bytes that the
 //! ordinary steps would give.
 
-use super::outbox::COPY_BELOW;
 use super::{Encoder, State};
 use crate::model::item::Label;
 use crate::wire::crc::crc32;
@@ -13,6 +12,7 @@ use crate::{Key, TensorSpec};
 
 /// A header and a block table of one CRC.
 const BEFORE_DESCRIPTOR: usize = HEADER_LEN + 4;
+const MAX_PREFIX: usize = BEFORE_DESCRIPTOR + 128;
 
 impl Encoder {
     /// Takes such a tensor whole, or changes nothing and returns `false`.
@@ -23,7 +23,8 @@ impl Encoder {
         payload: &[u8],
     ) -> bool {
         let block_log2 = self.framer.block_log2;
-        let small = (1..COPY_BELOW.min(1 << block_log2)).contains(&payload.len());
+        let small = (1..=1 << block_log2).contains(&payload.len())
+            && self.framer.outbox.has_room_for(MAX_PREFIX + payload.len());
         let key = label.key.as_ref().and_then(Key::as_str);
         let bare = label.extras.is_none() && key.is_some() == label.key.is_some();
         let plain = bare && spec.is_plain() && spec.dtype().bits() >= 8;
@@ -33,7 +34,7 @@ impl Encoder {
         }
         let (offset, batch) = (self.framer.outbox.offset(), &mut self.framer.outbox.batch);
         let start = batch.len();
-        batch.extend_from_slice(&[0; BEFORE_DESCRIPTOR + 128]);
+        batch.extend_from_slice(&[0; MAX_PREFIX]);
         let room = batch.last_chunk_mut().expect("it was just added");
         let fits = |len: &usize| *len <= self.limits.max_descriptor_bytes();
         let Some(len) = print::simple_item(room, key, spec).filter(fits) else {
@@ -41,7 +42,6 @@ impl Encoder {
             return false;
         };
         let descriptor = start + BEFORE_DESCRIPTOR..start + BEFORE_DESCRIPTOR + len;
-        batch[start + HEADER_LEN..][..4].copy_from_slice(&crc32(payload).to_le_bytes());
         let mut header = Header {
             kind: kind::ITEM,
             flags: CRITICAL,
@@ -54,6 +54,8 @@ impl Encoder {
         };
         batch.truncate(start + header.prefix_len());
         batch.extend_from_slice(payload);
+        // After the copy, which is the quicker of the two at pulling it into the cache.
+        batch[start + HEADER_LEN..][..4].copy_from_slice(&crc32(payload).to_le_bytes());
         batch.resize(batch.len() + header.padding_len(), 0);
         let step = self.nesting.admit_top_level_tensor(key);
         header.chain = header.seal(&mut batch[start..], self.framer.chain);

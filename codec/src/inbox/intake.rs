@@ -194,6 +194,8 @@ impl Intake {
             Some(landed) => (&mut buffer[self.filled..][landed..wants], 0),
             None => (&mut [][..], wants.saturating_sub(self.window.unread().len())),
         };
+        // Making room moves the window, so what a caller left unread of a block is gone.
+        self.held = 0;
         let in_window = if block.is_empty() { wants } else { 0 };
         self.window.make_room(in_window + LOOKAHEAD).map_err(|error| self.decoder.fail(error))?;
         Ok([block, self.window.room(if self.large { missing + LOOKAHEAD } else { usize::MAX })])

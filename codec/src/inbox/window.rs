@@ -1,7 +1,6 @@
 //! The read buffer: bytes that have arrived and that the decoder has not consumed.
 
-use crate::Result;
-use crate::memory::out_of_memory;
+use crate::{Buffer, Result};
 
 /// An idle connection holds no more than this.
 const INITIAL: usize = 8 << 10;
@@ -10,7 +9,7 @@ const BUSY: usize = 256 << 10;
 
 #[derive(Debug, Default)]
 pub(super) struct Window {
-    bytes: Vec<u8>,
+    bytes: Buffer,
     start: usize,
     end: usize,
 }
@@ -42,8 +41,9 @@ impl Window {
         }
         let grown = (2 * len).clamp(INITIAL, wants.max(BUSY));
         if was_full && grown > len {
-            self.bytes.try_reserve_exact(grown - len).map_err(|_| out_of_memory(grown as u64))?;
-            self.bytes.resize(grown, 0);
+            let mut bytes = Buffer::for_overwrite(grown as u64)?;
+            bytes[..self.end].copy_from_slice(self.unread());
+            self.bytes = bytes;
         }
         Ok(())
     }

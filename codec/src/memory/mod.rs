@@ -84,7 +84,8 @@ impl Buffer {
 
     #[inline(always)]
     fn on_heap(len: usize, append: impl FnOnce(&mut Vec<u8>)) -> Result<Self> {
-        let mut padded = Vec::new();
+        // A small one is allocated as an item's other parts are, which is quicker than fallibly.
+        let mut padded = Vec::with_capacity(if len < LARGE { len + ALIGNMENT } else { 0 });
         padded
             .try_reserve_exact(len.saturating_add(ALIGNMENT))
             .map_err(|_| out_of_memory(len as u64))?;
@@ -101,6 +102,12 @@ const LARGE: usize = 64 << 10;
 
 pub(crate) fn out_of_memory(len: u64) -> Error {
     error!(OutOfMemory, "cannot allocate {len} bytes: over this process's memory limit")
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self::copy_from(&[]).expect("memory for no bytes")
+    }
 }
 
 impl Deref for Buffer {

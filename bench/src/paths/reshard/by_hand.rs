@@ -1,5 +1,6 @@
 //! A reshard as an MPI programmer would write it: one `MPI_Isend` or `MPI_Irecv` for each piece.
-//! Everything that can be is prepared beforehand, and contiguous pieces are never copied.
+//! Everything that can be is prepared beforehand, and contiguous pieces are never copied. It
+//! ends in a barrier, as an update does, since a send that has completed may still lie in MPI.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +10,7 @@ use anyhow::{Result, ensure};
 use mpi::datatype::UserDatatype;
 use mpi::ffi::{self, MPI_Datatype, MPI_Request};
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{AsRaw, Equivalence};
+use mpi::traits::{AsRaw, CommunicatorCollectives, Equivalence};
 use tensorwire_blocking_driver::Buffer;
 use tensorwire_mesh::{Part, Plan};
 
@@ -58,6 +59,7 @@ impl ByHand {
             unsafe { piece.post(&self.world, first, 1, piece.datatype.as_raw()) }
         };
         wait_all(self.pieces.iter().map(post).collect(), |_| ());
+        self.world.barrier();
     }
 
     /// A strided piece is packed just before it is sent, and unpacked as soon as it has come.
@@ -84,6 +86,7 @@ impl ByHand {
                 }
             }
         });
+        self.world.barrier();
     }
 }
 

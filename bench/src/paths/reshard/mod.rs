@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use mpi::traits::CommunicatorCollectives;
 use tempfile::TempDir;
 use tensorwire_blocking_driver::{Buffer, DType};
 use tensorwire_exchange::{JoinOptions, Reshard, Sharded, Tile, TileMut};
@@ -128,9 +129,13 @@ pub(crate) fn rank_main(split: &str) -> Result<()> {
                     reshard.update_in_place(None, &[], &mut tiles)?;
                 }
             }
-            job.barrier()
+            anyhow::Ok(())
         })?;
-        // A rank that checked at once would take a core from those still in the barrier.
+        if way != b"ours" {
+            // MPI may still hold the last barrier's messages, and sends only while it is called.
+            universe.world().barrier();
+        }
+        // A rank that checked at once would take a core from those still being timed.
         job.barrier()?;
         ensure!(tiles == expected, "rank {rank} does not hold what was sent");
         job.barrier()?;

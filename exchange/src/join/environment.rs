@@ -14,29 +14,49 @@ struct Launcher {
     /// Together, these name the job.
     job: &'static [&'static str],
     restarts: Option<&'static str>,
+    /// The number of ranks that share the count of restarts, where that may be fewer than all.
+    restarted_together: Option<&'static str>,
 }
 
 /// Innermost first: `torchrun` and `mpirun` are often started by `srun`, and inherit its variables.
 const LAUNCHERS: [Launcher; 5] = [
-    Launcher { rank: "TENSORWIRE_RANK", size: "TENSORWIRE_SIZE", job: &[], restarts: None },
+    Launcher {
+        rank: "TENSORWIRE_RANK",
+        size: "TENSORWIRE_SIZE",
+        job: &[],
+        restarts: None,
+        restarted_together: None,
+    },
     Launcher {
         rank: "RANK",
         size: "WORLD_SIZE",
         job: &["TORCHELASTIC_RUN_ID"],
         restarts: Some("TORCHELASTIC_RESTART_COUNT"),
+        // Each machine counts only the restarts that its own ranks caused.
+        restarted_together: Some("LOCAL_WORLD_SIZE"),
     },
     Launcher {
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
         job: &["PMIX_NAMESPACE"],
         restarts: None,
+        restarted_together: None,
     },
-    Launcher { rank: "PMI_RANK", size: "PMI_SIZE", job: &[], restarts: None },
+    // MPICH's launcher, and `srun --mpi=pmi2`.
+    Launcher {
+        rank: "PMI_RANK",
+        size: "PMI_SIZE",
+        job: &["PMI_JOBID"],
+        restarts: Some("SLURM_RESTART_COUNT"),
+        restarted_together: None,
+    },
     Launcher {
         rank: "SLURM_PROCID",
-        size: "SLURM_NTASKS",
+        // `SLURM_NTASKS` can be the allocation's: in a batch script, or under `--preserve-env`.
+        size: "SLURM_STEP_NUM_TASKS",
         job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
         restarts: Some("SLURM_RESTART_COUNT"),
+        restarted_together: None,
     },
 ];
 
@@ -75,8 +95,10 @@ pub(super) fn options(lookup: impl Fn(&str) -> Option<String>) -> Result<JoinOpt
         )
     })?;
     let required = |name| env.number(name)?.ok_or_else(|| error!(Invalid, "{name} is not set"));
+    let optional = |name: Option<_>| name.map_or(Ok(None), |name| env.number::<u64>(name));
 
-    let mut options = match env.number::<usize>("TENSORWIRE_FIRST_RANK")? {
+    let first = env.number::<usize>("TENSORWIRE_FIRST_RANK")?;
+    let mut options = match first.or(env.text("TENSORWIRE_SIZE").map(|_| 0)) {
         // One of several launches, which share neither a name nor a count of restarts.
         Some(first) => JoinOptions::new(
             first.saturating_add(required(launcher.rank)?),
@@ -84,10 +106,10 @@ pub(super) fn options(lookup: impl Fn(&str) -> Option<String>) -> Result<JoinOpt
         ),
         None => {
             let job: Vec<_> = launcher.job.iter().filter_map(|name| env.text(name)).collect();
-            let restarts = launcher.restarts.map_or(Ok(None), |name| env.number(name))?;
-            JoinOptions::new(required(launcher.rank)?, required(launcher.size)?)
-                .with_job(job.join("."))
-                .with_epoch(restarts.unwrap_or(0))
+            let (rank, size) = (required(launcher.rank)?, required(launcher.size)?);
+            let is_shared = optional(launcher.restarted_together)?.is_none_or(|n| n == size as u64);
+            let restarts = optional(launcher.restarts)?.filter(|_| is_shared);
+            JoinOptions::new(rank, size).with_job(job.join(".")).with_epoch(restarts.unwrap_or(0))
         }
     };
     options.job = env.text("TENSORWIRE_JOB").unwrap_or(options.job);
@@ -121,7 +143,7 @@ mod tests {
 
     #[test]
     fn each_launcher_gives_a_place() {
-        let slurm = "SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_JOB_ID=9 SLURM_STEP_ID=0";
+        let slurm = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=9 SLURM_STEP_ID=0";
         let torch = "RANK=2 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=a TORCHELASTIC_RESTART_COUNT=3";
         for (variables, (rank, size, job, epoch)) in [
             (format!("{slurm} SLURM_RESTART_COUNT=5"), (1, 2, "9.0", 5)),
@@ -129,6 +151,10 @@ mod tests {
             (format!("{slurm} OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8"), (5, 8, "", 0)),
             (format!("{torch} TENSORWIRE_FIRST_RANK=3 TENSORWIRE_SIZE=7"), (5, 7, "", 0)),
             (format!("{torch} TENSORWIRE_JOB=b TENSORWIRE_EPOCH=8"), (2, 4, "b", 8)),
+            (format!("{torch} TENSORWIRE_SIZE=7"), (2, 7, "", 0)),
+            (format!("{torch} LOCAL_WORLD_SIZE=4"), (2, 4, "a", 3)),
+            (format!("{torch} LOCAL_WORLD_SIZE=2"), (2, 4, "a", 0)),
+            (format!("{slurm} PMI_RANK=1 PMI_SIZE=2 PMI_JOBID=9.0"), (1, 2, "9.0", 0)),
             ("PMI_RANK=0 PMI_SIZE=3 RANK=".into(), (0, 3, "", 0)),
         ] {
             assert_eq!(place(&variables), Ok((rank, size, job.into(), epoch)), "{variables}");
@@ -140,6 +166,7 @@ mod tests {
         for (variables, name) in [
             ("", "TENSORWIRE_RANK"),
             ("RANK=1", "WORLD_SIZE"),
+            ("SLURM_PROCID=0 SLURM_NTASKS=8", "SLURM_STEP_NUM_TASKS"),
             ("RANK=-1 WORLD_SIZE=2", "RANK"),
             ("RANK=1 WORLD_SIZE=2 TENSORWIRE_FIRST_RANK=4", "TENSORWIRE_SIZE"),
             ("RANK=1 WORLD_SIZE=2 TENSORWIRE_TIMEOUT=-1", "TENSORWIRE_TIMEOUT"),

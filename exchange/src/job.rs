@@ -86,7 +86,7 @@ impl Traffic {
     }
 
     /// The number of ranks to which a link is open.
-    pub fn links(self) -> usize {
+    pub fn link_count(self) -> usize {
         self.links
     }
 }

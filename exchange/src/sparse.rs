@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tensorwire_mesh::{Entry, ExchangeTable, Message, Packing, TableDraft};
+use tensorwire_mesh::{ExchangeTable, Message, Packing, TableDraft, TableEntry};
 
 use crate::error::error;
 use crate::group::{Moves, WINDOW};
@@ -56,10 +56,10 @@ impl SparseExchange {
         }
         self.table.sends().check_buffers(sends.iter().map(|buffer| buffer.len()))?;
         self.table.receives().check_buffers(receives.iter().map(|buffer| buffer.len()))?;
-        let read = |entry: &Entry| Piece::from(&sends[entry.buffer()][entry.range()]);
+        let read = |entry: &TableEntry| Piece::from(&sends[entry.buffer()][entry.range()]);
         // Messages lie in order and without gaps, so each is the front of what is left.
-        let written = |entry: &Entry| {
-            let bytes = receives[entry.buffer()].split_off_mut(..entry.message().bytes());
+        let written = |entry: &TableEntry| {
+            let bytes = receives[entry.buffer()].split_off_mut(..entry.message().byte_len());
             Piece::from(bytes.expect("the buffers were checked"))
         };
         Ok(Moves {
@@ -73,10 +73,10 @@ impl SparseExchange {
 fn by_peer<P, C: FromIterator<P>>(
     packing: &Packing,
     peer: fn(Message) -> usize,
-    mut piece: impl FnMut(&Entry) -> P,
+    mut piece: impl FnMut(&TableEntry) -> P,
 ) -> Vec<(usize, C)> {
     let (mut places, mut lists) = (HashMap::new(), Vec::new());
-    for entry in packing.entries().iter().filter(|entry| entry.message().bytes() > 0) {
+    for entry in packing.entries().iter().filter(|entry| entry.message().byte_len() > 0) {
         let peer = peer(entry.message());
         let place = *places.entry(peer).or_insert_with(|| {
             lists.push((peer, Vec::new()));

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Input that describes no valid mesh, topology, array, plan or table.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -40,13 +40,13 @@ mod table;
 mod topology;
 
 pub use array::{DistArray, Part, Placement};
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, Result};
 pub use mesh::{Mesh, NodeMesh};
 pub use plan::{Halo, Plan, Transfer, Transfers, map_ranks};
 pub use region::Region;
 pub use shape::MeshShape;
 pub use span::Span;
-pub use table::{Entry, ExchangeTable, Message, Packing, TableDraft};
+pub use table::{ExchangeTable, Message, Packing, TableDraft, TableEntry};
 pub use topology::{
     Adjacency, Cart, DistGraph, EdgeList, Graph, Neighborhood, SendSlot, SubCart, Topology,
     dims_create,

@@ -75,7 +75,7 @@ impl Checkpoint {
     }
 
     /// How many ranks saved it.
-    pub fn ranks(&self) -> usize {
+    pub fn rank_count(&self) -> usize {
         self.shards.len()
     }
 

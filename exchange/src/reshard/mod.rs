@@ -168,15 +168,15 @@ impl Reshard {
 }
 
 impl Group {
-    /// `destination = source` for two distributed arrays, or views of them, of one shape.
+    /// Copies `source` to `destination` collectively: two distributed arrays, or views, of one shape.
     ///
     /// Each comes with this rank's tiles, whole whatever the view. To repeat it without planning
     /// again, or to stage it, use a [`Reshard`].
     pub fn assign(
         &self,
         dtype: &DType,
-        destination: (&DistArray, &mut [TileMut<'_>]),
         source: (&DistArray, &[Tile<'_>]),
+        destination: (&DistArray, &mut [TileMut<'_>]),
     ) -> Result<()> {
         let declare = |array: &DistArray| [Sharded::new("array", dtype.clone(), array.clone())];
         let mut plan = Reshard::new(self, &declare(source.0), &declare(destination.0))?;

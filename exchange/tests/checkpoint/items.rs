@@ -66,7 +66,7 @@ fn the_trees_of_pipeline_stages_are_merged() {
         save(ranks, &folder, &state, &quick().with_preamble(preamble.clone())).unwrap();
     });
     let checkpoint = Checkpoint::open(&folder).unwrap();
-    assert_eq!((checkpoint.preamble(), checkpoint.ranks()), (&preamble, 2));
+    assert_eq!((checkpoint.preamble(), checkpoint.rank_count()), (&preamble, 2));
     assert_eq!(read_all(&checkpoint), merged());
     assert!(checkpoint.entry(&["loader"].into()).unwrap().is_per_rank());
 

@@ -120,7 +120,7 @@ fn a_rank_has_links_to_its_peers_only() {
     let links = threads(24, |options| {
         let job = options.with_timeout(Duration::from_secs(120)).join().unwrap();
         job.all_gather(&[1]).unwrap();
-        let links = job.traffic().links();
+        let links = job.traffic().link_count();
         job.barrier().map(|()| links).unwrap()
     });
     assert_eq!((links.iter().max(), links.iter().sum::<usize>()), (Some(&3), 2 * 23));

@@ -61,7 +61,7 @@ fn a_view_is_assigned_to_another(job: &Job) {
     };
     let (source, before) = (number(&origin, 1000), number(&target, 0));
     let mut after = before.clone();
-    job.assign(&DType::UInt32, (&to, &mut tiles_mut(&mut after)), (&from, &tiles(&source)))
+    job.assign(&DType::UInt32, (&from, &tiles(&source)), (&to, &mut tiles_mut(&mut after)))
         .unwrap();
     let expected = |&index: &u32| match (index / 5, index % 5) {
         (row @ (1 | 3 | 5 | 7), column @ 2..) => 1000 + 9 * (3 + row / 2) + 3 * (column - 2),

@@ -1,6 +1,6 @@
 //! Sparse exchange.
 
-use tensorwire_exchange::mesh::{Entry, Message};
+use tensorwire_exchange::mesh::{Message, TableEntry};
 use tensorwire_exchange::{ErrorKind, Group, Job, SparseExchange};
 
 use crate::launch::{Transport, on_every_transport, processes, side_by_side};
@@ -17,9 +17,9 @@ fn sends(rank: usize, size: usize) -> Vec<Message> {
     (0..if rank % 4 == 3 { 0 } else { 7 }).map(message).collect()
 }
 
-fn body(entry: &Entry, salt: usize) -> Vec<u8> {
+fn body(entry: &TableEntry, salt: usize) -> Vec<u8> {
     let pattern = Vec::from_iter((0..251).map(|i| (i + entry.id() + salt) as u8));
-    let len = entry.message().bytes();
+    let len = entry.message().byte_len();
     pattern.repeat(len.div_ceil(251))[..len].to_vec()
 }
 
@@ -33,7 +33,7 @@ fn exchange_and_check(group: &Group, window: usize, salt: usize) {
         SparseExchange::new(group, &sends(rank, size), 400_000).unwrap().with_window(window);
     let (outgoing, incoming) = (exchange.table().sends(), exchange.table().receives());
     let expected = (0..size).flat_map(|from| sends(from, size)).filter(|m| m.receiver() == rank);
-    assert!(incoming.entries().iter().map(Entry::message).eq(expected));
+    assert!(incoming.entries().iter().map(TableEntry::message).eq(expected));
 
     let (mut sent, mut received) =
         (buffers(outgoing.buffer_sizes()), buffers(incoming.buffer_sizes()));

@@ -10,7 +10,7 @@ mod notice;
 mod packing;
 
 pub use self::draft::TableDraft;
-pub use self::packing::{Entry, Packing};
+pub use self::packing::{Packing, TableEntry};
 use crate::error::{Result, check_count};
 
 /// A message to be sent, by its two ranks and its length in bytes, which may be 0.
@@ -22,9 +22,9 @@ pub struct Message {
 }
 
 impl Message {
-    /// A message of `bytes` bytes. Its ranks and length are checked when the table is built.
-    pub fn new(sender: usize, receiver: usize, bytes: usize) -> Self {
-        Self { sender, receiver, bytes }
+    /// A message of `byte_len` bytes. Its ranks and length are checked when the table is built.
+    pub fn new(sender: usize, receiver: usize, byte_len: usize) -> Self {
+        Self { sender, receiver, bytes: byte_len }
     }
 
     /// The rank that sends.
@@ -38,7 +38,7 @@ impl Message {
     }
 
     /// The length in bytes.
-    pub fn bytes(self) -> usize {
+    pub fn byte_len(self) -> usize {
         self.bytes
     }
 }

@@ -8,13 +8,13 @@ use crate::error::{Result, error};
 /// One rank's sends, or its receives, in global order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Packing {
-    entries: Vec<Entry>,
+    entries: Vec<TableEntry>,
     buffer_sizes: Vec<usize>,
 }
 
 /// A message and its place in this rank's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Entry {
+pub struct TableEntry {
     message: Message,
     id: usize,
     tag: usize,
@@ -29,12 +29,18 @@ impl Packing {
             self.buffer_sizes.push(0);
         }
         let buffer = self.buffer_sizes.len() - 1;
-        self.entries.push(Entry { message, id, tag, buffer, offset: self.buffer_sizes[buffer] });
+        self.entries.push(TableEntry {
+            message,
+            id,
+            tag,
+            buffer,
+            offset: self.buffer_sizes[buffer],
+        });
         self.buffer_sizes[buffer] += message.bytes;
     }
 
     /// The messages.
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[TableEntry] {
         &self.entries
     }
 
@@ -59,7 +65,7 @@ impl Packing {
     }
 }
 
-impl Entry {
+impl TableEntry {
     /// The message's ranks and length.
     pub fn message(&self) -> Message {
         self.message

@@ -12,8 +12,17 @@ pub use self::dist_graph::{Adjacency, DistGraph, EdgeList};
 pub use self::graph::Graph;
 use crate::error::Result;
 
-/// What a neighbour exchange needs to know of a topology.
-pub trait Topology {
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for super::Cart {}
+    impl Sealed for super::DistGraph {}
+    impl Sealed for super::Graph {}
+}
+
+/// What a neighbour exchange needs to know of a topology. It is sealed: a [`DistGraph`] can describe
+/// any other.
+pub trait Topology: sealed::Sealed {
     /// The number of ranks.
     fn size(&self) -> usize;
 

@@ -84,7 +84,8 @@ fn check(packing: &Packing, cap: usize, job: &[(Message, usize)], mine: impl Fn(
     assert!(packing.entries().iter().map(|e| (e.id(), (e.message(), e.tag()))).eq(expected));
     let mut rest = packing.entries();
     for (buffer, &size) in packing.buffer_sizes().iter().enumerate() {
-        let total = |count: usize| rest[..count].iter().map(|e| e.message().bytes()).sum::<usize>();
+        let total =
+            |count: usize| rest[..count].iter().map(|e| e.message().byte_len()).sum::<usize>();
         let fitting = (1..=rest.len()).rfind(|&count| total(count) <= cap).unwrap();
         for (i, entry) in rest[..fitting].iter().enumerate() {
             assert_eq!((entry.buffer(), entry.range()), (buffer, total(i)..total(i + 1)));

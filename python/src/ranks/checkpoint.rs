@@ -102,7 +102,7 @@ impl Checkpoint {
 
     #[getter]
     fn ranks(&self) -> usize {
-        self.0.ranks()
+        self.0.rank_count()
     }
 
     #[getter]

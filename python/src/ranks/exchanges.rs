@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use tensorwire_exchange as exchange;
-use tensorwire_exchange::mesh::{Entry, Message, Packing};
+use tensorwire_exchange::mesh::{Message, Packing, TableEntry};
 
 use super::fault::{Result, detached};
 use super::group::{Group, Parts, node};
@@ -65,7 +65,7 @@ impl SparseExchange {
 }
 
 fn packing(packing: &Packing, peer: fn(Message) -> usize) -> PyPacking {
-    let row = |entry: &Entry| {
+    let row = |entry: &TableEntry| {
         [peer(entry.message()), entry.buffer(), entry.range().start, entry.range().end]
     };
     (packing.buffer_sizes().to_vec(), packing.entries().iter().map(row).collect())

@@ -40,7 +40,7 @@ pub(crate) fn run(group: &Group) -> Result<()> {
     let gathered = DistArray::from_boxes(&PLATE, [(0, vec![everything.clone()])])?;
     let mut plate = (group.rank() == 0).then(|| Patch::new(&everything));
     let mut target = Vec::from_iter(plate.as_mut().map(Patch::interior_mut));
-    group.assign(&DType::Float64, (&gathered, &mut target), (&spread, &[patch.interior()]))?;
+    group.assign(&DType::Float64, (&spread, &[patch.interior()]), (&gathered, &mut target))?;
     group.agree(plate.map_or(Ok(()), |plate| check(&plate, &everything, &cart)))
 }
 

@@ -43,15 +43,19 @@ struct Level {
 }
 
 impl Writer {
-    /// Starts a checkpoint of this many `ranks` in `folder`, which is created if need be.
-    pub fn create(folder: impl AsRef<Path>, ranks: usize, options: &SaveOptions) -> Result<Self> {
-        if ranks == 0 {
+    /// Starts a checkpoint of `rank_count` ranks in `folder`, which is created if need be.
+    pub fn create(
+        folder: impl AsRef<Path>,
+        rank_count: usize,
+        options: &SaveOptions,
+    ) -> Result<Self> {
+        if rank_count == 0 {
             return Err(error!(Invalid, "a checkpoint needs at least one rank"));
         }
         let draft = Draft::create(folder.as_ref(), options)?;
         let shard = |rank| ShardWriter::create(folder.as_ref(), draft.claim.id, rank, options);
-        let shards = (0..ranks).map(shard).collect::<Result<_>>()?;
-        let (spread, open) = (Spread::new(ranks), vec![Level::default()]);
+        let shards = (0..rank_count).map(shard).collect::<Result<_>>()?;
+        let (spread, open) = (Spread::new(rank_count), vec![Level::default()]);
         Ok(Self { shards, draft, spread, open, scratch: Vec::new(), failure: None })
     }
 

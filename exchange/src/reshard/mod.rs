@@ -168,7 +168,8 @@ impl Reshard {
 }
 
 impl Group {
-    /// Copies `source` to `destination` collectively: two distributed arrays, or views, of one shape.
+    /// Copies `source` to `destination` collectively. They are distributed arrays, or views, of
+    /// one shape.
     ///
     /// Each comes with this rank's tiles, whole whatever the view. To repeat it without planning
     /// again, or to stage it, use a [`Reshard`].

@@ -77,15 +77,15 @@ impl TableDraft {
 
     /// Checks a message that `rank` listed.
     fn check(&self, rank: usize, tag: usize, message: Message) -> Result<()> {
-        let Message { sender, receiver, bytes } = message;
+        let Message { sender, receiver, byte_len } = message;
         let (size, cap) = (self.size, self.max_alloc_size);
         let name = format_args!("message {tag} of rank {rank}");
         if sender != rank {
             Err(error!(WrongSender, "{name} names rank {sender} as its sender"))
         } else if receiver >= size {
             Err(error!(BadRank, "{name} is for rank {receiver}, but there are {size} ranks"))
-        } else if bytes > cap {
-            Err(error!(MessageTooLong, "{name} has {bytes} bytes, over max_alloc_size {cap}"))
+        } else if byte_len > cap {
+            Err(error!(MessageTooLong, "{name} has {byte_len} bytes, over max_alloc_size {cap}"))
         } else {
             Ok(())
         }

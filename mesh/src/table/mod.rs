@@ -18,13 +18,13 @@ use crate::error::{Result, check_count};
 pub struct Message {
     sender: usize,
     receiver: usize,
-    bytes: usize,
+    byte_len: usize,
 }
 
 impl Message {
     /// A message of `byte_len` bytes. Its ranks and length are checked when the table is built.
     pub fn new(sender: usize, receiver: usize, byte_len: usize) -> Self {
-        Self { sender, receiver, bytes: byte_len }
+        Self { sender, receiver, byte_len }
     }
 
     /// The rank that sends.
@@ -39,7 +39,7 @@ impl Message {
 
     /// The length in bytes.
     pub fn byte_len(self) -> usize {
-        self.bytes
+        self.byte_len
     }
 }
 

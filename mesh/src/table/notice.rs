@@ -15,7 +15,8 @@ pub(super) struct Notice {
 
 impl Notice {
     pub(super) fn encode(&self) -> Vec<u8> {
-        let messages = self.messages.iter().map(|&(tag, m)| [tag, m.sender, m.receiver, m.bytes]);
+        let messages =
+            self.messages.iter().map(|&(tag, m)| [tag, m.sender, m.receiver, m.byte_len]);
         encode([self.max_alloc_size, self.count].into_iter().chain(messages.flatten()))
     }
 
@@ -36,7 +37,7 @@ impl Notice {
 }
 
 pub(super) fn encode_messages(messages: impl Iterator<Item = Message>) -> Vec<u8> {
-    encode(messages.flat_map(|message| [message.receiver, message.bytes]))
+    encode(messages.flat_map(|message| [message.receiver, message.byte_len]))
 }
 
 pub(super) fn decode_messages(sender: usize, bytes: &[u8]) -> Result<Vec<Message>> {

@@ -25,7 +25,7 @@ pub struct TableEntry {
 impl Packing {
     /// Appends a message of at most `cap` bytes, to a new buffer if the last has no room for it.
     pub(super) fn push(&mut self, message: Message, id: usize, tag: usize, cap: usize) {
-        if self.buffer_sizes.last().is_none_or(|used| message.bytes > cap - used) {
+        if self.buffer_sizes.last().is_none_or(|used| message.byte_len > cap - used) {
             self.buffer_sizes.push(0);
         }
         let buffer = self.buffer_sizes.len() - 1;
@@ -36,7 +36,7 @@ impl Packing {
             buffer,
             offset: self.buffer_sizes[buffer],
         });
-        self.buffer_sizes[buffer] += message.bytes;
+        self.buffer_sizes[buffer] += message.byte_len;
     }
 
     /// The messages.
@@ -89,6 +89,6 @@ impl TableEntry {
 
     /// The message's bytes within that buffer.
     pub fn range(&self) -> Range<usize> {
-        self.offset..self.offset + self.message.bytes
+        self.offset..self.offset + self.message.byte_len
     }
 }

@@ -20,8 +20,8 @@ mod sealed {
     impl Sealed for super::Graph {}
 }
 
-/// What a neighbour exchange needs to know of a topology. It is sealed: a [`DistGraph`] can describe
-/// any other.
+/// What a neighbour exchange needs to know of a topology. It is sealed: a [`DistGraph`] can
+/// describe any other.
 pub trait Topology: sealed::Sealed {
     /// The number of ranks.
     fn size(&self) -> usize;

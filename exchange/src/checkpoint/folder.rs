@@ -101,7 +101,7 @@ pub(super) struct Claim {
     previous: Option<SaveId>,
     /// Whether the manifest has been replaced, or `None` if a commit failed and either may last.
     committed: Option<bool>,
-    _lock: Option<File>,
+    lock: Option<File>,
 }
 
 impl Claim {
@@ -121,9 +121,13 @@ impl Claim {
         };
         let previous =
             previous.map_err(|cause| error!(Invalid, "will not replace {manifest:?}: {cause}"))?;
+        // The last save may have died before it synced its rename. Until that lasts, a crash can
+        // bring back the manifest whose files are about to be swept.
+        if sync && previous.is_some() {
+            sync_folder(folder).map_err(|cause| error!(Io, "cannot sync {folder:?}: {cause}"))?;
+        }
         let id = SaveId(RandomState::new().hash_one(SystemTime::now()));
-        let claim =
-            Self { folder: folder.into(), id, previous, committed: Some(false), _lock: lock };
+        let claim = Self { folder: folder.into(), id, previous, committed: Some(false), lock };
         // Saves that are killed again and again must not fill the disk.
         claim.sweep(previous);
         Ok(claim)
@@ -163,6 +167,8 @@ impl Drop for Claim {
         if let Some(committed) = self.committed {
             self.sweep(if committed { Some(self.id) } else { self.previous });
         }
+        // Closing is not enough: a process that was forked meanwhile shares the lock.
+        self.lock.as_ref().map(File::unlock);
     }
 }
 
@@ -171,6 +177,39 @@ fn create(folder: &Path, sync: bool) -> io::Result<()> {
     let folder = std::path::absolute(folder)?;
     let missing = folder.ancestors().take_while(|path| !path.exists()).count();
     fs::create_dir_all(&folder)?;
-    let mut parents = folder.ancestors().skip(1).take(if sync && cfg!(unix) { missing } else { 0 });
-    parents.try_for_each(|parent| File::open(parent)?.sync_all())
+    folder.ancestors().skip(1).take(if sync { missing } else { 0 }).try_for_each(sync_folder)
+}
+
+/// Windows cannot open a folder, and some network file systems answer `EINVAL`.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(not(unix)) {
+        return Ok(());
+    }
+    match File::open(folder)?.sync_all() {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        synced => synced,
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::Claim;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_folder_that_cannot_be_synced_is_no_error() {
+        let folder = std::path::Path::new("/proc");
+        assert!(std::fs::File::open(folder).unwrap().sync_all().is_err());
+        super::sync_folder(folder).unwrap();
+    }
+
+    #[test]
+    fn a_forked_process_does_not_keep_the_folder_locked() {
+        let folder = tempfile::tempdir().unwrap();
+        let claim = Claim::new(folder.path(), false).unwrap();
+        let _inherited = claim.lock.as_ref().unwrap().try_clone().unwrap();
+        assert!(Claim::new(folder.path(), false).is_err());
+        drop(claim);
+        Claim::new(folder.path(), false).unwrap();
+    }
 }

@@ -60,8 +60,9 @@ impl SaveOptions {
 /// Saves the ranks' `state`, a list of top-level items, in a `folder` that all of them see.
 ///
 /// Replicated data is stored once, after its replicas have been found equal. If any rank fails, all
-/// get its error and the folder's previous checkpoint stands; only if rank 0 is lost during the
-/// last step may the new one stand instead. On success the previous one's files are removed.
+/// get its error and the folder's previous checkpoint stands. The new one may stand instead only
+/// if a rank is lost during the last step, or the folder cannot be synced after it. On success the
+/// previous one's files are removed.
 pub fn save(
     group: &Group,
     folder: impl AsRef<Path>,

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 /// Ranks whose versions differ refuse each other.
 const VERSION: u16 = 1;
 const SIGNATURE: [u8; 4] = *b"TWRK";
+/// A shorter time-out would have peers do nothing but ping.
+pub(crate) const MIN_TIMEOUT_MS: u64 = 10;
 
 /// Who is at one end of a link.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
@@ -58,6 +60,8 @@ impl Identity {
             error!(Refused, "counts {} ranks in the job, and rank {rank} {size}", other.size)
         } else if other.rank != peer || peer >= *size {
             error!(Refused, "claims to be rank {}", other.rank)
+        } else if other.timeout_ms < MIN_TIMEOUT_MS {
+            error!(Refused, "has a time-out under {MIN_TIMEOUT_MS} ms")
         } else {
             return Ok(());
         };
@@ -105,6 +109,30 @@ impl Address {
 
 pub(crate) fn failure_notice(error: &Error) -> Result<Item> {
     Ok(Item::keyed("failure", Value::Bytes(encode(&Report::from(error))?)))
+}
+
+/// What a rank tells another in a collective call.
+pub(crate) enum Note<T> {
+    /// The value or error of the call that the reader is in.
+    News(Result<T>),
+    /// A value of the call that has this name.
+    OutOfStep(String),
+}
+
+pub(crate) fn write_note(call: &str, news: Result<&impl BorshSerialize, Error>) -> Result<Vec<u8>> {
+    let body = match news {
+        Ok(value) => Ok(encode(value)?),
+        Err(error) => Err(Report::from(&error)),
+    };
+    encode(&(call, body))
+}
+
+pub(crate) fn read_note<T: BorshDeserialize>(call: &str, bytes: &[u8]) -> Result<Note<T>> {
+    Ok(match decode::<(String, Result<Vec<u8>, Report>)>(bytes)? {
+        (_, Err(report)) => Note::News(Err(report.into())),
+        (name, Ok(_)) if name != call => Note::OutOfStep(name),
+        (_, Ok(body)) => Note::News(Ok(decode(&body)?)),
+    })
 }
 
 impl Arrival {

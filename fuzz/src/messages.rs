@@ -50,9 +50,13 @@ fn notice(input: &[u8]) {
     }
 }
 
+/// What ranks tell each other when they join, fail, make a collective call or plan a reshard.
 fn rank(input: &[u8]) {
     show(fuzzing::card(input));
     show(fuzzing::failure(input));
+    show(fuzzing::note(input));
+    show(fuzzing::catalog(input, true));
+    show(fuzzing::catalog(input, false));
 }
 
 fn manifest(input: &[u8]) {

@@ -79,8 +79,12 @@ impl MeshShape {
 
     /// The same dimensions over any distinct `ranks`, given in row-major order.
     pub fn with_ranks(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let ranks: Vec<_> = ranks.into_iter().collect();
-        check_count("ranks for the mesh", ranks.len(), self.size())?;
+        let (mut given, size) = (ranks.into_iter(), self.size());
+        let ranks: Vec<_> = given.by_ref().take(size).collect();
+        check_count("ranks for the mesh", ranks.len(), size)?;
+        if given.next().is_some() {
+            return Err(error!(Mismatch, "more than {size} ranks for mesh {self}"));
+        }
         if ranks.windows(2).all(|pair| pair[0].checked_add(1) == Some(pair[1])) {
             return self.with_first_rank(ranks[0]);
         }

@@ -119,8 +119,11 @@ impl<'a> Merger<'a> {
     /// The stub that says where an item will be stored, from those that say who holds it.
     fn assign(&mut self, path: &ItemPath, versions: &Versions<'_>) -> Result<Tensor> {
         let (mut wholes, mut boxes, mut shown) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), None);
-        for (_, item) in versions {
+        for &(rank, item) in versions {
             let (stub, spec) = Stub::decode(item.as_tensor().ok_or_else(broken)?)?;
+            if !stub.lies_with(rank) {
+                return Err(self.blame(rank, broken()));
+            }
             shown = Some(spec);
             match stub {
                 Stub::Whole(holder) => wholes.push(holder),
@@ -187,5 +190,27 @@ fn form(item: &Item) -> String {
         Body::Composite(group) if *group.rule() == Rule::Map => "a map".into(),
         Body::Composite(group) => format!("a {} of {}", group.rule().name(), group.members().len()),
         _ => "a value".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tensorwire_blocking_driver::DType;
+
+    use super::*;
+    use crate::{ErrorKind, JoinOptions};
+
+    #[test]
+    fn a_rank_declares_only_its_own_holdings() {
+        let job = JoinOptions::new(0, 1).join().unwrap();
+        let spec = TensorSpec::new(DType::UInt8, [4]).unwrap();
+        for (rank, expected) in [(0, None), (1, Some(ErrorKind::Damaged))] {
+            let (spot, region) = (Spot { rank, position: 0 }, Region::whole(&[4]).unwrap());
+            for stub in [Stub::Whole(spot), Stub::Pieces(vec![StoredBox { spot, region }])] {
+                let items = [Item::new(stub.encode(&spec).unwrap())];
+                let merged = Merger::new(&job).merge(&ItemPath::default(), [(0, &items[..])]);
+                assert_eq!(merged.err().map(|error| error.kind()), expected);
+            }
+        }
     }
 }

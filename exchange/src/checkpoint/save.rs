@@ -138,7 +138,39 @@ fn store<'a>(
     for (number, part) in &orders.writes {
         let part = part.as_ref().map(|[offset, shape]| Region::new(offset, shape)).transpose()?;
         let holding = holding(*number)?;
+        if part.as_ref().is_some_and(|part| !holding.contains(part)) {
+            return Err(broken());
+        }
         shard.write(|stream| holding.write(stream, part.as_ref(), scratch))?;
     }
     shard.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use tensorwire_blocking_driver::{DType, Tensor};
+
+    use super::*;
+    use crate::ErrorKind::Damaged;
+
+    #[test]
+    fn an_order_for_what_lies_outside_a_tile_is_refused() {
+        let state = [State::common(Item::new(Tensor::zeroed(DType::UInt8, [4]).unwrap()))];
+        let mut declaration = Declaration::new(0);
+        declaration.declare(&state, &ItemPath::default()).unwrap();
+        let (folder, options) =
+            (tempfile::tempdir().unwrap(), SaveOptions::default().with_sync(false));
+        for (part, expected) in [
+            ([vec![1], vec![3]], None),
+            ([vec![2], vec![3]], Some(Damaged)),
+            ([vec![1], vec![0]], Some(Damaged)),
+            ([vec![0, 0], vec![1, 1]], Some(Damaged)),
+            ([vec![], vec![]], Some(Damaged)),
+        ] {
+            let shard = ShardWriter::create(folder.path(), SaveId(1), 0, &options).unwrap();
+            let orders = Orders { checksums: Vec::new(), writes: vec![(0, Some(part))] };
+            let stored = store(shard, &orders, |number| Ok(&declaration.holdings[number]));
+            assert_eq!(stored.err().map(|error| error.kind()), expected);
+        }
+    }
 }

@@ -200,6 +200,13 @@ pub(super) fn check_array(spec: &TensorSpec, array: Option<&DistArray>) -> Resul
 }
 
 impl Holding<'_> {
+    /// Whether this is a tile with the box `part` inside it.
+    pub(super) fn contains(&self, part: &Region) -> bool {
+        let Data::Tile(_, region, _) = &self.data else { return false };
+        part.spans().len() == region.spans().len()
+            && geometry::overlap(part, region).as_ref() == Some(part)
+    }
+
     /// Writes all of it, or the `part` of a tile.
     pub(super) fn write(
         &self,

@@ -49,6 +49,14 @@ pub(super) fn shown_spec(head: &Head) -> Result<TensorSpec> {
 }
 
 impl Stub {
+    /// Whether every spot is of this `rank`.
+    pub(super) fn lies_with(&self, rank: usize) -> bool {
+        match self {
+            Self::Whole(spot) => spot.rank == rank,
+            Self::Pieces(pieces) => pieces.iter().all(|piece| piece.spot.rank == rank),
+        }
+    }
+
     pub(super) fn encode(&self, spec: &TensorSpec) -> Result<Tensor> {
         let row = |spot: Spot| vec![spot.rank as u64, spot.position as u64];
         let (name, table) = match self {

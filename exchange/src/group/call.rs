@@ -5,8 +5,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use tensorwire_blocking_driver::{Body, Value};
 
 use super::Group;
-use crate::error::{Report, error};
-use crate::protocol::{self, Address, Topic, decode, encode};
+use crate::error::error;
+use crate::protocol::{self, Address, Note, Topic, read_note, write_note};
 use crate::{Error, Result};
 
 pub(crate) struct Call<'a> {
@@ -14,8 +14,6 @@ pub(crate) struct Call<'a> {
     name: &'a str,
     pub(super) address: Address,
 }
-
-type Note = (String, Result<Vec<u8>, Report>);
 
 impl Group {
     /// Begins the group's next collective call.
@@ -38,10 +36,11 @@ impl Call<'_> {
         to: usize,
         news: Result<&T, &Error>,
     ) -> Result<()> {
-        let body = news.map_err(Error::clone).and_then(encode);
-        let body = body.map_err(|error| Report::from(&error.at(self.group.node.identity.rank)));
-        let note = encode(&(self.name, body)).map_err(|error| self.group.node.give_up(error))?;
-        self.group.node.post(self.group.job_rank(to)?, self.address.envelope(Value::Bytes(note)));
+        let node = &self.group.node;
+        let news = news.map_err(|error| error.clone().at(node.identity.rank));
+        // Telling of this error instead would leave the teller with another outcome than its peer.
+        let note = write_note(self.name, news).map_err(|error| node.give_up(error))?;
+        node.post(self.group.job_rank(to)?, self.address.envelope(Value::Bytes(note)));
         Ok(())
     }
 
@@ -50,16 +49,15 @@ impl Call<'_> {
     pub(super) fn hear<T: BorshDeserialize>(&self, from: usize) -> Result<Result<T>> {
         let (node, peer) = (&self.group.node, self.group.job_rank(from)?);
         let note = node.collect(peer, self.address).and_then(|item| match item.into_body() {
-            Body::Value(Value::Bytes(bytes)) => decode::<Note>(&bytes),
+            Body::Value(Value::Bytes(bytes)) => read_note(self.name, &bytes),
             _ => Err(protocol::broken()),
         });
         Ok(match note.map_err(|error| node.give_up(error.at(peer)))? {
-            (_, Err(report)) => Err(report.into()),
-            (name, Ok(_)) if name != self.name => {
+            Note::News(news) => news,
+            Note::OutOfStep(name) => {
                 let (own, ours) = (node.identity.rank, self.name);
                 Err(error!(Mismatch, "is in {name} while rank {own} is in {ours}").at(peer))
             }
-            (_, Ok(body)) => decode(&body).map_err(|error| error.at(peer)),
         })
     }
 }

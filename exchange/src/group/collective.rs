@@ -5,6 +5,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::Group;
 use crate::error::error;
+use crate::protocol::broken;
 use crate::{Error, Result};
 
 impl Group {
@@ -31,12 +32,13 @@ impl Group {
         let mut gathered = None;
         let keep = |all| gathered = Some(in_rank_order(all));
         self.reduce("gather", Ok(vec![(self.rank, bytes.to_vec())]), concatenate, keep)?;
-        Ok(gathered)
+        gathered.map(|all| self.check_gathered(all, bytes)).transpose()
     }
 
     /// Gives every member each one's `bytes`, in rank order.
     pub fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.reduce("all_gather", Ok(vec![(self.rank, bytes.to_vec())]), concatenate, in_rank_order)
+        let own = Ok(vec![(self.rank, bytes.to_vec())]);
+        self.check_gathered(self.reduce("all_gather", own, concatenate, in_rank_order)?, bytes)
     }
 
     /// Takes some bytes for each member, and returns those that each had for this one.
@@ -58,6 +60,8 @@ impl Group {
             let leaving: Vec<_> = moving().map(|i| std::mem::take(&mut pieces[i])).collect();
             call.tell((rank + hop) % size, Ok(&leaving))?;
             let arrived = call.hear::<Vec<Vec<u8>>>((rank + size - hop) % size)?;
+            let arrived =
+                arrived.and_then(|a| (a.len() == leaving.len()).then_some(a).ok_or_else(broken));
             let arrived = arrived.map_err(|error| self.node.give_up(error))?;
             moving().zip(arrived).for_each(|(i, piece)| pieces[i] = piece);
         }
@@ -81,6 +85,14 @@ impl Group {
         merge: impl FnMut(T, T) -> Result<T>,
     ) -> Result<T> {
         self.reduce(name, own, merge, |all| all)
+    }
+
+    /// Callers index `all` by rank, and take this rank's entry for what it gave.
+    fn check_gathered(&self, all: Vec<Vec<u8>>, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        if all.len() != self.size() || all[self.rank] != own {
+            return Err(self.node.give_up(broken()));
+        }
+        Ok(all)
     }
 
     /// Only rank 0 calls `conclude`.
@@ -120,4 +132,42 @@ fn concatenate<T>(mut ours: Vec<T>, theirs: Vec<T>) -> Result<Vec<T>> {
 fn in_rank_order(mut entries: Vec<(usize, Vec<u8>)>) -> Vec<Vec<u8>> {
     entries.sort_unstable_by_key(|&(rank, _)| rank);
     entries.into_iter().map(|(_, bytes)| bytes).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{ErrorKind, Group, JoinOptions, Result};
+
+    fn tell(group: &Group, call: &str, value: impl borsh::BorshSerialize) -> Result<()> {
+        group.call(call)?.tell(1 - group.rank(), Ok(&value))
+    }
+
+    #[test]
+    fn a_note_that_breaks_the_protocol_fails_the_job() {
+        type Step = fn(&Group) -> Result<()>;
+        let all_gather: Step = |group| group.all_gather(b"own").map(drop);
+        let cases: [(usize, Step, Step); 5] = [
+            (0, |group| tell(group, "barrier", 7u8), Group::barrier),
+            (0, |group| tell(group, "all_gather", vec![b"own".to_vec(); 3]), all_gather),
+            (0, |group| tell(group, "all_gather", vec![b"not".to_vec(); 2]), all_gather),
+            (1, |group| tell(group, "gather", 0u32), |group| group.gather(b"").map(drop)),
+            (
+                1,
+                |group| group.agree_in("all_to_all", Ok(())).and(tell(group, "all_to_all", 0u32)),
+                |group| group.all_to_all(vec![Vec::new(); 2]).map(drop),
+            ),
+        ];
+        for (faulty, fault, call) in cases {
+            let folder = tempfile::tempdir().unwrap();
+            let join = |rank| JoinOptions::new(rank, 2).with_folder(folder.path()).join().unwrap();
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    let job = join(faulty);
+                    fault(&job).unwrap();
+                    assert_eq!(job.receive(1 - faulty, 0).unwrap_err().kind(), ErrorKind::Damaged);
+                });
+                assert_eq!(call(&join(1 - faulty)).unwrap_err().kind(), ErrorKind::Damaged);
+            });
+        }
+    }
 }

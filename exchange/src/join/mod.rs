@@ -17,7 +17,7 @@ use tensorwire_blocking_driver::net::{Listener, NetOptions};
 
 use crate::error::error;
 use crate::node::{Interrupt, Node};
-use crate::protocol::Identity;
+use crate::protocol::{Identity, MIN_TIMEOUT_MS};
 use crate::transport::Transport;
 use crate::transport::streams::Streams;
 use crate::transport::tcp::Tcp;
@@ -132,8 +132,8 @@ impl JoinOptions {
         Self { meeting: Some(Meeting::Addresses(addresses)), ..self }
     }
 
-    /// Sets how long a rank may give no sign of life; the default is 60 seconds. A rank that is
-    /// computing still gives them, so this is no limit on how long a call may wait.
+    /// Sets how long a rank may give no sign of life; the default is 60 seconds, and the least
+    /// 10 ms. A rank that is computing still gives them, so this is no limit on a call's wait.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -215,8 +215,9 @@ impl JoinOptions {
     /// Joins the ranks of `MPI_COMM_WORLD`, whose rank and size replace those given here, and sends
     /// everything through MPI.
     ///
-    /// If the program has initialised MPI, it must have asked for `MPI_THREAD_MULTIPLE`. If not,
-    /// this initialises it, and leaving the job finalises it.
+    /// If the program has initialised MPI, it must have asked for `MPI_THREAD_MULTIPLE`, and must
+    /// leave the job before it finalises MPI. If not, this initialises MPI and leaving finalises
+    /// it, so the process can join this way only once.
     #[cfg(feature = "mpi")]
     pub fn join_mpi(&self) -> Result<Job> {
         let world = crate::transport::mpi::World::open()?;
@@ -231,8 +232,9 @@ impl JoinOptions {
             return Err(error!(Invalid, "rank {rank} is not among the {size} ranks"));
         }
         let timeout_ms = u64::try_from(self.timeout.as_millis()).unwrap_or(u64::MAX);
-        if timeout_ms < 10 {
-            return Err(error!(Invalid, "a time-out of {:?} is under 10 ms", self.timeout));
+        if timeout_ms < MIN_TIMEOUT_MS {
+            let timeout = self.timeout;
+            return Err(error!(Invalid, "a time-out of {timeout:?} is under {MIN_TIMEOUT_MS} ms"));
         }
         let identity = Identity { job: self.job.clone(), epoch, size, rank, timeout_ms };
         let net = self.net.clone().with_greeting(identity.greeting()?);

@@ -1,22 +1,25 @@
 //! The job's list of sources and destinations, merged from what each rank declares.
 //!
-//! Equal declarations merge into one, so for tensors placed on meshes the list is as long on 16,384
-//! ranks as on two. Every rank plans from the same merged list, which is why the plans agree.
+//! Equal declarations merge into one, so for tensors on meshes of consecutive ranks the list is as
+//! long on 16,384 ranks as on two. Every rank plans from the same merged list, which is why the
+//! plans agree.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use tensorwire_mesh::{DistArray, MeshShape, Placement, Region, Span};
+use tensorwire_mesh::{DistArray, Region, Span};
 
 use super::Sharded;
+use super::layout::{Describer, Layout, Rebuilder};
 use crate::error::error;
+use crate::protocol::broken;
 use crate::schedule::element_bytes;
 use crate::{Error, Result};
 
 #[derive(Default, BorshSerialize, BorshDeserialize)]
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
     pub(super) sources: BTreeMap<String, Listing>,
     pub(super) destinations: BTreeMap<String, Listing>,
 }
@@ -43,32 +46,6 @@ pub(super) struct Form {
 #[derive(PartialEq, BorshSerialize, BorshDeserialize)]
 pub(super) struct View(Vec<[u64; 3]>);
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-enum Layout {
-    Placed {
-        mesh: Mesh,
-        sharded_axes: Vec<Option<usize>>,
-    },
-    /// Each rank's boxes, as offset and shape.
-    Boxes(Vec<(usize, Vec<[Vec<u64>; 2]>)>),
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) struct Mesh {
-    extents: Vec<usize>,
-    /// The ranks by position, as the first and the count of each consecutive run.
-    runs: Vec<[usize; 2]>,
-}
-
-/// Meshes that have been rebuilt. Most tensors share theirs.
-pub(super) type Meshes = BTreeMap<Mesh, MeshShape>;
-
-/// Describes one rank's layouts, walking each mesh once however many tensors share it.
-struct Describer<'a> {
-    group_size: usize,
-    meshes: HashMap<&'a MeshShape, Mesh>,
-}
-
 impl Catalog {
     /// What the job's `rank` declares to a group of `size`.
     pub(super) fn new(
@@ -81,7 +58,7 @@ impl Catalog {
             return Err(error!(Invalid, "the source {:?} names a source of its own", tensor.name));
         }
         let list = |tensors: &[Sharded]| {
-            let mut describer = Describer { group_size: size, meshes: HashMap::new() };
+            let mut describer = Describer::new(size);
             let mut listings = BTreeMap::new();
             for tensor in tensors {
                 let listing = describer.layout(&tensor.array);
@@ -96,7 +73,7 @@ impl Catalog {
         Ok(Self { sources: list(sources)?, destinations: list(destinations)? })
     }
 
-    pub(super) fn merge(mut self, other: Self) -> Result<Self> {
+    pub(crate) fn merge(mut self, other: Self) -> Result<Self> {
         let sides =
             [(&mut self.sources, other.sources), (&mut self.destinations, other.destinations)];
         for (ours, theirs) in sides {
@@ -117,6 +94,21 @@ impl Catalog {
             }
         }
         Ok(self)
+    }
+
+    /// Checks that the merges left this rank's `own` declarations as they were. Its buffers are cut
+    /// by this list, so one that said otherwise would reach past them, or write a byte twice.
+    pub(super) fn check_includes(&self, own: &Self) -> Result<()> {
+        let sides = [(&self.sources, &own.sources), (&self.destinations, &own.destinations)];
+        for (all, own) in sides {
+            for (name, Listing { form, layouts, .. }) in own {
+                let merged = all.get(name).filter(|merged| merged.form == *form);
+                if !merged.is_some_and(|merged| merged.layouts.is_superset(layouts)) {
+                    return Err(about(name)(broken()));
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -147,14 +139,14 @@ impl Listing {
     }
 
     /// The whole array. Ranks may each have described a part of it, but none in two ways.
-    pub(super) fn array(&self, meshes: &mut Meshes) -> Result<DistArray> {
+    pub(super) fn array(&self, rebuilder: &mut Rebuilder) -> Result<DistArray> {
         let shape = &self.form.shape;
         if let (Some(only), 1) = (self.layouts.first(), self.layouts.len()) {
-            return only.array(shape, meshes);
+            return rebuilder.array(shape, only);
         }
         let mut boxes = BTreeMap::new();
         for layout in &self.layouts {
-            let array = layout.array(shape, meshes)?;
+            let array = rebuilder.array(shape, layout)?;
             for member in array.ranks() {
                 let tiles = array.tiles(member);
                 if *boxes.entry(member).or_insert_with(|| tiles.clone()) != tiles {
@@ -182,79 +174,6 @@ impl View {
     pub(super) fn apply(&self, array: &DistArray) -> Result<DistArray> {
         let spans = self.0.iter().map(|&[start, stop, step]| Span::new(start..stop, step));
         Ok(array.slice(&spans.collect::<Result<Vec<_>, _>>()?)?)
-    }
-}
-
-impl<'a> Describer<'a> {
-    fn layout(&mut self, array: &'a DistArray) -> Result<Layout> {
-        let Some((shape, placements)) = array.placements() else {
-            let corners = |tile: Region| [tile.offset(), tile.shape()];
-            let boxes = |member| {
-                Ok((self.check(member)?, array.tiles(member).into_iter().map(corners).collect()))
-            };
-            return array.ranks().map(boxes).collect::<Result<_>>().map(Layout::Boxes);
-        };
-        if !self.meshes.contains_key(shape) {
-            self.meshes.insert(shape, self.mesh(shape)?);
-        }
-        let axis = |placement: &Placement| match *placement {
-            Placement::Replicate => Ok(None),
-            Placement::Shard(axis) => Ok(Some(axis)),
-            other => Err(error!(Unsupported, "cannot reshard the placement {other}")),
-        };
-        let sharded_axes = placements.iter().map(axis).collect::<Result<_>>()?;
-        Ok(Layout::Placed { mesh: self.meshes[shape].clone(), sharded_axes })
-    }
-
-    fn mesh(&self, shape: &MeshShape) -> Result<Mesh> {
-        let mut runs: Vec<[usize; 2]> = Vec::new();
-        for member in shape.ranks() {
-            self.check(member)?;
-            match runs.last_mut() {
-                Some([first, count]) if *first + *count == member => *count += 1,
-                _ => runs.push([member, 1]),
-            }
-        }
-        Ok(Mesh { extents: shape.extents(), runs })
-    }
-
-    fn check(&self, member: usize) -> Result<usize> {
-        match self.group_size {
-            size if member < size => Ok(member),
-            size => Err(error!(Invalid, "rank {member} is not among the {size} ranks")),
-        }
-    }
-}
-
-impl Layout {
-    fn array(&self, shape: &[u64], meshes: &mut Meshes) -> Result<DistArray> {
-        match self {
-            Self::Placed { mesh, sharded_axes } => {
-                if !meshes.contains_key(mesh) {
-                    meshes.insert(mesh.clone(), mesh.shape()?);
-                }
-                let placement =
-                    |axis: &Option<_>| axis.map_or(Placement::Replicate, Placement::Shard);
-                let placements: Vec<_> = sharded_axes.iter().map(placement).collect();
-                Ok(DistArray::new(shape, &meshes[mesh], &placements)?)
-            }
-            Self::Boxes(members) => {
-                let mut boxes = Vec::new();
-                for (member, tiles) in members {
-                    let tiles = tiles.iter().map(|[offset, shape]| Region::new(offset, shape));
-                    boxes.push((*member, tiles.collect::<Result<_, _>>()?));
-                }
-                Ok(DistArray::from_boxes(shape, boxes)?)
-            }
-        }
-    }
-}
-
-impl Mesh {
-    fn shape(&self) -> Result<MeshShape> {
-        let dims = self.extents.iter().enumerate().map(|(dim, &extent)| (dim.to_string(), extent));
-        let ranks = self.runs.iter().flat_map(|&[first, count]| (first..).take(count));
-        Ok(MeshShape::new(dims)?.with_ranks(ranks)?)
     }
 }
 

@@ -1,13 +1,12 @@
 //! Resharding: a set of named tensors goes from one layout to another, as often as the caller likes.
 
 mod catalog;
+mod layout;
 mod planning;
 mod sharded;
 
-use std::collections::BTreeSet;
-
-use catalog::{Catalog, about};
-use planning::Slot;
+pub(crate) use catalog::Catalog;
+pub(crate) use planning::{Member, Share};
 pub use sharded::Sharded;
 use tensorwire_blocking_driver::{Buffer, DType};
 use tensorwire_mesh::DistArray;
@@ -15,7 +14,6 @@ use tensorwire_mesh::DistArray;
 use crate::error::error;
 use crate::group::{Moves, WINDOW};
 use crate::memory::{Piece, Sink};
-use crate::schedule::Schedule;
 use crate::{Group, Result, Tile, TileMut};
 
 /// An agreed plan for filling some distributed tensors from others.
@@ -27,9 +25,7 @@ pub struct Reshard {
     group: Group,
     /// What the ranks call an update, which tells this plan from others.
     name: String,
-    sources: Vec<Slot>,
-    destinations: Vec<Slot>,
-    schedule: Schedule,
+    share: Share,
     version: Option<u64>,
 }
 
@@ -40,12 +36,12 @@ impl Reshard {
     /// All ranks get an error if some disagree on a tensor's type, shape or layout, or if a
     /// destination has no source. A source that no destination asks for is left alone.
     pub fn new(group: &Group, sources: &[Sharded], destinations: &[Sharded]) -> Result<Self> {
-        let own = Catalog::new(group.node.identity.rank, group.size(), sources, destinations);
-        let catalog = group.all_reduce("planning a reshard", own, Catalog::merge)?;
-        let share = planning::share(&catalog, group.rank(), sources, destinations);
-        let (schedule, sources, destinations) = group.agree_in("planning a reshard", share)?;
+        let (rank, job_rank, group_size) = (group.rank(), group.node.identity.rank, group.size());
+        let member = Member { rank, job_rank, group_size, sources, destinations };
+        let catalog = group.all_reduce("planning a reshard", member.catalog(), Catalog::merge)?;
+        let share = group.agree_in("planning a reshard", member.share(&catalog))?;
         let name = format!("an update by plan {}", group.plan_number());
-        Ok(Self { group: group.clone(), name, sources, destinations, schedule, version: None })
+        Ok(Self { group: group.clone(), name, share, version: None })
     }
 
     /// The version of the last update that this rank applied.
@@ -67,7 +63,7 @@ impl Reshard {
         destinations: &mut [TileMut<'_>],
     ) -> Result<u64> {
         let own = self.group.rank();
-        let prepared = self.bind(sources, destinations).and_then(|moves| {
+        let prepared = self.share.bind(sources, destinations).and_then(|moves| {
             let remote = moves.receives.iter().filter(|&&(from, _)| from != own);
             let stage = |(from, sink): &(_, Sink<'_>)| {
                 Ok((*from, Buffer::for_overwrite(sink.left() as u64)?))
@@ -102,42 +98,10 @@ impl Reshard {
         sources: &[Tile<'_>],
         destinations: &mut [TileMut<'_>],
     ) -> Result<u64> {
-        let (version, mut moves) = self.begin(version.into(), self.bind(sources, destinations))?;
-        self.complete(&mut moves).map_err(|error| {
-            let tiles: BTreeSet<_> = self.schedule.written_tiles(&moves).collect();
-            let mut dirty: Vec<_> =
-                tiles.iter().map(|&i| self.destinations[i].name.clone()).collect();
-            dirty.dedup();
-            error.with_dirty(dirty)
-        })?;
+        let bound = self.share.bind(sources, destinations);
+        let (version, mut moves) = self.begin(version.into(), bound)?;
+        self.complete(&mut moves).map_err(|error| error.with_dirty(self.share.dirty(&moves)))?;
         Ok(*self.version.insert(version))
-    }
-
-    fn bind<'a>(
-        &self,
-        sources: &[Tile<'a>],
-        destinations: &'a mut [TileMut<'_>],
-    ) -> Result<Moves<'a>> {
-        let (found, expected) =
-            ([sources.len(), destinations.len()], [self.sources.len(), self.destinations.len()]);
-        if found != expected {
-            return Err(error!(
-                Invalid,
-                "gave {} source and {} destination tiles, but holds {} and {}",
-                found[0],
-                found[1],
-                expected[0],
-                expected[1]
-            ));
-        }
-        let sources = sources.iter().zip(&self.sources).map(|(tile, slot)| {
-            tile.place(&slot.shape, slot.element_bytes).map_err(about(&slot.name))
-        });
-        let destinations = destinations.iter_mut().zip(&self.destinations).map(|(tile, slot)| {
-            tile.place(&slot.shape, slot.element_bytes).map_err(about(&slot.name))
-        });
-        let sources = sources.collect::<Result<Vec<_>>>()?;
-        Ok(self.schedule.bind(&sources, &destinations.collect::<Result<Vec<_>>>()?))
     }
 
     /// Agrees that every rank is `ready`, and on the version, before a byte moves.

@@ -1,22 +1,41 @@
 //! One rank's share of a reshard, worked out from the catalog without talking.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use tensorwire_mesh::{DistArray, Plan};
 
 use super::Sharded;
-use super::catalog::{Catalog, Listing, Meshes, about};
-use crate::Result;
+use super::catalog::{Catalog, Listing, about};
+use super::layout::Rebuilder;
 use crate::error::error;
+use crate::group::Moves;
 use crate::protocol::broken;
 use crate::schedule::{Schedule, element_bytes};
+use crate::{Result, Tile, TileMut};
+
+/// One member of a group, and what it declares.
+pub(crate) struct Member<'a> {
+    pub(crate) rank: usize,
+    pub(crate) job_rank: usize,
+    pub(crate) group_size: usize,
+    pub(crate) sources: &'a [Sharded],
+    pub(crate) destinations: &'a [Sharded],
+}
+
+/// What a member moves in each update, and its tiles.
+#[derive(Debug)]
+pub(crate) struct Share {
+    schedule: Schedule,
+    sources: Vec<Slot>,
+    destinations: Vec<Slot>,
+}
 
 /// What an update expects of one of its buffers.
 #[derive(Debug)]
-pub(super) struct Slot {
-    pub(super) name: String,
-    pub(super) shape: Vec<u64>,
-    pub(super) element_bytes: usize,
+struct Slot {
+    name: String,
+    shape: Vec<u64>,
+    element_bytes: usize,
 }
 
 /// The tiles that a rank has declared on one side.
@@ -26,28 +45,71 @@ struct Holdings<'a> {
     first_slots: HashMap<&'a str, usize>,
 }
 
-/// The schedule of the member `rank`, and its source and destination tiles.
-pub(super) fn share(
-    catalog: &Catalog,
-    rank: usize,
-    sources: &[Sharded],
-    destinations: &[Sharded],
-) -> Result<(Schedule, Vec<Slot>, Vec<Slot>)> {
-    let (held, wanted) = (Holdings::new(rank, sources)?, Holdings::new(rank, destinations)?);
-    let (mut schedule, mut meshes, mut rotation) = (Schedule::default(), Meshes::new(), 0);
-    for (name, listing) in &catalog.destinations {
-        let destination = listing.array(&mut meshes).map_err(about(name))?;
-        let first_destination = wanted.first_slot(name, &destination)?;
-        for (source_name, view) in &listing.form.views {
-            let source = source(catalog, source_name, listing, &mut meshes).map_err(about(name))?;
-            let plan = Plan::new(&source, &view.apply(&destination)?);
-            let plan = plan.map_err(|error| about(name)(error).at(listing.rank))?;
-            let transfers = plan.with_rotation(rotation).for_rank(rank);
-            schedule.add(&transfers, held.first_slot(source_name, &source)?, first_destination);
-            rotation += 1;
-        }
+impl Member<'_> {
+    pub(crate) fn catalog(&self) -> Result<Catalog> {
+        Catalog::new(self.job_rank, self.group_size, self.sources, self.destinations)
     }
-    Ok((schedule, held.slots, wanted.slots))
+
+    /// Plans from the whole group's `catalog`, which has come from other ranks.
+    pub(crate) fn share(&self, catalog: &Catalog) -> Result<Share> {
+        catalog.check_includes(&self.catalog()?)?;
+        let held = Holdings::new(self.rank, self.sources)?;
+        let wanted = Holdings::new(self.rank, self.destinations)?;
+        let rebuilder = &mut Rebuilder::new(self.group_size);
+        let (mut schedule, mut rotation) = (Schedule::default(), 0);
+        for (name, listing) in &catalog.destinations {
+            let destination = listing.array(rebuilder).map_err(about(name))?;
+            let first_destination = wanted.first_slot(name, &destination)?;
+            for (source_name, view) in &listing.form.views {
+                let source =
+                    source(catalog, source_name, listing, rebuilder).map_err(about(name))?;
+                let plan = Plan::new(&source, &view.apply(&destination)?);
+                let plan = plan.map_err(|error| about(name)(error).at(listing.rank))?;
+                let transfers = plan.with_rotation(rotation).for_rank(self.rank);
+                schedule.add(&transfers, held.first_slot(source_name, &source)?, first_destination);
+                rotation += 1;
+            }
+        }
+        Ok(Share { schedule, sources: held.slots, destinations: wanted.slots })
+    }
+}
+
+impl Share {
+    /// Finds the schedule in the caller's tiles.
+    pub(crate) fn bind<'a>(
+        &self,
+        sources: &[Tile<'a>],
+        destinations: &'a mut [TileMut<'_>],
+    ) -> Result<Moves<'a>> {
+        let (found, expected) =
+            ([sources.len(), destinations.len()], [self.sources.len(), self.destinations.len()]);
+        if found != expected {
+            return Err(error!(
+                Invalid,
+                "gave {} source and {} destination tiles, but holds {} and {}",
+                found[0],
+                found[1],
+                expected[0],
+                expected[1]
+            ));
+        }
+        let sources = sources.iter().zip(&self.sources).map(|(tile, slot)| {
+            tile.place(&slot.shape, slot.element_bytes).map_err(about(&slot.name))
+        });
+        let destinations = destinations.iter_mut().zip(&self.destinations).map(|(tile, slot)| {
+            tile.place(&slot.shape, slot.element_bytes).map_err(about(&slot.name))
+        });
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        Ok(self.schedule.bind(&sources, &destinations.collect::<Result<Vec<_>>>()?))
+    }
+
+    /// The destinations that `moves`, from [`bind`](Self::bind), have begun to write.
+    pub(super) fn dirty(&self, moves: &Moves<'_>) -> Vec<String> {
+        let tiles: BTreeSet<_> = self.schedule.written_tiles(moves).collect();
+        let mut names: Vec<_> = tiles.iter().map(|&i| self.destinations[i].name.clone()).collect();
+        names.dedup();
+        names
+    }
 }
 
 /// The view that the source called `name` offers to `destination`.
@@ -55,7 +117,7 @@ fn source(
     catalog: &Catalog,
     name: &str,
     destination: &Listing,
-    meshes: &mut Meshes,
+    rebuilder: &mut Rebuilder,
 ) -> Result<DistArray> {
     let missing = || error!(NotFound, "no rank has a source called {name:?}").at(destination.rank);
     let source = catalog.sources.get(name).ok_or_else(missing)?;
@@ -65,7 +127,7 @@ fn source(
             error!(Mismatch, "wants {}, but rank {} has {}", wants.dtype, source.rank, has.dtype);
         return Err(error.at(destination.rank));
     }
-    has.views.first().ok_or_else(broken)?.1.apply(&source.array(meshes)?)
+    has.views.first().ok_or_else(broken)?.1.apply(&source.array(rebuilder)?)
 }
 
 impl<'a> Holdings<'a> {
@@ -95,6 +157,37 @@ impl<'a> Holdings<'a> {
                 Mismatch,
                 "has not declared {name:?}, of which others say it holds a part"
             )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tensorwire_blocking_driver::DType;
+    use tensorwire_mesh::{DistArray, Placement};
+
+    use super::{Member, Sharded};
+    use crate::ErrorKind::Damaged;
+
+    #[test]
+    fn a_catalog_that_changes_what_this_rank_declared_is_refused() {
+        let tensor = |name, rows, axis| {
+            let array =
+                DistArray::new(&[rows, 2], &"x=2".parse().unwrap(), &[Placement::Shard(axis)]);
+            [Sharded::new(name, DType::UInt8, array.unwrap())]
+        };
+        fn member(both: &[Sharded]) -> Member<'_> {
+            Member { rank: 1, job_rank: 1, group_size: 2, sources: both, destinations: both }
+        }
+        let own = tensor("w", 2, 0);
+        for (told, expected) in [
+            (tensor("w", 2, 0), None),
+            (tensor("w", 8, 0), Some(Damaged)),
+            (tensor("w", 2, 1), Some(Damaged)),
+            (tensor("v", 2, 0), Some(Damaged)),
+        ] {
+            let share = member(&own).share(&member(&told).catalog().unwrap());
+            assert_eq!(share.err().map(|error| error.kind()), expected);
         }
     }
 }

@@ -130,12 +130,19 @@ fn a_rank_that_differs_is_refused_and_nobody_hangs() {
 }
 
 #[test]
-fn another_protocol_version_is_refused_by_number() {
-    let newer = NetOptions::default().with_greeting(*b"TWRK\x02\x00");
-    let listener = Listener::bind("127.0.0.1:0", &newer).unwrap();
-    let addresses = ["127.0.0.1:0".to_owned(), listener.local_addr().to_string()];
-    let error = JoinOptions::new(0, 2).with_addresses(addresses).join().unwrap_err();
-    assert_eq!(error.to_string(), "rank 1: speaks protocol version 2, not 1");
+fn another_protocol_version_or_a_senseless_greeting_is_refused() {
+    // After an empty job name: epoch, size, rank and time-out.
+    let restless = [0u64, 2, 1, 0].map(u64::to_le_bytes).concat();
+    for (greeting, expected) in [
+        (b"TWRK\x02\0".to_vec(), "rank 1: speaks protocol version 2, not 1"),
+        ([b"TWRK\x01\0\0\0\0\0", &restless[..]].concat(), "rank 1: has a time-out under 10 ms"),
+    ] {
+        let options = NetOptions::default().with_greeting(greeting);
+        let listener = Listener::bind("127.0.0.1:0", &options).unwrap();
+        let addresses = ["127.0.0.1:0".to_owned(), listener.local_addr().to_string()];
+        let error = JoinOptions::new(0, 2).with_addresses(addresses).join().unwrap_err();
+        assert_eq!(error.to_string(), expected);
+    }
 }
 
 #[test]

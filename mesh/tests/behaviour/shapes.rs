@@ -78,6 +78,7 @@ fn a_mesh_can_lie_on_any_ranks() {
     assert_eq!(shape.with_ranks(4..8), shape.with_first_rank(4));
     assert_eq!(refusal(shape.with_ranks([1, 2, 1, 3])), Duplicate);
     assert_eq!(refusal(shape.with_ranks([1, 2])), Mismatch);
+    assert_eq!(refusal(shape.with_ranks(0..)), Mismatch);
     assert_eq!(refusal(shape.with_first_rank(usize::MAX)), Overflow);
 }
 

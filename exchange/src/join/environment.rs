@@ -1,5 +1,6 @@
 //! Reads a rank's place in its job from what launchers and users put in the environment.
 
+use std::ffi::OsString;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -62,10 +63,14 @@ const LAUNCHERS: [Launcher; 5] = [
 
 struct Variables<F>(F);
 
-impl<F: Fn(&str) -> Option<String>> Variables<F> {
+impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
     /// An empty variable counts as unset, as in a shell.
+    fn raw(&self, name: &str) -> Option<OsString> {
+        self.0(name).filter(|value| !value.is_empty())
+    }
+
     fn text(&self, name: &str) -> Option<String> {
-        self.0(name).filter(|text| !text.is_empty())
+        Some(self.raw(name)?.to_string_lossy().into_owned())
     }
 
     fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
@@ -84,7 +89,7 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
     }
 }
 
-pub(super) fn options(lookup: impl Fn(&str) -> Option<String>) -> Result<JoinOptions> {
+pub(super) fn options(lookup: impl Fn(&str) -> Option<OsString>) -> Result<JoinOptions> {
     let env = Variables(lookup);
     let launcher = LAUNCHERS.iter().find(|launcher| env.text(launcher.rank).is_some());
     let launcher = launcher.ok_or_else(|| {
@@ -118,10 +123,11 @@ pub(super) fn options(lookup: impl Fn(&str) -> Option<String>) -> Result<JoinOpt
     options.join_timeout = env.seconds("TENSORWIRE_JOIN_TIMEOUT")?.unwrap_or(options.join_timeout);
     options.listen = env.text("TENSORWIRE_LISTEN");
     options.host = env.text("TENSORWIRE_HOST");
-    if let Some(secret) = env.text("TENSORWIRE_SECRET") {
-        options = options.with_secret(secret);
+    // Neither a secret nor a path need be UTF-8.
+    if let Some(secret) = env.raw("TENSORWIRE_SECRET") {
+        options = options.with_secret(secret.into_encoded_bytes());
     }
-    match (env.text("TENSORWIRE_FOLDER"), env.text("TENSORWIRE_ADDRESSES")) {
+    match (env.raw("TENSORWIRE_FOLDER"), env.text("TENSORWIRE_ADDRESSES")) {
         (Some(_), Some(_)) => {
             Err(error!(Invalid, "TENSORWIRE_FOLDER and TENSORWIRE_ADDRESSES are both set"))
         }
@@ -137,7 +143,7 @@ mod tests {
 
     fn place(variables: &str) -> crate::Result<(usize, usize, String, u64)> {
         let pairs = || variables.split(' ').filter_map(|pair| pair.split_once('='));
-        let options = super::options(|name| Some(pairs().find(|p| p.0 == name)?.1.to_owned()))?;
+        let options = super::options(|name| Some(pairs().find(|p| p.0 == name)?.1.into()))?;
         Ok((options.rank, options.size, options.job, options.epoch))
     }
 
@@ -159,6 +165,26 @@ mod tests {
         ] {
             assert_eq!(place(&variables), Ok((rank, size, job.into(), epoch)), "{variables}");
         }
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_secret_and_a_folder_keep_bytes_that_are_not_text() {
+        use std::ffi::OsString;
+        use std::os::unix::ffi::OsStringExt;
+
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join(OsString::from_vec(vec![0xff]));
+        let from_env = super::options(|name| match name {
+            "TENSORWIRE_RANK" => Some("0".into()),
+            "TENSORWIRE_SIZE" => Some("2".into()),
+            "TENSORWIRE_SECRET" => Some(OsString::from_vec(vec![0xfe])),
+            "TENSORWIRE_FOLDER" => Some(folder.clone().into()),
+            _ => None,
+        });
+        let stated = crate::JoinOptions::new(1, 2).with_secret([0xfe]).with_folder(&folder);
+        let ranks = [from_env.unwrap(), stated].map(|o| std::thread::spawn(move || o.join()));
+        assert_eq!(ranks.map(|rank| rank.join().unwrap().map(|job| job.rank())), [Ok(0), Ok(1)]);
     }
 
     #[test]

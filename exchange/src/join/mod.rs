@@ -68,7 +68,7 @@ impl JoinOptions {
     /// Takes the rank, size, job name and epoch from `mpirun`, `torchrun` or `srun`, and the rest
     /// from the `TENSORWIRE_*` variables that `docs/ranks.md` lists.
     pub fn from_env() -> Result<Self> {
-        environment::options(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
+        environment::options(|name| std::env::var_os(name))
     }
 
     /// This process's rank.

@@ -1,13 +1,16 @@
 //! The formats that can be written, by name or by a file's extension.
 
 use std::fmt;
+use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
+
+use tensorwire_codec::Preamble;
 
 use crate::error::error;
 use crate::flat::WriteFlat;
 use crate::numpy::{npy, npz};
-use crate::{Error, Result, registry, safetensors};
+use crate::{Error, Result, Sink, hurray, safetensors};
 
 /// A format that can be written. It parses from its name or extension, in any letter case.
 #[derive(Clone, Copy, Debug)]
@@ -24,8 +27,11 @@ pub(crate) enum Family {
         write: WriteFlat,
         column_major: bool,
     },
-    Foreign(registry::Create),
+    /// Another's format that keeps nesting and layouts.
+    Nested(Create),
 }
+
+type Create = for<'a> fn(&'a mut dyn Write, &Preamble) -> Result<Box<dyn Sink + 'a>>;
 
 impl Format {
     /// The tensorwire format.
@@ -37,16 +43,16 @@ impl Format {
             name,
             family: Family::Flat { write, column_major },
         };
-        let ours = [
+        let nested = |name, create: Create| Self { name, family: Family::Nested(create) };
+        [
             Self::TWR,
             flat("safetensors", safetensors::write, false),
             flat("npy", npy::write, true),
             flat("npz", npz::write, true),
-        ];
-        let foreign = registry::SINKS
-            .iter()
-            .map(|&(name, create)| Self { name, family: Family::Foreign(create) });
-        ours.into_iter().chain(foreign)
+            nested("hrry", hurray::create_file),
+            nested("hurray-stream", hurray::create_stream),
+        ]
+        .into_iter()
     }
 
     /// The format that `path`'s extension names; for `-`, the tensorwire format. Fails with `Misuse`.

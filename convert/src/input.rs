@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{env, mem};
 
-use tensorwire_codec::{Key, Limits, WriteOptions};
+use tensorwire_codec::{Key, Limits, Summary, WriteOptions};
 
 use crate::error::error;
 use crate::numpy::{self, npy, npz};
@@ -18,7 +18,7 @@ use crate::pump::pump;
 use crate::safetensors::{self, folder};
 use crate::table::Window;
 use crate::walk::Walk;
-use crate::{Result, Sink, Source, Totals, registry, sniff, twr};
+use crate::{Result, Sink, Source, Totals, checkpoint, hurray, sniff, twr};
 
 const EXPECTED: &str = "a tensorwire, safetensors, NumPy or Hurray file";
 
@@ -142,6 +142,29 @@ impl Input {
         }
     }
 
+    /// Turns a pipe into a temporary file, so that there can be any number of passes.
+    pub(crate) fn spool_pipe(&mut self) -> Result<()> {
+        self.spool_pipe_with(Ok).map(drop)
+    }
+
+    /// Likewise, keeping only what `select` passes on of a stream. Gives that stream's summary.
+    pub(crate) fn spool_pipe_with(
+        &mut self,
+        select: impl FnOnce(Walk) -> Result<Walk>,
+    ) -> Result<Option<Summary>> {
+        if !self.is_pipe() {
+            return Ok(None);
+        }
+        let walk = self.open(Access::Stream)?;
+        // Opening has spooled it already unless it is a stream.
+        if !self.is_pipe() {
+            return Ok(None);
+        }
+        let mut walk = select(walk)?;
+        self.spool(&mut walk)?;
+        Ok(walk.summary())
+    }
+
     /// Makes the items of `walk` this input's, in a temporary file with random access.
     pub(crate) fn spool(&mut self, walk: &mut Walk) -> Result<()> {
         let mut file = self.context.spool_file()?;
@@ -177,8 +200,8 @@ impl Input {
         let mut pipe = Box::new(Cursor::new(start.clone()).chain(pipe));
         match kind {
             Some(Kind::Twr) => twr::open_pipe(pipe, self.context.limits),
-            Some(Kind::Foreign(registry::Foreign { open_pipe: Some(open), .. })) => {
-                open(pipe, self.context.limits)
+            Some(Kind::Hurray) if !hurray::is_file(&start) => {
+                Ok(hurray::open_stream(pipe, self.context.limits))
             }
             None | Some(Kind::Index) => Err(sniff::refusal(&start, None, EXPECTED)),
             Some(_) => {
@@ -212,7 +235,7 @@ enum Kind {
     Twr,
     Npy,
     Npz,
-    Foreign(&'static registry::Foreign),
+    Hurray,
     Safetensors,
     /// The index of a Hugging Face folder.
     Index,
@@ -221,24 +244,21 @@ enum Kind {
 impl Kind {
     /// Formats with a signature come before those without.
     fn of(start: &[u8]) -> Option<Self> {
-        let foreign = registry::FILES.iter().find(|format| (format.recognise)(start));
-        match foreign {
-            Some(format) => Some(Self::Foreign(format)),
-            None if twr::recognise(start) => Some(Self::Twr),
-            None if start.starts_with(numpy::MAGIC) => Some(Self::Npy),
-            None if safetensors::recognise(start) => Some(Self::Safetensors),
-            None if npz::recognise(start) => Some(Self::Npz),
-            None if sniff::as_text(start).starts_with('{') => Some(Self::Index),
-            None => None,
-        }
+        Some(match start {
+            _ if twr::recognise(start) => Self::Twr,
+            _ if hurray::recognise(start) => Self::Hurray,
+            _ if start.starts_with(numpy::MAGIC) => Self::Npy,
+            _ if safetensors::recognise(start) => Self::Safetensors,
+            _ if npz::recognise(start) => Self::Npz,
+            _ if sniff::as_text(start).starts_with('{') => Self::Index,
+            _ => return None,
+        })
     }
 }
 
 fn open_folder(path: &Path, limits: Limits) -> Result<Box<dyn Source>> {
-    for open in registry::FOLDERS {
-        if let Some(source) = open(path, limits)? {
-            return Ok(source);
-        }
+    if let Some(source) = checkpoint::open(path, limits)? {
+        return Ok(source);
     }
     let name = folder::main_file(path)?;
     let main = path.join(&name);
@@ -259,7 +279,7 @@ fn open_file(
     file.rewind()?;
     let table = match (Kind::of(&start), path.and_then(Path::parent)) {
         (Some(Kind::Twr), _) => return twr::open_file(file, access, limits),
-        (Some(Kind::Foreign(format)), _) => return (format.open_file)(file, limits),
+        (Some(Kind::Hurray), _) => return hurray::open_file(file, limits),
         (Some(Kind::Npy), _) => {
             let stem = path.and_then(Path::file_stem);
             npy::open(Window::new(file)?, stem.map(|stem| Key::from(&*stem.to_string_lossy())))?

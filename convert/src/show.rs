@@ -65,7 +65,7 @@ pub(crate) fn quantization(quantization: &Quantization) -> String {
 }
 
 /// A count of bytes in binary units, such as `1.5 MiB`.
-pub(crate) fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     let power = bytes.max(1).ilog2() / 10;
     match power.checked_sub(1).map(|unit| char::from(b"KMGTPE"[unit as usize])) {
         Some(unit) => format!("{:.1} {unit}iB", bytes as f64 / (1u64 << (10 * power)) as f64),
@@ -74,7 +74,7 @@ pub(crate) fn size(bytes: u64) -> String {
 }
 
 /// `1 tensor`, `2 tensors`.
-pub(crate) fn counted(count: u64, noun: impl Display) -> String {
+pub fn counted(count: u64, noun: impl Display) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

@@ -8,7 +8,7 @@ use tensorwire_codec::{Assembler, DType, Flat, Head, Item, ItemPath, Layout, Lim
 use super::bands::Bands;
 use crate::error::error;
 use crate::walk::Walk;
-use crate::{Error, PIECE_BYTES, Result, Source, hurray, read_tensor, registry};
+use crate::{Error, PIECE_BYTES, Result, Source, hurray, read_tensor};
 
 #[derive(Debug)]
 pub(crate) struct Elements<'a> {
@@ -94,10 +94,8 @@ fn with_payload(walk: &mut Walk, head: Head, limits: &Limits) -> Result<Flat> {
     let Some(spec) = head.as_spec() else { return Ok(head.into()) };
     check_bytes(limits, "the stored tensor", spec.byte_len())?;
     let mut tensor = read_tensor(walk, spec)?;
-    if let Layout::Extension { name, .. } = spec.layout()
-        && let Some((_, rewrite)) = registry::LAYOUTS.iter().find(|(known, _)| known == name)
-    {
-        tensor = rewrite(&tensor, limits)?;
+    if matches!(spec.layout(), Layout::Extension { name, .. } if name == hurray::LAYOUT) {
+        tensor = hurray::densify(&tensor, limits)?;
     }
     let item: Item = head.with_body(tensor);
     Ok(item.into())

@@ -21,6 +21,7 @@ mod sparse;
 mod tensor;
 mod write;
 
+use std::fs::File;
 use std::io::{Cursor, Read, Write};
 
 use tensorwire_codec::{Limits, Preamble};
@@ -31,24 +32,25 @@ use self::input::Input;
 use self::read::Reader;
 use self::write::Writer;
 use crate::error::error;
-use crate::registry::Foreign;
 use crate::{Error, Result, Sink, Source};
 
 /// The name of the extension layout.
 pub(crate) const LAYOUT: &str = "hurray";
 
-/// A file's index is at its end, so a file that comes through a pipe is spooled.
-pub(crate) const FILE: Foreign = Foreign {
-    recognise: |start| start.starts_with(container::MAGIC),
-    open_file: |file, limits| Ok(Box::new(Reader::open(file, limits)?)),
-    open_pipe: None,
-};
+/// Whether these are the first bytes of a file or of a stream.
+pub(crate) fn recognise(start: &[u8]) -> bool {
+    is_file(start) || start.starts_with(&hurray_core::MAGIC)
+}
 
-pub(crate) const STREAM: Foreign = Foreign {
-    recognise: |start| start.starts_with(&hurray_core::MAGIC) && !(FILE.recognise)(start),
-    open_pipe: Some(|pipe, limits| Ok(open_stream(pipe, limits))),
-    ..FILE
-};
+/// Whether they are a file's. Its index is at its end, so it cannot be read straight from a pipe.
+pub(crate) fn is_file(start: &[u8]) -> bool {
+    start.starts_with(container::MAGIC)
+}
+
+/// Opens a stream or a file that is on disk.
+pub(crate) fn open_file(file: File, limits: Limits) -> Result<Box<dyn Source>> {
+    Ok(Box::new(Reader::open(file, limits)?))
+}
 
 /// Opens a stream or a file that is in memory.
 pub fn open_bytes(bytes: &[u8], limits: Limits) -> Result<Box<dyn Source + '_>> {

@@ -3,7 +3,7 @@
 //! Our own format is written in one pass. The others cannot withdraw an item, and the flat ones list
 //! their input first; so for these a pipe is spooled.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::{self, Path};
 
 use tensorwire_blocking_driver::{FileOptions, OutputFile, Writer};
@@ -67,16 +67,13 @@ pub struct Converted {
     pub written: Option<Summary>,
 }
 
-/// Converts `input` to the file `output`, which appears whole or not at all; `-` is standard output.
+/// Converts `input` to the file `output`, which appears whole or not at all.
 pub fn convert(
     mut input: Input,
     output: impl AsRef<Path>,
     options: &ConvertOptions,
 ) -> Result<Converted> {
     let output = output.as_ref();
-    if output == "-" {
-        return convert_to_writer(input, &mut io::stdout().lock(), options);
-    }
     let format = options.format.map_or_else(|| Format::of_path(output), Ok)?;
     // A device or a FIFO may lie where no file can be made.
     if output.metadata().map_or(true, |old| old.is_file()) {
@@ -130,7 +127,7 @@ impl Job {
                 let (walk, warnings) = export.finish()?;
                 Converted { warnings, ..self.report(&walk, totals) }
             }
-            Family::Foreign(create) => {
+            Family::Nested(create) => {
                 self.spool_pipe()?;
                 let mut walk = self.open(Access::Settled)?;
                 let mut sink = create(&mut output, walk.preamble())?;
@@ -168,17 +165,10 @@ impl Job {
 
     /// Turns a pipe into a file, with as little as possible in it.
     fn spool_pipe(&mut self) -> Result<()> {
-        if self.input.is_pipe() {
-            let mut walk = self.input.open(Access::Stream)?;
-            // Opening has spooled it already unless it is a stream.
-            if self.input.is_pipe() {
-                if self.selection.root.is_none() {
-                    walk = std::mem::take(&mut self.selection).apply(walk)?;
-                }
-                self.input.spool(&mut walk)?;
-                self.read = walk.summary();
-            }
-        }
+        self.read = self.input.spool_pipe_with(|walk| match self.selection.root {
+            Some(_) => Ok(walk),
+            None => std::mem::take(&mut self.selection).apply(walk),
+        })?;
         Ok(())
     }
 

@@ -74,10 +74,7 @@ pub fn diff(mut a: Input, mut b: Input) -> Result<Diff> {
 }
 
 fn survey(input: &mut Input) -> Result<(Vec<Leaf>, Attributes)> {
-    if input.is_pipe() {
-        let mut walk = input.open(Access::Stream)?;
-        input.spool(&mut walk)?;
-    }
+    input.spool_pipe()?;
     let mut walk = input.survey()?;
     let leaves = walk::collect(&mut walk, |walk, head| Leaf::skim(walk, &head))?;
     flat::by_name(leaves.iter().map(|leaf| &leaf.path)).map_err(|e| walk.context().locate(e))?;

@@ -33,15 +33,9 @@ pub fn shard(
     if mesh.size() > MAX_RANKS {
         return Err(error!(OverLimit, "the mesh {mesh} is over the limit of {MAX_RANKS} ranks"));
     }
-    if input.is_pipe() {
-        let absolute = path::absolute(folder)?;
-        input.spool_in(absolute.ancestors().find(|path| path.is_dir()).unwrap_or(folder));
-        let mut walk = input.open(Access::Stream)?;
-        // Opening has spooled it already unless it is a stream.
-        if input.is_pipe() {
-            input.spool(&mut walk)?;
-        }
-    }
+    let absolute = path::absolute(folder)?;
+    input.spool_in(absolute.ancestors().find(|path| path.is_dir()).unwrap_or(folder));
+    input.spool_pipe()?;
     let totals = Placer::new(mesh, places).survey(&mut input.survey()?)?;
 
     let (mut walk, mut placer) = (input.open(Access::Settled)?, Placer::new(mesh, places));

@@ -69,9 +69,11 @@ fn one_changed_byte_is_found_whatever_the_format_order_and_nesting() {
     let b = scratch
         .twr("b.twr", &[group("g", Rule::Map, [leaf("y", 2), leaf("x", 1)]), large(&values)]);
     let check = |b: &Path| {
-        let found = diff(Input::new(&a), Input::new(b)).unwrap();
-        let how = "1 of 700000 elements differ, by at most 3.0, first at [6, 1]";
-        assert_eq!((found.differences, found.equal), (vec![(["large"].into(), how.into())], 2));
+        for b in [Input::new(b), piped(b)] {
+            let found = diff(Input::new(&a), b).unwrap();
+            let how = "1 of 700000 elements differ, by at most 3.0, first at [6, 1]";
+            assert_eq!((found.differences, found.equal), (vec![(["large"].into(), how.into())], 2));
+        }
     };
     check(&b);
     for out in ["b.safetensors", "b.npz", "b.hrry"].map(|name| scratch.path(name)) {

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use indicatif::HumanCount;
 use serde_json::json;
 use tensorwire_blocking_driver::DType;
+use tensorwire_convert::{counted, size};
 use tensorwire_mesh::{DistArray, MeshShape, Placement, Plan, Region};
 
 use crate::failure::{Failure, Result};
-use crate::show::Align::{Left, Right};
-use crate::show::{counted, size, table, to_stdout};
+use crate::show::to_stdout;
 
 /// The whole job's transfers are listed, which no rank ever needs to do.
 const MAX_TRANSFERS: usize = 1 << 20;
@@ -92,15 +92,15 @@ impl Args {
 
     fn print_table(&self, out: &mut dyn Write, plan: &Plan, pairs: &Pairs) -> io::Result<()> {
         let bytes = |elements: u128| elements.saturating_mul(self.dtype.bits().into()).div_ceil(8);
-        let mut rows = vec![["from", "to", "elements", "bytes"].map(String::from).into()];
+        let mut rows = vec![["from", "to", "elements", "bytes"].map(String::from)];
         let mut total = 0;
         for ((from, to), regions) in pairs {
             let sent: u128 = regions.iter().map(|region| bytes(region.len().into())).sum();
             let boxes = Vec::from_iter(regions.iter().map(Region::to_string)).join(" ");
-            rows.push(vec![from.to_string(), to.to_string(), boxes, grouped(sent)]);
+            rows.push([from.to_string(), to.to_string(), boxes, grouped(sent)]);
             total += sent;
         }
-        table(out, &[Right, Right, Left, Right], &rows)?;
+        print_rows(out, &rows)?;
 
         let (pairs, naive) = (pairs.len() as u64, bytes(plan.gather_broadcast_elements()));
         writeln!(
@@ -116,6 +116,17 @@ impl Args {
         }
         writeln!(out)
     }
+}
+
+fn print_rows(out: &mut dyn Write, rows: &[[String; 4]]) -> io::Result<()> {
+    // A wider cell overflows its column, so that one long list of boxes does not pad every row.
+    const MAX_WIDTH: usize = 80;
+    let [a, b, c, d] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].len()).fold(0, usize::max).min(MAX_WIDTH)
+    });
+    rows.iter().try_for_each(|[from, to, boxes, bytes]| {
+        writeln!(out, "{from:>a$}  {to:>b$}  {boxes:c$}  {bytes:>d$}")
+    })
 }
 
 fn print_json(out: &mut dyn Write, pairs: &Pairs) -> io::Result<()> {

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::thread;
 
 use tensorwire_blocking_driver::{InputFile, Limits, ReadAt, Recovery, WriteOptions, Writer};
-use tensorwire_convert::{ConvertOptions, Converted, Input};
+use tensorwire_convert::{ConvertOptions, Converted, Input, counted};
 
 use crate::args::{LimitArgs, OutputArgs, STANDARD_STREAM};
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
-use crate::show::{counted, escaped, to_stdout, warn};
+use crate::show::{escaped, to_stdout, warn};
 
 const EXAMPLES: &str = "\
 Examples:

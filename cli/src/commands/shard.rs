@@ -3,12 +3,13 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
+use tensorwire_convert::counted;
 use tensorwire_mesh::{MeshShape, Placement};
 
 use crate::args::{InputArgs, STANDARD_STREAM};
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
-use crate::show::{counted, escaped, note};
+use crate::show::{escaped, note};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 use tensorwire_codec::{Attributes, Head, ItemPath, Key, Layout, Outline, TensorSpec, Value};
+use unicode_width::UnicodeWidthStr;
 
 use crate::flat::stored_spec;
 use crate::input::Access;
@@ -13,7 +14,7 @@ use crate::walk::{self, is_group};
 use crate::{Input, Result, Source, Totals};
 
 /// A column grows no wider than this for the sake of one long cell.
-const MAX_COLUMN_CHARS: usize = 72;
+const MAX_COLUMN_WIDTH: usize = 72;
 
 /// An input's items in stored order. `Display` draws them as a tree, with totals.
 #[derive(Clone, Debug)]
@@ -168,8 +169,8 @@ impl Row {
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fn width(cells: impl Iterator<Item = impl AsRef<str>>) -> usize {
-            let widths = cells.map(|cell| cell.as_ref().chars().count());
-            widths.filter(|&width| width <= MAX_COLUMN_CHARS).max().unwrap_or(0)
+            let widths = cells.map(|cell| cell.as_ref().width());
+            widths.filter(|&width| width <= MAX_COLUMN_WIDTH).max().unwrap_or(0)
         }
 
         let shape = |spec: &TensorSpec| format!("{:?}", spec.shape());
@@ -178,7 +179,8 @@ impl fmt::Display for Listing {
         let dtypes = width(self.tensors().map(|(_, spec)| show::dtype(spec.dtype()).name()));
         let shapes = width(self.tensors().map(|(_, spec)| shape(spec)));
         for (row, branch) in self.rows.iter().zip(&branches) {
-            write!(f, "{branch:names$}  ")?;
+            // `format!` would pad by characters, of which some take two columns.
+            write!(f, "{branch}{}  ", " ".repeat(names.saturating_sub(branch.width())))?;
             match (stored_spec(&row.head), row.head.body()) {
                 (Some(spec), _) => {
                     let (dtype, size) = (show::dtype(spec.dtype()), show::size(row.bytes));

@@ -69,6 +69,14 @@ total: 5 tensors, 2 values, 13 B, 11 elements
 }
 
 #[test]
+fn wide_characters_keep_the_columns_straight() {
+    let scratch = Scratch::new();
+    let path = scratch.twr("in.twr", &[leaf("重み", 1), leaf("bias", 2)]);
+    let listing = list(Input::new(path)).unwrap().to_string();
+    assert!(listing.starts_with("重み  uint8") && listing.contains("\nbias  uint8"), "{listing}");
+}
+
+#[test]
 fn damage_anywhere_fails_every_whole_read_and_spares_the_old_output() {
     let scratch = Scratch::new();
     let sound = scratch.twr("in.twr", &[leaf("a", 1), leaf("b", 2)]);

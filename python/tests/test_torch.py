@@ -74,6 +74,17 @@ def test_saving_leaves_the_storage_resizable():
     assert tensor.untyped_storage().resizable()
 
 
+def test_lent_memory_outlives_an_assignment_to_data():
+    parameter, pieces = torch.nn.Parameter(torch.ones(1 << 24)), []
+
+    def write(data):
+        parameter.data = torch.zeros(1)
+        pieces.append(data)
+
+    tw.save(parameter, type("Sink", (), {"write": write}))
+    assert torch.equal(tw.loads(b"".join(pieces)), torch.ones(1 << 24))
+
+
 def test_sparse_tensors_keep_their_layout():
     dense = torch.arange(12.0).reshape(3, 4).triu()
     repeated = torch.sparse_coo_tensor([[2, 0, 2]], [[1.0, 2], [3, 4], [5, 6]], (3, 2))

@@ -117,10 +117,19 @@ def shared_bytes(array: Array) -> Bytes | None:
         return np.empty(0, np.uint8)
     if not on_host(array) or not array.is_contiguous() or array.is_conj() or array.is_neg():
         return None
-    # Tensor.numpy() would forbid resizing the storage for good, which FSDP needs to do.
-    size, data = array.numel() * array.element_size(), (array.data_ptr(), False)
-    interface = {"shape": (size,), "typestr": "|u1", "data": data, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return bytes_over(array, (array.nbytes,), (1,))
+
+
+def bytes_over(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Bytes:
+    """A view of host memory from the first element of `array` on, which keeps that memory alive."""
+    if isinstance(array, np.ndarray):
+        owner, data = array, (array.ctypes.data, not array.flags.writeable)
+    else:
+        # Tensor.numpy() would forbid resizing the storage for good, which FSDP needs to do. The
+        # owner is the storage, since the tensor lets it go when its `data` is assigned to.
+        owner, data = array.untyped_storage(), (array.data_ptr(), False)
+    interface = {"shape": shape, "strides": strides, "typestr": "|u1", "data": data, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def on_host(tensor: Array) -> bool:

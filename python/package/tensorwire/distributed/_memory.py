@@ -5,7 +5,6 @@ is staged through the host.
 """
 
 from collections.abc import Hashable, Iterable
-from types import SimpleNamespace
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -86,9 +85,6 @@ def _element_bytes(array: Array) -> Bytes:
     shape = (*array.shape, array.itemsize)
     if not array.nbytes:
         return np.empty(shape, np.uint8)
-    if isinstance(array, np.ndarray):
-        data, strides = (array.ctypes.data, not array.flags.writeable), array.strides
-    else:
-        data, strides = (array.data_ptr(), False), tuple(n * shape[-1] for n in array.stride())
-    interface = {"shape": shape, "strides": (*strides, 1), "typestr": "|u1", "data": data}
-    return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}, owner=array))
+    is_numpy = isinstance(array, np.ndarray)
+    strides = array.strides if is_numpy else (n * array.itemsize for n in array.stride())
+    return _arrays.bytes_over(array, shape, (*strides, 1))

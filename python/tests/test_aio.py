@@ -103,6 +103,38 @@ def test_a_cancelled_write_is_withdrawn_and_an_exception_aborts(run):
     run(test)
 
 
-def test_paths_are_saved_and_loaded_on_a_thread(path):
+def test_an_abort_waits_for_another_tasks_write(run):
+    async def send(sink):
+        with pytest.raises(KeyError):
+            async with aio.Writer(sink) as writer:
+                writing = asyncio.create_task(writer.write(np.zeros(1 << 21)))
+                await asyncio.sleep(0)
+                raise KeyError("gone")
+        with pytest.raises(tw.MisuseError):
+            await writing
+
+    async def test(sink, source):
+        sending = asyncio.create_task(send(sink))
+        with pytest.raises(tw.AbortedError, match="gone"):
+            await aio.load(source)
+        await sending
+
+    run(test)
+
+
+def test_a_with_block_closes_the_reader(run):
+    async def test(sink, source):
+        await aio.save([1, 2], sink)
+        async with aio.Reader(source) as reader:
+            assert await reader.read() == 1
+        with pytest.raises(tw.MisuseError, match="closed"):
+            await reader.read()
+
+    run(test)
+
+
+def test_paths_and_files_are_saved_and_loaded_on_a_thread(path):
     asyncio.run(aio.save({"w": BIG}, path))
     assert_same(asyncio.run(aio.load(path)), {"w": BIG})
+    asyncio.run(aio.save({"w": BIG}, file := io.BytesIO()))
+    assert_same(asyncio.run(aio.load(io.BytesIO(file.getvalue()))), {"w": BIG})

@@ -14,7 +14,7 @@ from . import _native, _state, _writer
 from ._aio_endpoints import TURN_BYTES, sink_of, source_of
 from ._decode import Decoder, Framework
 from ._encode import Plan, plan_item, plan_root
-from ._endpoints import StrPath, path_of
+from ._endpoints import Sink, Source
 from ._errors import Key
 from ._limits import Limits
 from ._reader import Entry, Inlet, item_of
@@ -56,6 +56,16 @@ class Reader:
         """Yields `(key, item)` for each item that is left."""
         while entry := await self._run(self._inlet.entry(None)):
             yield entry
+
+    def close(self) -> None:
+        """Stops reading. The source stays open."""
+        self._inlet.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
 
     def __aiter__(self) -> Self:
         return self
@@ -100,15 +110,15 @@ class Writer:
         """Writes anything that `save` can, and waits while the reader lags."""
         await self._write(plan_item(item, key))
 
-    async def begin_group(
+    async def open_group(
         self, kind: Literal["list", "tuple", "map"] = "list", key: Key | None = None
     ) -> None:
-        """Opens a container whose members are written one by one, until `end_group`."""
-        await self._call(self._writer.begin_group, kind, key)
+        """Opens a container whose members are written one by one, until `close_group`."""
+        await self._call(self._writer.open_group, kind, key)
 
-    async def end_group(self) -> None:
+    async def close_group(self) -> None:
         """Closes the innermost group."""
-        await self._call(self._writer.end_group)
+        await self._call(self._writer.close_group)
 
     async def flush(self) -> None:
         """Passes on all that has been written, the metadata included."""
@@ -145,8 +155,10 @@ class Writer:
         self._writer.__exit__(kind, error, traceback)
         # A task that is being cancelled must not wait for a reader that has stalled.
         if isinstance(error, Exception) and not isinstance(error, TimeoutError):
-            with contextlib.suppress(OSError):
-                await self._sink.drain()
+            # A socket can have one waiter, so another task's write must end first.
+            async with self._turn:
+                with contextlib.suppress(OSError):
+                    await self._sink.drain()
 
     async def _write(self, plan: Plan) -> None:
         async with self._turn:
@@ -164,13 +176,16 @@ class Writer:
 
 async def save(
     state: object,
-    path: Any,
+    path: asyncio.StreamWriter | Sink,
     metadata: Mapping[str, Any] | None = None,
     *,
     sync: bool = True,
 ) -> None:
-    """Saves a whole state to a `StreamWriter` or a socket, or on a thread to a path."""
-    if path_of(path) is not None:
+    """Saves a whole state to a `StreamWriter` or a socket, or on a thread to a path or file.
+
+    Cancelling it aborts a stream, but does not stop that thread.
+    """
+    if not isinstance(path, asyncio.StreamWriter | socket.socket):
         return await asyncio.to_thread(_state.save, state, path, metadata, sync=sync)
     root, plan = plan_root(state)
     async with Writer(path, metadata, _root=root) as writer:
@@ -178,14 +193,17 @@ async def save(
 
 
 async def load(
-    path: asyncio.StreamReader | socket.socket | StrPath,
+    path: asyncio.StreamReader | Source,
     framework: Framework | None = None,
     *,
     device: Any = None,
     into: object = None,
     limits: Limits | None = None,
 ) -> Any:
-    """Loads a whole stream, on a thread if it is at a path. Cancelling it abandons the stream."""
+    """Loads a whole stream from a `StreamReader` or a socket, or on a thread from a path or file.
+
+    Cancelling it abandons a stream, but does not stop that thread.
+    """
     options: dict[str, Any] = {"framework": framework, "device": device, "limits": limits}
     if not isinstance(path, asyncio.StreamReader | socket.socket):
         return await asyncio.to_thread(_state.load, path, into=into, **options)

@@ -102,19 +102,30 @@ impl Entry {
     }
 }
 
-/// Saves what is intact of one file as another. Gives the number of tensors and values kept, the
-/// faults of the stream, and why each lost item was lost.
+/// The fields of a `tensorwire.Recovery`, as a dict.
+#[derive(IntoPyObject)]
+pub(crate) struct Recovery {
+    is_sound: bool,
+    kept_count: u64,
+    orphan_count: u64,
+    faults: Vec<PyErr>,
+    lost: Vec<PyErr>,
+}
+
+/// Saves what is intact of one file as another.
 #[pyfunction]
-pub(crate) fn recover(
-    py: Python<'_>,
-    input: PathBuf,
-    output: PathBuf,
-) -> Result<(u64, Vec<PyErr>, Vec<PyErr>)> {
+pub(crate) fn recover(py: Python<'_>, input: PathBuf, output: PathBuf) -> Result<Recovery> {
     let recovery = py.detach(|| wire::recover(input, output))?;
     let exceptions = |errors: &[Error]| {
         errors.iter().map(|error| Exception::from(error.clone()).into()).collect()
     };
-    Ok((recovery.kept_count(), exceptions(recovery.faults()), exceptions(recovery.lost())))
+    Ok(Recovery {
+        is_sound: recovery.is_sound(),
+        kept_count: recovery.kept_count(),
+        orphan_count: recovery.orphan_count(),
+        faults: exceptions(recovery.faults()),
+        lost: exceptions(recovery.lost()),
+    })
 }
 
 /// Opens a file to read, with its path in any error.

@@ -139,9 +139,11 @@ def test_the_command_reports_by_its_exit_status(tmp_path):
 
 def test_recovery_keeps_the_intact_tensors_and_names_the_rest(path, tmp_path):
     tw.save({"a": np.ones(3), "b": np.full(999, 0x55, "u1"), "c": 7}, path)
-    assert tw.recover(path, tmp_path / "sound.twr") == tw.Recovery(3, [], [])
+    sound = tw.Recovery(is_sound=True, kept_count=3, orphan_count=0, faults=[], lost=[])
+    assert tw.recover(path, tmp_path / "sound.twr") == sound
     flip(path, b"\x55" * 100)
     report = tw.recover(path, tmp_path / "saved.twr")
+    assert (report.is_sound, report.kept_count) == (False, 2)
     assert [(type(error), error.path) for error in report.lost] == [(tw.DamagedError, ("b",))]
     saved = tw.load(tmp_path / "saved.twr")
     assert_same([saved["a"], saved.get("b"), saved["c"]], [np.ones(3), None, 7])

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tensorwire as tw
-from support import assert_same, python, require
+from support import REPOSITORY, assert_same, python, require
 from tensorwire import _arrays
 
 BITS = {"bool": 1, "int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4_e2m1fn": 4}
@@ -232,6 +232,15 @@ def test_failures_of_the_system_are_os_errors(tmp_path):
         tw.save(0, tmp_path / "absent" / "state.twr")
     with pytest.raises(IsADirectoryError):
         tw.save(0, tmp_path)
+    for call in (tw.load, tw.open, tw.verify):
+        with pytest.raises(IsADirectoryError, match=r"distributed\.load"):
+            call(tmp_path)
+
+
+def test_another_format_is_pointed_to_convert():
+    for call in (tw.load, tw.open, tw.verify):
+        with pytest.raises(tw.NotAStreamError, match="tensorwire convert"):
+            call(REPOSITORY / "testdata/cases/all_dtypes.safetensors")
 
 
 def test_loading_into_a_state_fills_it_in_place(path):

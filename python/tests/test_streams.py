@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,6 +75,25 @@ def test_streams_follow_each_other_in_file_objects(path):
         write_three_things(sink, sink.write)
     with gzip.open(path) as source:
         read_three_things(source, source.read)
+
+
+@pytest.mark.parametrize("duck", [False, True])
+def test_only_a_sound_end_is_an_eof_error(duck):
+    """A loop that ends at `EOFError` must not take a cut for the end, though gzip raises that."""
+    packed = gzip.compress(tw.dumps([1, BIG]), 1)
+    for cut, cause in [(0, tw.EmptyError), (len(packed) // 2, tw.TruncatedError)]:
+        file = gzip.open(io.BytesIO(packed[:cut]))  # noqa: SIM115
+        reader = tw.Reader(SimpleNamespace(read=file.read) if duck else file)
+        with pytest.raises(cause) as caught:
+            reader.read()
+            reader.read()
+        assert not isinstance(caught.value, EOFError)
+
+
+def test_a_write_that_returns_true_has_taken_everything():
+    pieces = []
+    tw.save([1], SimpleNamespace(write=lambda data: pieces.append(data) or True))
+    assert tw.loads(b"".join(pieces)) == [1]
 
 
 def test_an_object_with_only_write_or_read_will_do():
@@ -153,8 +173,8 @@ def test_groups_are_written_member_by_member_and_can_be_cancelled(path):
     sink = io.BytesIO()
     for destination in (sink, path):
         with tw.Writer(destination) as writer:
-            for key, end in [("withdrawn", writer.cancel), ("kept", writer.end_group)]:
-                writer.begin_group("map", key)
+            for key, end in [("withdrawn", writer.cancel), ("kept", writer.close_group)]:
+                writer.open_group("map", key)
                 writer.write(BIG, "w")
                 writer.ping()
                 end()

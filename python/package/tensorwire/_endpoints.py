@@ -1,11 +1,14 @@
 """Gives sockets, pipes and file objects the one shape that the native module reads and writes."""
 
+import errno
 import io
 import os
 import socket
 import stat
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
+T = TypeVar("T")
 StrPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
@@ -61,7 +64,7 @@ class _IoEndpoint(Endpoint):
         self._file = file
 
     def readinto(self, view: memoryview) -> int | None:
-        return self._file.readinto(view)
+        return _or_end(self._file.readinto, view, 0)
 
     def write(self, view: memoryview) -> int | None:
         return self._file.write(view)
@@ -77,7 +80,7 @@ class _DuckEndpoint(Endpoint):
         self._file = file
 
     def readinto(self, view: memoryview) -> int | None:
-        data = self._file.read(len(view))
+        data = _or_end(self._file.read, len(view), b"")
         if data is None:
             return None
         view[: len(data)] = data
@@ -85,11 +88,19 @@ class _DuckEndpoint(Endpoint):
 
     def write(self, view: memoryview) -> int | None:
         written = self._file.write(bytes(view))
-        return written if isinstance(written, int) else len(view)
+        return written if type(written) is int else len(view)
 
     def flush(self) -> None:
         if hasattr(self._file, "flush"):
             self._file.flush()
+
+
+def _or_end(read: Callable[[Any], T], argument: object, end: T) -> T:
+    """gzip, bz2 and lzma raise `EOFError` at a cut, which callers would take for a sound end."""
+    try:
+        return read(argument)
+    except EOFError:
+        return end
 
 
 def endpoint_of(target: object, method: str) -> Endpoint:
@@ -117,3 +128,11 @@ def path_of(target: object) -> str | None:
 def is_regular(path: str) -> bool:
     """Whether `path` is an ordinary file. Python must open any other, since that can block."""
     return stat.S_ISREG(os.stat(path).st_mode)
+
+
+def is_regular_input(path: str) -> bool:
+    """As `is_regular`, but refuses a folder, and says what does read one."""
+    if os.path.isdir(path):
+        reason = "Is a directory; see tensorwire.distributed.load and `tensorwire convert`"
+        raise OSError(errno.EISDIR, reason, path)
+    return is_regular(path)

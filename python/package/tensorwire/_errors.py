@@ -17,8 +17,8 @@ class Error(Exception):
     """After a failed update in place, the names of this rank's destinations that were written."""
 
 
-class EmptyError(Error, EOFError):
-    """The input ended before its first byte: no further stream follows."""
+class EmptyError(Error):
+    """The input ended before its first byte. It is no `EOFError`, which is a stream's sound end."""
 
 
 class NotAStreamError(Error):
@@ -99,6 +99,8 @@ class TimedOutError(Error, TimeoutError):
 
 def of_kind(kind: str, message: str, path: Path | None, offset: int | None) -> Error:
     """The exception for one of the codec's kinds of error."""
+    if kind == "NotAStream":
+        message += "; `tensorwire ls` says what a file is, and `tensorwire convert` makes a stream"
     error: Error = globals().get(f"{kind}Error", Error)(message)
     error.path, error.offset = path, offset
     return error

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from . import _arrays, _native
 from ._decode import Decoder, Framework, is_scalar
 from ._dtypes import shown
-from ._endpoints import StrPath, is_regular
+from ._endpoints import StrPath, is_regular_input
 from ._errors import AmbiguousError, Error, Key, MisuseError, NotFoundError, Path, located
 from ._indexing import Selection, select
 from ._limits import Limits
@@ -176,6 +176,6 @@ def open(
     killed; replacing it, as `save` does, is safe.
     """
     decoder, name = Decoder(framework, device), os.fsdecode(path)
-    if not is_regular(name):
+    if not is_regular_input(name):
         raise OSError(errno.ESPIPE, "Not a regular file, so use Reader or load", name)
     return File(_native.Archive(name, mmap, limits), decoder)

@@ -16,12 +16,16 @@ def verify(path: Source, *, limits: Limits | None = None) -> None:
         run(reader._inlet.skip_all())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recovery:
     """What `recover` found."""
 
-    kept: int
+    is_sound: bool
+    """Whether the stream had no fault at all."""
+    kept_count: int
     """How many tensors and values were saved."""
+    orphan_count: int
+    """How many items went under `lost+found`."""
     faults: list[Error]
     """What is wrong with the stream, by offset."""
     lost: list[Error]
@@ -30,4 +34,4 @@ class Recovery:
 
 def recover(damaged: StrPath, output: StrPath) -> Recovery:
     """Saves every intact item of one file as another. Damage is reported, not raised."""
-    return Recovery(*_native.recover(os.fsdecode(damaged), os.fsdecode(output)))
+    return Recovery(**_native.recover(os.fsdecode(damaged), os.fsdecode(output)))

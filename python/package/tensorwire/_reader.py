@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from . import _native
 from ._decode import Decoder, Framework
-from ._endpoints import Source, endpoint_of, is_regular, path_of
+from ._endpoints import Source, endpoint_of, is_regular_input, path_of
 from ._errors import CancelledError, Key, MisuseError
 from ._limits import Limits
 from ._receive import Receiver, Step, wait_for
@@ -105,7 +105,7 @@ class Reader:
     ) -> None:
         decoder, path = Decoder(framework, device), path_of(source)
         self._close_file: Callable[[], None] = lambda: None
-        if path is not None and is_regular(path):
+        if path is not None and is_regular_input(path):
             native = _native.Reader.of_file(path, limits)
         else:
             if path is not None:

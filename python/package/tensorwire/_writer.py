@@ -58,15 +58,15 @@ class Writer:
         """
         self._write(plan_item(item, key))
 
-    def begin_group(
+    def open_group(
         self, kind: Literal["list", "tuple", "map"] = "list", key: Key | None = None
     ) -> None:
-        """Opens a container whose members are written one by one, until `end_group`."""
+        """Opens a container whose members are written one by one, until `close_group`."""
         head = _native.Node.group(kind, None)
         head.key = None if key is None else checked_key(key, ())
         self._write([(head, [])])
 
-    def end_group(self) -> None:
+    def close_group(self) -> None:
         """Closes the innermost group."""
         with self._using() as native:
             native.close_group()

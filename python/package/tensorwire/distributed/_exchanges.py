@@ -39,7 +39,7 @@ class SparseExchange:
     """What this rank receives, by sender and then in the sender's order."""
 
     def __init__(
-        self, group: Group, sends: Sequence[tuple[int, int]], max_alloc_size: int = 1 << 30
+        self, group: Group, sends: Sequence[tuple[int, int]], *, max_alloc_size: int = 1 << 30
     ) -> None:
         with group._agreeing():
             sends = [(to, length) for to, length in sends]

@@ -54,13 +54,29 @@ fn of_io(py: Python<'_>, error: &io::Error) -> PyResult<PyErr> {
     if let Some(exception) = carried.and_then(|carried| carried.exception.lock().ok()?.take()) {
         return Ok(exception);
     }
-    match error.raw_os_error().filter(|_| cfg!(unix)) {
-        Some(errno) => {
-            let text = py.import("os")?.call_method1("strerror", (errno,))?;
-            py.import("builtins")?.call_method1("OSError", (errno, text)).map(PyErr::from_value)
+    let (errno, text) = match (error.raw_os_error().filter(|_| cfg!(unix)), errno_name(error)) {
+        (Some(errno), _) => {
+            (errno, py.import("os")?.call_method1("strerror", (errno,))?.extract()?)
         }
-        None => Ok(io::Error::new(error.kind(), error.to_string()).into()),
-    }
+        (None, Some(name)) => (py.import("errno")?.getattr(name)?.extract()?, error.to_string()),
+        (None, None) => return Ok(io::Error::new(error.kind(), error.to_string()).into()),
+    };
+    py.import("builtins")?.call_method1("OSError", (errno, text)).map(PyErr::from_value)
+}
+
+/// An error that names its file has only its kind left, and Python's callers test `errno`.
+fn errno_name(error: &io::Error) -> Option<&'static str> {
+    Some(match error.kind() {
+        io::ErrorKind::NotFound => "ENOENT",
+        io::ErrorKind::PermissionDenied => "EACCES",
+        io::ErrorKind::IsADirectory => "EISDIR",
+        io::ErrorKind::NotADirectory => "ENOTDIR",
+        io::ErrorKind::ReadOnlyFilesystem => "EROFS",
+        io::ErrorKind::StorageFull => "ENOSPC",
+        io::ErrorKind::QuotaExceeded => "EDQUOT",
+        io::ErrorKind::FileTooLarge => "EFBIG",
+        _ => return None,
+    })
 }
 
 /// An exception from a source, a sink or a signal handler. It is raised once: where the failure is

@@ -63,6 +63,14 @@ def test_items_are_found_by_key_name_and_path(path, torch):
         stored[0]
 
 
+def test_a_file_answers_any_key_and_equals_only_itself(path):
+    tw.save({"w": np.ones(2)}, path)
+    with tw.open(path) as file, tw.open(path) as other:
+        for key in (None, 1.5, 2**70, "\ud800", ("w", None)):
+            assert key not in file and file.get(key, 7) == 7
+        assert [file, other].index(other) == 1 and len({file, file, other}) == 2
+
+
 def test_a_slice_verifies_only_the_blocks_that_it_needs(path):
     weight = np.zeros((64, 1 << 16), "u1")
     weight[-1] = 0x55

@@ -75,7 +75,7 @@ def test_sparse_neighbour_and_halo_exchange(ranks):
         found = job.exchange({2: f"from {rank}", rank: "own"} if rank < 2 else {})
         assert found == ({rank: "own"} if rank < 2 else {0: "from 0", 1: "from 1"})
 
-        table = dist.SparseExchange(job, [(0, 4), (0, 0), (0, 8)] if rank else [], 8)
+        table = dist.SparseExchange(job, [(0, 4), (0, 0), (0, 8)] if rank else [], max_alloc_size=8)
         for message in table.sends:
             message.data[:] = rank
         found = [(peer, bytes(data)) for peer, data in table.run()]

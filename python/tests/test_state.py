@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import errno
 import io
 import math
 import os
@@ -226,15 +227,32 @@ def test_each_cause_has_its_class_and_damage_is_located(path):
 
 
 def test_failures_of_the_system_are_os_errors(tmp_path):
-    with pytest.raises(FileNotFoundError, match="absent"):
-        tw.load(tmp_path / "absent")
-    with pytest.raises(FileNotFoundError, match="absent"):
-        tw.save(0, tmp_path / "absent" / "state.twr")
+    absent = tmp_path / "absent" / "state.twr"
+    for call in (tw.load, lambda path: tw.save(0, path), lambda path: tw.recover(path, path)):
+        with pytest.raises(FileNotFoundError, match="absent") as caught:
+            call(absent)
+        assert caught.value.errno == errno.ENOENT
     with pytest.raises(IsADirectoryError):
         tw.save(0, tmp_path)
     for call in (tw.load, tw.open, tw.verify):
         with pytest.raises(IsADirectoryError, match=r"distributed\.load"):
             call(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: tw.Limits(max_item_bytes=1e9), TypeError, "max_item_bytes"),
+        (lambda: tw.Limits(max_depth=-1), ValueError, "max_depth"),
+        (lambda: tw.Limits(max_descriptor_bytes=2**64), ValueError, "max_descriptor_bytes"),
+        (lambda: tw.dumps(0, "notes"), TypeError, "metadata is a mapping"),
+        (lambda: tw.dumps(0, {"\ud800": 0}), TypeError, "cannot save the metadata"),
+        (lambda: tw.Pages([[0]], [0]), TypeError, "list is not a dense array"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
 
 
 def test_another_format_is_pointed_to_convert():

@@ -169,6 +169,12 @@ def test_an_exception_aborts_the_stream_and_spares_the_old_file(path):
     assert (path.read_bytes(), os.listdir(path.parent)) == (b"old", [path.name])
 
 
+def test_an_exception_serves_as_the_reason_to_abort():
+    tw.Writer(sink := io.BytesIO()).abort(ValueError("diverged"))
+    with pytest.raises(tw.AbortedError, match="diverged"):
+        tw.loads(sink.getvalue())
+
+
 def test_groups_are_written_member_by_member_and_can_be_cancelled(path):
     sink = io.BytesIO()
     for destination in (sink, path):

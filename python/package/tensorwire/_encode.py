@@ -81,12 +81,14 @@ def checked_key(key: object, parent: Path) -> str | int:
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     """Refuses what the format cannot hold as a stream's metadata."""
+    if not isinstance(metadata, Mapping | None):
+        raise TypeError(f"metadata is a mapping, not a {type(metadata).__name__}")
     entries = dict(metadata or {})
     for name, value in entries.items():
         try:
             Node.scalar(value)
-            if not isinstance(name, str):
-                raise TypeError("its name is not a str")
+            if not isinstance(name, str) or not _is_unicode(name):
+                raise TypeError("its name is not a str of valid Unicode")
         except (TypeError, OverflowError, UnicodeError) as error:
             raise TypeError(f"cannot save the metadata {name!r}: {error}") from None
     return entries

@@ -73,6 +73,10 @@ class File(Mapping[Key | Path, Any]):
     def __len__(self) -> int:
         return len(self._keys)
 
+    # A mapping's own comparison would read both files, and forbid hashing.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
     def __enter__(self) -> Self:
         return self
 
@@ -84,9 +88,13 @@ class File(Mapping[Key | Path, Any]):
         return [path[0] for entry in self._open().entries() if len(path := entry.path) == 1]
 
     def _entry(self, key: Key | Path) -> _native.Entry:
-        if isinstance(key, str):
-            return self._open().entry_by_name(key)
-        return self._open().entry(key if isinstance(key, tuple) else (key,))
+        archive = self._open()
+        try:
+            if isinstance(key, str):
+                return archive.entry_by_name(key)
+            return archive.entry(key if isinstance(key, tuple) else (key,))
+        except (TypeError, OverflowError, UnicodeError):
+            raise NotFoundError(f"no item has {key!r}, which is not a key, name or path") from None
 
     def _read(self, entry: _native.Entry) -> Any:
         return self._decoder.fresh().item(self._open().read(entry), entry.path)

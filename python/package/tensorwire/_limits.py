@@ -1,6 +1,7 @@
 """How much a reader takes on before it refuses."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,3 +14,10 @@ class Limits:
     """The most bytes of key, attributes and shape in an item, or of metadata in a stream."""
     max_depth: int = 64
     """How deeply containers may nest. The format allows no more than 64."""
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if not isinstance(limit, Integral):
+                raise TypeError(f"{name} is an int, not {limit!r}")
+            if not 0 <= int(limit) < 2**64:
+                raise ValueError(f"{name} is from 0 to 2**64 - 1, not {limit}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ._arrays import Array, check_addressable, describe
+from ._arrays import Array, check_addressable, describe, is_dense_torch
 from ._dtypes import SUB_BYTE
 from ._errors import MismatchError, MisuseError
 from ._native import Node
@@ -24,8 +24,10 @@ class Pages:
     """
 
     def __init__(self, pool: Array, ids: Iterable[int], lengths: Iterable[int] | None = None):
-        if not isinstance(pool, np.ndarray):
+        if is_dense_torch(pool):
             check_addressable(pool)
+        elif not isinstance(pool, np.ndarray):
+            raise TypeError(f"{type(pool).__name__} is not a dense array or tensor")
         dtype, shape = describe(pool)
         if len(shape) < 2 or shape[1] == 0:
             raise MisuseError(f"a pool has the shape [pages, page_len, ...], not {shape}")

@@ -87,10 +87,10 @@ class Writer:
         with self._using() as native:
             native.cancel()
 
-    def abort(self, reason: str = "no reason given") -> None:
+    def abort(self, reason: object = "no reason given") -> None:
         """Ends the stream as a failure. Readers raise `AbortedError`; a path is left alone."""
         with self._ending() as native:
-            native.abort(reason.encode(errors="backslashreplace").decode())
+            native.abort(str(reason).encode(errors="backslashreplace").decode())
 
     def finish(self) -> None:
         """Completes the stream. A socket or file object that was passed in stays open."""

@@ -132,7 +132,7 @@ class Writer:
         """Withdraws the open group with all that is in it. The stream goes on."""
         await self._call(self._writer.cancel)
 
-    async def abort(self, reason: str = "no reason given") -> None:
+    async def abort(self, reason: object = "no reason given") -> None:
         """Ends the stream as a failure. Readers raise `AbortedError`."""
         await self._call(self._writer.abort, reason)
 

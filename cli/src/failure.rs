@@ -12,8 +12,11 @@ pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// The limits that refusals name, and how to raise each.
 const LIMIT_HINTS: [(&str, &str); 2] = [
-    ("max_item_bytes", "if you trust the input, raise the limit with --max-item-bytes"),
-    ("max_descriptor_bytes", "if you trust the input, raise the limit with --max-descriptor-bytes"),
+    ("(max_item_bytes)", "if you trust the input, raise the limit with --max-item-bytes"),
+    (
+        "(max_descriptor_bytes)",
+        "if you trust the input, raise the limit with --max-descriptor-bytes",
+    ),
 ];
 
 /// Why a command stopped early.
@@ -66,8 +69,11 @@ impl Failure {
             return Self { status: 0, quiet: true, ..failure };
         }
         let limit = LIMIT_HINTS.iter().find(|(name, _)| cause.message().contains(name));
-        match limit {
-            Some(&(_, hint)) if cause.kind() == ErrorKind::OverLimit => failure.with_hint(hint),
+        match (limit, cause.kind()) {
+            // A checkpoint's errors have no kind for a limit.
+            (Some(&(_, hint)), ErrorKind::OverLimit | ErrorKind::Invalid) => {
+                failure.with_hint(hint)
+            }
             _ => failure,
         }
     }

@@ -21,6 +21,7 @@ mod format;
 pub mod fuzzing;
 pub mod hurray;
 mod input;
+mod limits;
 mod numpy;
 mod ops;
 mod pump;

@@ -57,10 +57,10 @@ impl Args {
     pub(crate) fn run(self) -> Result {
         let wrong = |flags| move |error| Failure::usage(format!("{flags}: {error}"));
         let source = DistArray::new(&self.shape, &self.from_mesh, &self.from)
-            .map_err(wrong("--from and --from-mesh"))?;
+            .map_err(wrong("--shape, --from-mesh and --from"))?;
         let destination = (self.to_mesh.with_first_rank(self.from_mesh.size()))
             .and_then(|mesh| DistArray::new(&self.shape, &mesh, &self.to))
-            .map_err(wrong("--to and --to-mesh"))?;
+            .map_err(wrong("--shape, --to-mesh and --to"))?;
         let plan = Plan::new(&source, &destination).map_err(Failure::new)?;
         let pairs = self.pairs(&plan)?;
         Ok(to_stdout(|out| {

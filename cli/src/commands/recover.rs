@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
 
 use tensorwire_blocking_driver::{InputFile, Limits, ReadAt, Recovery, WriteOptions, Writer};
-use tensorwire_convert::{ConvertOptions, Converted, Input, counted};
+use tensorwire_convert::{ConvertOptions, Converted, Error, Input, counted};
 
 use crate::args::{LimitArgs, OutputArgs, STANDARD_STREAM};
 use crate::failure::{Failure, Result};
@@ -40,7 +40,8 @@ impl Args {
         self.limits.open(&self.input)?;
         let (input, limits) = (self.seekable_input()?, self.limits.limits());
         let largest = limits.with_input_len(input.byte_len()?).max_item_bytes();
-        let recovery = Recovery::with_limits(input, limits)?;
+        let recovery = Recovery::with_limits(input, limits)
+            .map_err(|error| Error::from(error).within(self.input_name()))?;
         self.store(&recovery, limits.with_max_item_bytes(largest))?.warnings.iter().for_each(warn);
         let reported = if self.output.output == *STANDARD_STREAM {
             report(&mut io::stderr(), &recovery)
@@ -48,12 +49,16 @@ impl Args {
             to_stdout(|out| report(out, &recovery))
         };
         if !recovery.is_sound() {
-            let [input, output] = [&self.input, &self.output.output].map(|path| path.display());
+            let (input, output) = (self.input_name(), name(&self.output.output, "standard output"));
             return Err(Failure::new(format!(
                 "{input} is not sound; what is intact is in {output}"
             )));
         }
         Ok(reported?)
+    }
+
+    fn input_name(&self) -> String {
+        name(&self.input, "standard input")
     }
 
     /// Recovery reads its input twice, so a pipe is spooled.
@@ -89,12 +94,17 @@ impl Args {
                     let _ = writer.abort(&error.to_string());
                 }
             });
-            let input = Input::pipe(&self.input.display().to_string(), source)
+            let input = Input::pipe(&self.input_name(), source)
                 .with_limits(limits)
                 .with_progress(Bar::new("saving"));
             Ok(self.output.store(input, ConvertOptions::default())?)
         })
     }
+}
+
+/// What messages call `path`, which may stand for the standard `stream`.
+fn name(path: &Path, stream: &str) -> String {
+    if path == STANDARD_STREAM { stream.into() } else { path.display().to_string() }
 }
 
 fn report(out: &mut dyn Write, recovery: &Recovery<InputFile>) -> io::Result<()> {

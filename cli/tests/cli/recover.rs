@@ -31,6 +31,9 @@ fn a_damaged_stream_gives_up_its_intact_tensors_by_any_route() {
 fn input_without_a_frame_leaves_no_output() {
     let sandbox = Sandbox::new();
     sandbox.write("notes.txt", "words ".repeat(100));
-    sandbox.run("tensorwire recover notes.txt out.twr").fails(1, &["not a tensorwire stream"]);
+    for (input, name) in [("notes.txt", "notes.txt: "), ("- < notes.txt", "standard input: ")] {
+        let outcome = sandbox.run(&format!("tensorwire recover {input} out.twr"));
+        outcome.fails(1, &[name, "not a tensorwire stream"]);
+    }
     assert_eq!(sandbox.names(), ["notes.txt"]);
 }

@@ -56,10 +56,13 @@ fn a_checkpoint_is_an_input_like_any_other() {
     assert_eq!(fs::read_dir(sandbox.path("ckpt")).unwrap().count(), 7);
     sandbox.run("tensorwire shard ckpt ckpt --mesh x=2 --place '*=shard:0'").ok();
     assert_eq!(fs::read_dir(sandbox.path("ckpt")).unwrap().count(), 3);
+    sandbox.run("tensorwire verify ckpt --max-item-bytes 10").fails(1, &["--max-item-bytes"]);
     sandbox.run("tensorwire diff ckpt model.twr && rm ckpt/shard-00001-*").ok();
     for command in ["ls ckpt", "digest ckpt", "verify ckpt", "convert ckpt out.twr"] {
         sandbox.run(&format!("tensorwire {command}")).fails(1, &["shard-00001-", "missing"]);
     }
+    let unfinished = sandbox.run("rm ckpt/manifest.twr; tensorwire ls ckpt");
+    unfinished.fails(1, &["manifest.twr is missing", "did not finish"]);
 }
 
 #[test]
@@ -75,6 +78,7 @@ fn a_wrong_placement_is_refused_before_anything_is_written() {
         (model, "--mesh x=2 --place '*=split'", 2, &["split"]),
         (model, "--mesh x=0", 2, &["--mesh"]),
         (model, "--mesh x=100000", 1, &["65536 ranks"]),
+        (model, "--mesh x=2 --max-item-bytes 100", 1, &["embed_tokens", "--max-item-bytes"]),
         (&sparse, "--mesh x=2 --place '*=shard:0'", 1, &["csr cannot be sharded"]),
         (&packed, "--mesh x=2 --place '*=shard:0'", 1, &["bit", "cannot be sharded"]),
     ] {

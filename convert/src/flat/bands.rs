@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use memmap2::Mmap;
 use tensorwire_codec::{Layout, StridedView, TensorSpec, copy_strided};
 
-use super::elements::check_bytes;
+use crate::limits::check_item_bytes;
 use crate::walk::Walk;
 use crate::{Result, Source};
 
@@ -47,7 +47,7 @@ impl Bands {
         let (shape, width) = (spec.shape().to_vec(), i64::from(spec.dtype().bits() / 8));
         let total = spec.element_count() * width.cast_unsigned();
         if total > spec.byte_len() {
-            check_bytes(&walk.context().limits, "the dense form", total)?;
+            check_item_bytes(&walk.context().limits, "the dense form", total)?;
         }
         let bytes_in = |axes: &[u64]| axes.iter().product::<u64>().cast_signed() * width;
         let (offset, strides) = match spec.layout() {

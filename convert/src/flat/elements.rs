@@ -7,6 +7,7 @@ use tensorwire_codec::{Assembler, DType, Flat, Head, Item, ItemPath, Layout, Lim
 
 use super::bands::Bands;
 use crate::error::error;
+use crate::limits::check_item_bytes;
 use crate::walk::Walk;
 use crate::{Error, PIECE_BYTES, Result, Source, hurray, read_tensor};
 
@@ -92,23 +93,11 @@ fn densify(walk: &mut Walk, head: &Head) -> Result<Tensor> {
 /// A tensor's head as a whole item in a layout that the codec knows; any other head as it is.
 fn with_payload(walk: &mut Walk, head: Head, limits: &Limits) -> Result<Flat> {
     let Some(spec) = head.as_spec() else { return Ok(head.into()) };
-    check_bytes(limits, "the stored tensor", spec.byte_len())?;
+    check_item_bytes(limits, "the stored tensor", spec.byte_len())?;
     let mut tensor = read_tensor(walk, spec)?;
     if matches!(spec.layout(), Layout::Extension { name, .. } if name == hurray::LAYOUT) {
         tensor = hurray::densify(&tensor, limits)?;
     }
     let item: Item = head.with_body(tensor);
     Ok(item.into())
-}
-
-/// Refuses `what` if it passes the limit on one item.
-pub(super) fn check_bytes(limits: &Limits, what: &str, bytes: u64) -> Result<()> {
-    let limit = limits.max_item_bytes();
-    if bytes > limit {
-        return Err(error!(
-            OverLimit,
-            "{what} needs {bytes} bytes, over the limit of {limit} (max_item_bytes)"
-        ));
-    }
-    Ok(())
 }

@@ -8,9 +8,9 @@ use bytes::{Buf, BufMut, TryGetError};
 use tensorwire_codec::{Attributes, Limits};
 
 use super::attributes::{self, FILE_ALIGNMENT, SORTED_INDEX};
-use super::input::{check_descriptor_bytes, check_limit};
 use super::{cannot_hold, metadata, narrow};
 use crate::error::error;
+use crate::limits::{check_descriptor_bytes, check_limit};
 use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"HRRYFILE";

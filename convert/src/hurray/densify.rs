@@ -4,11 +4,11 @@ use hurray_core::{LayoutDescriptor, TensorDescriptor};
 use tensorwire_codec::{Attributes, Buffer, Layout, Limits, Tensor, TensorSpec};
 
 use super::elements::{copy_element, take};
-use super::input::check_item_bytes;
 use super::tensor::{carried, native, parameter_count};
 use super::{invalid, layout, sparse};
 use crate::Result;
 use crate::error::error;
+use crate::limits::check_item_bytes;
 
 /// Above this many steps along all axes together, a table of them is not worth its memory.
 const MAX_TABLED_STEPS: u64 = 1 << 22;

@@ -2,8 +2,6 @@
 
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
-use tensorwire_codec::Limits;
-
 use crate::error::error;
 use crate::{Error, Result};
 
@@ -83,22 +81,4 @@ fn truncated(len: u64, needed: u64) -> Error {
         Truncated,
         "the Hurray input is truncated: it ends after {len} bytes, but needs {needed}"
     )
-}
-
-pub(super) fn check_item_bytes(limits: &Limits, what: &str, bytes: u64) -> Result<()> {
-    check_limit(what, bytes, limits.max_item_bytes(), "max_item_bytes")
-}
-
-pub(super) fn check_descriptor_bytes(limits: &Limits, what: &str, bytes: u64) -> Result<()> {
-    check_limit(what, bytes, limits.max_descriptor_bytes() as u64, "max_descriptor_bytes")
-}
-
-pub(super) fn check_limit(what: &str, bytes: u64, limit: u64, name: &str) -> Result<()> {
-    if bytes > limit {
-        return Err(error!(
-            OverLimit,
-            "{what} needs {bytes} bytes, over the limit of {limit} ({name})"
-        ));
-    }
-    Ok(())
 }

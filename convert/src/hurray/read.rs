@@ -11,10 +11,11 @@ use hurray_core::{LayoutDescriptor, TensorDescriptor};
 use tensorwire_codec::{Attributes, Buffer, Flat, Head, Key, Limits, Outline, Preamble};
 
 use super::container::{Contents, Entry, MAGIC, Options};
-use super::input::{Input, check_descriptor_bytes, check_item_bytes};
+use super::input::Input;
 use super::nesting::{Nesting, import_head};
 use super::{attributes, invalid, tensor};
 use crate::error::error;
+use crate::limits::{check_descriptor_bytes, check_item_bytes};
 use crate::{PIECE_BYTES, Result, Source};
 
 /// The signature, the version and the descriptor's length.

@@ -11,6 +11,7 @@ use tensorwire_exchange::mesh::{DistArray, MeshShape, Placement};
 use crate::error::error;
 use crate::flat::stored_spec;
 use crate::input::Access;
+use crate::limits::check_item_bytes;
 use crate::pump::Tally;
 use crate::select::{Glob, LIST_NAMES};
 use crate::walk::Walk;
@@ -86,6 +87,10 @@ impl<'a> Placer<'a> {
         while let Some(flat) = walk.next_head()? {
             if let Flat::Head(head) = flat {
                 tally.count(&head, walk.depth());
+                // A small deflated archive can declare a tensor of any size, which is held whole.
+                let bytes = head.as_spec().map_or(0, TensorSpec::byte_len);
+                check_item_bytes(&walk.context().limits, "the tensor", bytes)
+                    .map_err(|error| error.with_path(walk.path()))?;
                 self.place(walk, &head)?;
             }
         }

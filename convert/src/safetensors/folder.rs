@@ -66,6 +66,10 @@ pub(crate) fn main_file(folder: &Path) -> Result<String> {
         [] if names.iter().any(|name| name.starts_with("pytorch_model")) => {
             Err(sniff::pickled("a model in pytorch_model files"))
         }
+        [] if names.iter().any(|name| name.starts_with("shard-") && name.ends_with(".twr")) => {
+            Err(error!(NotFound, "a checkpoint's shards are here, but manifest.twr is missing")
+                .with_hint("it is written last, so the save or the copy did not finish"))
+        }
         [] => Err(error!(
             NotFound,
             "the folder holds no sharded checkpoint, model{INDEX_SUFFIX} or safetensors file"

@@ -70,10 +70,7 @@ impl Failure {
         }
         let limit = LIMIT_HINTS.iter().find(|(name, _)| cause.message().contains(name));
         match (limit, cause.kind()) {
-            // A checkpoint's errors have no kind for a limit.
-            (Some(&(_, hint)), ErrorKind::OverLimit | ErrorKind::Invalid) => {
-                failure.with_hint(hint)
-            }
+            (Some(&(_, hint)), ErrorKind::OverLimit) => failure.with_hint(hint),
             _ => failure,
         }
     }

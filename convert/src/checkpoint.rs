@@ -121,6 +121,7 @@ impl From<exchange::Error> for Error {
             exchange::ErrorKind::Damaged => ErrorKind::Damaged,
             exchange::ErrorKind::Io => ErrorKind::Io,
             exchange::ErrorKind::NotFound => ErrorKind::NotFound,
+            exchange::ErrorKind::OverLimit => ErrorKind::OverLimit,
             exchange::ErrorKind::Unsupported => ErrorKind::Unsupported,
             _ => ErrorKind::Invalid,
         };

@@ -48,10 +48,12 @@ pub enum ErrorKind {
     Unsupported,
     /// The system refused a file, a socket, a thread or memory.
     Io,
+    /// The data is past a limit.
+    OverLimit,
 }
 
 /// Each kind's place here is its number between ranks, so new kinds go last.
-const KINDS: [ErrorKind; 13] = {
+const KINDS: [ErrorKind; 14] = {
     use ErrorKind::*;
     [
         Other,
@@ -67,6 +69,7 @@ const KINDS: [ErrorKind; 13] = {
         NotFound,
         Unsupported,
         Io,
+        OverLimit,
     ]
 };
 
@@ -170,6 +173,7 @@ impl From<driver::Error> for Error {
             Mismatch => ErrorKind::Mismatch,
             NotFound => ErrorKind::NotFound,
             Unsupported => ErrorKind::Unsupported,
+            OverLimit => ErrorKind::OverLimit,
             Refused => ErrorKind::Refused,
             TimedOut => ErrorKind::TimedOut,
             Io | OutOfMemory => ErrorKind::Io,

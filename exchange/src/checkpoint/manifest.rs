@@ -105,7 +105,7 @@ impl Manifest {
 
 fn check_len(len: u64) -> Result<()> {
     if len > MAX_BYTES {
-        return Err(error!(Unsupported, "a manifest of {len} bytes is over the limit of 2 GiB"));
+        return Err(error!(OverLimit, "a manifest of {len} bytes is over the limit of 2 GiB"));
     }
     Ok(())
 }

@@ -65,7 +65,7 @@ impl<'a> State<'a> {
         let members: Vec<_> = members.into_iter().collect();
         let height = 1 + members.iter().map(|member| member.height).max().unwrap_or(0);
         if height > MAX_DEPTH {
-            return Err(error!(Invalid, "groups nest past the limit of {MAX_DEPTH} levels"));
+            return Err(error!(OverLimit, "groups nest past the limit of {MAX_DEPTH} levels"));
         }
         Ok(Self { kind: Kind::Group(head, members), height })
     }

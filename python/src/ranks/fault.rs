@@ -35,7 +35,7 @@ pub(super) fn detached<T: Send>(
 /// The error that other ranks get for an exception of this one.
 pub(super) fn reported(kind: &str, message: String) -> Error {
     use ErrorKind::*;
-    let kinds = [Invalid, Mismatch, NotFound, Unsupported, Damaged, Io, Interrupted];
+    let kinds = [Invalid, Mismatch, NotFound, Unsupported, OverLimit, Damaged, Io, Interrupted];
     Error::new(kinds.into_iter().find(|k| format!("{k:?}") == kind).unwrap_or(Other), message)
 }
 

@@ -27,6 +27,7 @@ _KINDS: dict[type[BaseException], str] = {
     _errors.NotFoundError: "NotFound",
     _errors.DamagedError: "Damaged",
     _errors.UnsupportedError: "Unsupported",
+    _errors.OverLimitError: "OverLimit",
     TypeError: "Unsupported",
     ValueError: "Invalid",
     OverflowError: "Invalid",

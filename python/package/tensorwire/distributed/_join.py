@@ -85,7 +85,10 @@ def join(
 
 def _through(store: Any, rank: int, size: int, timeout: float) -> Callable[[bytes], list[bytes]]:
     """An all-gather through one of PyTorch's stores, which outlive a restart of the ranks."""
-    run = "/".join(os.getenv(f"TORCHELASTIC_{name}", "") for name in ("RUN_ID", "RESTART_COUNT"))
+    run = os.getenv("TORCHELASTIC_RUN_ID", "")
+    # Each machine counts only the restarts that its own ranks caused.
+    if os.getenv("LOCAL_WORLD_SIZE") == os.getenv("WORLD_SIZE"):
+        run += "/" + os.getenv("TORCHELASTIC_RESTART_COUNT", "")
 
     def all_gather(card: bytes) -> list[bytes]:
         attempt = store.add(f"tensorwire/{run}/attempts/{rank}", 1)

@@ -236,8 +236,7 @@ def test_a_write_times_out_and_a_lost_peer_is_an_error(link):
 )
 def test_ctrl_c_interrupts_a_blocked_call(blocked):
     code = f"""
-import os, signal, socket, numpy, tensorwire as tw
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import os, socket, numpy, tensorwire as tw
 near, far = socket.socketpair()
 try:
     print("blocking", flush=True)

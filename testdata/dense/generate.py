@@ -65,7 +65,7 @@ def checksum(array: np.ndarray) -> int:
 def floats() -> Iterator[Case]:
     """Every code of each type, and every sum of two; for 16 bits, of any code and a few others."""
     for name in [*NARROW, "float16", "bfloat16"]:
-        bits = ml_dtypes.finfo(name).bits
+        bits = ml_dtypes.finfo(name).bits  # type: ignore[no-untyped-call]
         codes = np.arange(1 << bits, dtype=np.uint16 if bits > 8 else np.uint8)
         terms = codes if bits <= 8 else np.array([1, 0x3C01, 0x7BFF, 0xFF7F], np.uint16)
         sums = codes.view(name)[None, :] + terms.view(name)[:, None]
@@ -81,7 +81,7 @@ def sample(name: str, shape: tuple[int, ...]) -> np.ndarray:
     if name == "bool":
         return rng.random(shape) < 0.5
     if "int" in name:
-        info = ml_dtypes.iinfo(name)
+        info = ml_dtypes.iinfo(name)  # type: ignore[no-untyped-call]
         return rng.integers(max(info.min, -300), min(info.max, 300) + 1, shape).astype(name)
     if name == "float8_e8m0fnu":
         return rng.integers(100, 150, shape).astype(np.uint8).view(name)

@@ -25,7 +25,9 @@ fn a_wrong_file_is_refused_by_name() {
     let cases: [(&str, Spoil); 6] = [
         ("'w'", |own, _| flip(&own[2], 30_000)),
         ("missing", |own, _| fs::remove_file(&own[2]).unwrap()),
-        ("not the file that the manifest lists", |own, other| _ = fs::copy(&other[2], &own[2]).unwrap()),
+        ("not the file that the manifest lists", |own, other| {
+            _ = fs::copy(&other[2], &own[2]).unwrap()
+        }),
         ("not the file that the manifest lists", |own, other| {
             fs::copy(&own[2], &other[2]).unwrap();
             fs::rename(&own[3], &own[2]).unwrap();

@@ -46,7 +46,7 @@ fn items_arrive_whole_and_in_order(job: &Job) {
     // An item that the format refuses costs nothing but that send.
     let (next, previous) = ((job.rank() + 1) % 3, (job.rank() + 2) % 3);
     let too_wordy = Item::new(Value::Null).with_attribute("note", "x".repeat(17 << 20));
-    assert_eq!(job.send(next, 2, &too_wordy).unwrap_err().kind(), ErrorKind::Invalid);
+    assert_eq!(job.send(next, 2, &too_wordy).unwrap_err().kind(), ErrorKind::OverLimit);
     job.send(next, 2, &Item::new(Value::from(true))).unwrap();
     assert_eq!(job.receive(previous, 2).unwrap(), Item::new(Value::from(true)));
 }

@@ -18,11 +18,17 @@ pub(crate) struct Case {
 
 /// The cases in `valid` or `invalid`.
 pub(crate) fn cases(folder: &str) -> Vec<Case> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/conformance").join(folder);
+    let cases = cases_in(&format!("conformance/{folder}"));
+    assert!(cases.len() >= 60, "the suite is incomplete");
+    cases
+}
+
+/// The streams in a folder of testdata, with their statements.
+pub(crate) fn cases_in(folder: &str) -> Vec<Case> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata").join(folder);
     let mut paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()));
-    paths.retain(|path| path.extension().unwrap() == "twr");
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "twr"));
     paths.sort();
-    assert!(paths.len() >= 60, "the suite is incomplete");
     let load = |path: PathBuf| Case {
         wire: fs::read(&path).unwrap(),
         statement: parse(&fs::read(path.with_extension("json")).unwrap()),

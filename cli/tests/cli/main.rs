@@ -4,6 +4,7 @@
 
 mod conformance;
 mod crashes;
+mod golden;
 mod large;
 mod limits;
 mod manual;

@@ -21,7 +21,7 @@ pub(crate) struct Uniform {
 }
 
 pub(crate) const LARGE: Uniform = Uniform { name: "16MiB", bytes: 16 << 20, count: 8 };
-pub(crate) const MEDIUM: Uniform = Uniform { name: "64KiB", bytes: 64 << 10, count: 1024 };
+pub(crate) const MEDIUM: Uniform = Uniform { name: "64KiB", bytes: 64 << 10, count: 2048 };
 pub(crate) const MESSAGE: Uniform = Uniform { name: "1KiB", bytes: 1 << 10, count: 500 };
 pub(crate) const SMALL: Uniform = Uniform { name: "256B", bytes: 256, count: 50_000 };
 pub(crate) const TENFOLD_SIZE: Uniform = Uniform { name: "160MiB", bytes: 160 << 20, count: 2 };

@@ -33,6 +33,8 @@ pub struct Reader<R> {
     expects_eof: bool,
     /// Whether iteration has given its error.
     exhausted: bool,
+    /// Present if the source is memory, which can be decoded where it lies.
+    in_place: Option<fn(&mut Inbox, &mut R) -> Option<Item>>,
 }
 
 impl Reader<File> {
@@ -51,6 +53,20 @@ impl Reader<File> {
     }
 }
 
+impl<'a> Reader<&'a [u8]> {
+    /// Reads the one stream that `bytes` hold, and refuses any after its end. This is quicker than
+    /// [`new`](Self::new) for small tensors, which skip the reader's buffer.
+    pub fn from_slice(bytes: &'a [u8]) -> Self {
+        Self::from_slice_with(bytes, Limits::default())
+    }
+
+    /// As [`from_slice`](Self::from_slice), with other limits.
+    pub fn from_slice_with(bytes: &'a [u8], limits: Limits) -> Self {
+        let reader = Self::with_limits(bytes, limits.with_input_len(bytes.len() as u64));
+        Self { in_place: Some(Inbox::ready_item_in), ..reader.expecting_eof() }
+    }
+}
+
 impl<R: Read> Reader<R> {
     /// A reader that stops at the end frame, so that another stream may follow.
     pub fn new(source: R) -> Self {
@@ -59,7 +75,13 @@ impl<R: Read> Reader<R> {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(source: R, limits: Limits) -> Self {
-        Self { source, inbox: Inbox::new(limits), expects_eof: false, exhausted: false }
+        Self {
+            source,
+            inbox: Inbox::new(limits),
+            expects_eof: false,
+            exhausted: false,
+            in_place: None,
+        }
     }
 
     /// Makes it an error for any byte to follow the end frame.
@@ -78,7 +100,8 @@ impl<R: Read> Reader<R> {
     /// instead, this is a [`Mismatch`](ErrorKind::Mismatch), and the stream goes on.
     #[inline]
     pub fn read_item(&mut self) -> Result<Option<Item>> {
-        match self.inbox.ready_item() {
+        let in_place = self.in_place.and_then(|ready| ready(&mut self.inbox, &mut self.source));
+        match in_place.or_else(|| self.inbox.ready_item()) {
             Some(item) => Ok(Some(item)),
             None => self.next_or_end(Inbox::poll_item),
         }
@@ -214,9 +237,15 @@ impl<R: Read> Reader<R> {
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> Result<()> {
+        // Between top-level items, what is read ahead could have been decoded in place.
+        let sparing = self.in_place.is_some() && self.inbox.depth() == 0;
+        let most = if sparing { self.inbox.missing().max(1) } else { usize::MAX };
         loop {
             let read = match self.inbox.destination(buffer)? {
-                [[], window] => self.source.read(window),
+                [[], window] => {
+                    let len = window.len().min(most);
+                    self.source.read(&mut window[..len])
+                }
                 both => self.source.read_vectored(&mut both.map(IoSliceMut::new)),
             };
             return match read {

@@ -79,8 +79,10 @@ impl<W: Write> Writer<W> {
         spec: &TensorSpec,
         payload: &[u8],
     ) -> Result<()> {
-        let rest = self.encoder()?.begin_tensor(key, spec, payload)?;
-        self.write_payload(rest)
+        match self.encoder()?.begin_tensor(key, spec, payload)? {
+            [] if !payload.is_empty() => Ok(()),
+            rest => self.write_payload(rest),
+        }
     }
 
     /// Writes one step of a flat sequence.

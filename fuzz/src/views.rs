@@ -29,17 +29,25 @@ pub(crate) fn agree(wire: &[u8], limits: Limits, rng: &mut Rng) -> Reading {
     let expected = reference::decode_whole(wire, limits);
     assert_eq!(reference::decode(wire, limits, || any_len(rng, wire.len())), expected);
     // The shortcuts are taken only for frames that have arrived whole.
-    check(wire, limits, &[View::Trees, View::Into], rng, &expected);
+    check(Reader::with_limits(wire, limits), &[View::Trees, View::Into], rng, &expected);
+    let sized = reference::decode_whole(wire, limits.with_input_len(wire.len() as u64));
+    check(
+        Reader::from_slice_with(wire, limits),
+        &[View::Trees, View::Trees, View::Blocks],
+        rng,
+        &sized,
+    );
     let one = [VIEWS[rng.usize(..VIEWS.len())]];
     for views in [&one[..], &VIEWS] {
-        check(Choppy { rest: wire, rng: rng.fork() }, limits, views, rng, &expected);
+        let source = Choppy { rest: wire, rng: rng.fork() };
+        check(Reader::with_limits(source, limits), views, rng, &expected);
     }
     expected
 }
 
-/// Reads all of `source`, each step in one of `views`.
-fn check(source: impl Read, limits: Limits, views: &[View], rng: &mut Rng, expected: &Reading) {
-    let reader = Reader::with_limits(source, limits).expecting_eof();
+/// Reads all of the input, each step in one of `views`.
+fn check(reader: Reader<impl Read>, views: &[View], rng: &mut Rng, expected: &Reading) {
+    let reader = reader.expecting_eof();
     let mut run = Run { reader, builder: Builder::default(), rng, expected };
     let end = loop {
         let view = views[run.rng.usize(..views.len())];

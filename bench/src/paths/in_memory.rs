@@ -45,7 +45,7 @@ pub(super) fn decode<S: System>(system: S) -> Result<Case> {
     let wire = encoded(&system)?;
     Ok(Case::new(S::NAME, move |check| {
         let mut consumer = Consumer::new(&system, None, check);
-        let ((), time) = timed(|| consumer.take_all(&wire[..]))?;
+        let ((), time) = timed(|| consumer.drain(system.decoder(&wire)?))?;
         consumer.check_last().map(|()| time)
     }))
 }

@@ -112,9 +112,14 @@ impl<'a, S: System> Consumer<'a, S> {
 
     /// Takes a whole stream, with its end.
     pub(crate) fn take_all(&mut self, source: impl Read) -> Result<()> {
-        let system = self.system;
-        let mut receive = system.receiver(source)?;
-        system.workload().order().try_for_each(|index| self.take(index, &mut receive))?;
+        self.drain(self.system.receiver(source)?)
+    }
+
+    fn drain(
+        &mut self,
+        mut receive: impl FnMut(Option<&mut [u8]>) -> Result<Received<S::Tensor>>,
+    ) -> Result<()> {
+        self.system.workload().order().try_for_each(|index| self.take(index, &mut receive))?;
         ensure!(matches!(receive(None)?, Received::End), "more tensors arrived than were sent");
         Ok(())
     }

@@ -67,6 +67,11 @@ pub(crate) trait System: Sized + Sync + 'static {
     /// Each call takes one tensor: into the offered buffer, if there is one and the system can.
     fn receiver(&self, source: impl Read) -> Result<impl FnMut(Option<&mut [u8]>) -> Next<Self>>;
 
+    /// As [`receiver`](Self::receiver), for a stream in memory.
+    fn decoder(&self, wire: &[u8]) -> Result<impl FnMut(Option<&mut [u8]>) -> Next<Self>> {
+        self.receiver(wire)
+    }
+
     /// Shows every payload byte of a stream in memory, in order and without a copy.
     fn view(&self, wire: &Bytes, show: impl FnMut(&[u8])) -> Result<()>;
 

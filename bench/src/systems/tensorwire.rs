@@ -86,6 +86,16 @@ impl System for Tensorwire {
         })
     }
 
+    fn decoder(
+        &self,
+        wire: &[u8],
+    ) -> Result<impl FnMut(Option<&mut [u8]>) -> Result<Received<Item>>> {
+        let mut reader = Reader::from_slice(wire);
+        Ok(move |_: Option<&mut [u8]>| {
+            Ok(reader.read_item()?.map_or(Received::End, Received::Owned))
+        })
+    }
+
     fn view(&self, wire: &Bytes, mut show: impl FnMut(&[u8])) -> Result<()> {
         let (mut rest, mut decoder) = (&wire[..], Decoder::default());
         while (1..=rest.len()).contains(&decoder.wants()) {

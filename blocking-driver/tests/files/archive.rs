@@ -112,8 +112,8 @@ fn a_mapping_is_shared_and_outlives_its_archive() {
     let mapping = archive.get_ref().as_shared().unwrap().as_ptr_range();
     let (read, loaded) = (archive.read(&archive.entry_by_name("huge").unwrap()), archive.load());
     drop(archive);
-    for item in [&read.unwrap(), &loaded.unwrap()[5]] {
-        assert!(mapping.contains(&item.buffers()[0].as_ptr()) && *item == items[5]);
+    for item in [&read.unwrap(), &loaded.unwrap()[6]] {
+        assert!(mapping.contains(&item.buffers()[0].as_ptr()) && *item == items[6]);
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use tensorwire_blocking_driver::*;
 
-use crate::suite::{Case, Contents, all_cases, cases, conforms};
+use crate::suite::{Case, Contents, all_cases, cases, cases_in, conforms};
 use crate::support::{Choppy, encode};
 
 /// Rebuilds items from heads and blocks. It allocates only for bytes that have come.
@@ -118,18 +118,29 @@ fn each_view_of_the_reader_conforms_on_files_and_trickles() {
     for view in [trees, flats, blocks] {
         conforms(&cases, |case| read(Reader::open(&case.path)?, view));
     }
+    conforms(&cases, |case| read(Reader::from_slice(&case.wire), trees));
     for view in [trees, flats, blocks] {
         conforms(&cases, |case| read(Reader::new(Choppy::new(File::open(&case.path)?, 1)), view));
     }
 }
 
 #[test]
+fn the_golden_streams_mean_what_they_did() {
+    let cases = cases_in("golden");
+    assert!(cases.len() >= 7);
+    conforms(&cases, |case| read(Reader::open(&case.path)?, trees));
+    conforms(&cases, load);
+}
+
+fn load(case: &Case) -> Result<Contents> {
+    let archive = Archive::open(&case.path)?;
+    Ok((archive.preamble().clone(), archive.load()?))
+}
+
+#[test]
 fn the_archive_loads_and_finds_every_valid_item() {
     let cases = cases("valid");
-    conforms(&cases, |case| {
-        let archive = Archive::open(&case.path)?;
-        Ok((archive.preamble().clone(), archive.load()?))
-    });
+    conforms(&cases, load);
     for Case { path, wire, .. } in &cases {
         let (archive, items) = (Archive::new(&wire[..]).unwrap(), decode(wire, 64).unwrap().1);
         let entries: Vec<_> = archive.entries().collect::<Result<_>>().unwrap();

@@ -8,7 +8,12 @@ use crate::support::*;
 
 /// The error that `wire` ends in, after only items that begin one of the `originals`.
 fn refusal(wire: &[u8], originals: &[&[Item]]) -> Error {
-    let (mut reader, mut items) = (Reader::new(wire).expecting_eof(), Vec::new());
+    refusal_by(Reader::from_slice(wire), originals);
+    refusal_by(Reader::new(wire).expecting_eof(), originals)
+}
+
+fn refusal_by(mut reader: Reader<&[u8]>, originals: &[&[Item]]) -> Error {
+    let mut items = Vec::new();
     let error = loop {
         match reader.read_item() {
             Ok(item) => items.push(item.expect("the stream passed")),

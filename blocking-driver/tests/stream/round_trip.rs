@@ -113,7 +113,7 @@ fn blocks_are_the_payload_and_paths_say_whose() {
         seen.push(format!("{} {blocks:?}", reader.path()));
     }
     let expected = "step [], layer [], layer.w [4096, 5], layer.-7 [], layer.-7.0 [], layer.-7.1 [], layer.cut [], \
-                    layer.cut.0 [2], layer.cut.1 [4, 1], 2 [], notes [], last [70]";
+                    layer.cut.0 [2], layer.cut.1 [4, 1], 2 [], notes [], naïve [3], last [70]";
     assert_eq!(seen.join(", "), expected);
 }
 
@@ -161,5 +161,29 @@ proptest! {
             std::fs::read(path).unwrap()
         });
         prop_assert!(files[0] == files[1] && decode(&files[0][..]).unwrap() == items);
+    }
+}
+
+/// Writers and readers take shortcuts for these, which heads and payloads written apart do not.
+#[test]
+fn small_tensors_give_the_same_bytes_and_items_by_every_way() {
+    let keys = ["", "é", "\0", &"k".repeat(48), &"k".repeat(49), &"é".repeat(24)].map(Key::from);
+    let lens = [1, 31, 32, 64, 127, 128, 1024, 1025, 16_384, 65_535, 65_536, 100_001];
+    let items = Vec::from_iter(lens.iter().flat_map(|&len| {
+        let keys = keys.iter().cloned().map(Some).chain([None, Some(7.into())]);
+        keys.map(move |key| Item::new(bytes(len, 1)).with_key(key))
+    }));
+    for index in [false, true] {
+        let options = WriteOptions::default().with_index(index);
+        let wire = written(options.clone(), |writer| {
+            for item in &items {
+                writer.write_head(&item.head())?;
+                writer.write_payload(&item.buffers()[0])?;
+            }
+            writer.finish().map(drop)
+        });
+        assert!(encode(&items, options) == wire);
+        assert_eq!(decode(&wire[..]).unwrap(), items);
+        assert_eq!(Reader::from_slice(&wire).collect::<Result<Vec<_>>>().unwrap(), items);
     }
 }

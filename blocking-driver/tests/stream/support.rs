@@ -75,6 +75,7 @@ pub(crate) fn sample(seed: u64) -> Vec<Item> {
         Item::keyed("layer", group(Rule::Map, layer)),
         Item::new(bytes(0, seed)),
         Item::keyed("notes", Value::from("é".repeat(513))),
+        Item::keyed("naïve", bytes(3, seed)),
         Item::keyed("last", bytes(70, seed + 1)),
     ]
 }

@@ -9,6 +9,7 @@
 use super::Event;
 use crate::error::error;
 use crate::memory::out_of_memory;
+use crate::model::key::ShortText;
 use crate::validate::content::ContentCheck;
 use crate::validate::nesting::{Nesting, Place};
 use crate::wire::frame::{CRITICAL, Header, Prefix, kind};
@@ -156,21 +157,26 @@ impl Grammar {
         self.payload.is_none() && self.index_offset == 0 && self.nesting.depth() == 0
     }
 
-    /// Takes a verified top-level tensor that is one frame, unless that frame is out of place.
+    /// The position of the next top-level item.
     #[inline(always)]
-    pub(super) fn small_tensor(&mut self, prefix: &Prefix<'_>, key: Option<&str>) -> bool {
-        let header = &prefix.header;
-        let fits = self.limits.input_len.is_none_or(|len| header.end() <= len);
-        if !fits || header.place != self.nesting.next_place() {
-            return false;
-        }
+    pub(super) fn next_position(&self) -> u64 {
+        self.nesting.next_place().position
+    }
+
+    /// Takes a verified top-level tensor that is one frame.
+    #[inline(always)]
+    pub(super) fn small_tensor(
+        &mut self,
+        header: Header,
+        key: Option<&ShortText>,
+        descriptor: &[u8],
+    ) {
         self.kind = kind::ITEM;
         let step = self.nesting.admit_top_level_tensor(key);
         if let Some(ledger) = &mut self.ledger {
-            ledger.begin(header, Some(step), prefix.descriptor);
+            ledger.begin(&{ header }, Some(step), descriptor);
             ledger.end(header.chain);
         }
-        true
     }
 
     #[inline]

@@ -4,48 +4,97 @@
 //! check fails it changes nothing and declines, and the ordinary steps then name the fault.
 
 use super::{Decoder, NEXT_FRAME, State};
-use crate::TensorSpec;
-use crate::wire::crc::crc32;
-use crate::wire::frame::{Header, Prefix, kind};
+use crate::memory::LARGE;
+use crate::wire::crc::Crc;
+use crate::wire::frame::{BLOCK_LOG2, HEADER_LEN, Header};
 use crate::wire::parse::Simple;
+use crate::{ALIGNMENT, TensorSpec};
 
 impl Decoder {
-    /// Consumes the prefix and payload of such a frame, describes it in `simple`, and returns their
-    /// length. It also declines a tensor that is not the one `expected`.
+    /// Consumes `input` up to the end of such a frame's payload, describes it in `simple`, and says
+    /// how far that is. It also declines a tensor that is not the one `expected`.
     pub(crate) fn small_tensor(
         &mut self,
         input: &[u8],
         simple: &mut Simple,
         expected: Option<&TensorSpec>,
     ) -> Option<usize> {
-        if !matches!(self.state, State::Prefix { .. })
-            || self.offset == 0
-            || !self.grammar.is_at_top_level()
-        {
-            return None;
-        }
-        let header = Header::parse(input.first_chunk()?).ok()?;
-        header.check(self.offset, &self.grammar.limits).ok()?;
-        if header.kind != kind::ITEM || header.block_count() != 1 {
-            return None;
-        }
-        let len = header.prefix_len() + header.payload_len as usize;
-        let payload = input.get(header.prefix_len()..len)?;
-        let prefix = Prefix::verify(header, input).ok()?;
-        let key = simple.parse(prefix.descriptor)?;
-        prefix.check_chain(self.chain).ok()?;
-        if simple.byte_len != header.payload_len
-            || expected.is_some_and(|spec| !simple.is(spec))
-            || crc32(payload) != u32::from_le_bytes(prefix.table[0])
-            || !self.grammar.small_tensor(&prefix, key)
-        {
-            return None;
-        }
-        (self.offset, self.chain) = (self.offset + len as u64, header.chain);
-        self.state = match header.padding_len() {
-            0 => NEXT_FRAME,
-            len => State::Padding { len },
+        let owed = match self.state {
+            State::Prefix { .. } => 0,
+            State::Padding { len } => len,
+            _ => return None,
         };
-        Some(len)
+        if self.offset == 0 || !self.grammar.is_at_top_level() {
+            return None;
+        }
+        Crc::with(
+            #[inline(always)]
+            move |crc| self.take_small(input, owed, simple, expected, crc),
+        )
     }
+
+    /// Builds the one header that could be right here, and compares it with the frame's. That
+    /// follows the `owed` padding of the frame before.
+    #[inline(always)]
+    fn take_small(
+        &mut self,
+        input: &[u8],
+        owed: usize,
+        simple: &mut Simple,
+        expected: Option<&TensorSpec>,
+        crc: Crc,
+    ) -> Option<usize> {
+        let ((padding, input), offset) = (input.split_at_checked(owed)?, self.offset + owed as u64);
+        if padding.iter().fold(0, |bits, byte| bits | byte) != 0 {
+            return None;
+        }
+        let (head, metadata) = input.split_first_chunk::<HEADER_LEN>()?;
+        let (block_crc, descriptor) = metadata.split_first_chunk()?;
+        let Header { block_log2, payload_len, descriptor_len, .. } = Header::unverified(head);
+        let (limits, descriptor_bytes) = (&self.grammar.limits, descriptor_len as usize);
+        simple.parse(descriptor, descriptor_bytes)?;
+        let within_limits = BLOCK_LOG2.contains(&block_log2)
+            && payload_len == simple.byte_len
+            && payload_len < LARGE as u64
+            && payload_len <= limits.max_item_bytes().min(1 << block_log2)
+            && descriptor_bytes <= limits.max_descriptor_bytes();
+        if !within_limits || expected.is_some_and(|spec| !simple.is(spec)) {
+            return None;
+        }
+
+        let zeros = descriptor_bytes.wrapping_neg() % ALIGNMENT;
+        let (prefix, rest) = input.split_at_checked(ALIGNMENT + descriptor_bytes + zeros)?;
+        let payload = rest.get(..payload_len as usize)?;
+        let header = Header::top_level(offset, self.grammar.next_position());
+        let header = Header { block_log2, payload_len, descriptor_len, ..header }.linked(
+            self.chain,
+            &[*block_crc],
+            crc.of(&metadata[..4 + descriptor_bytes]),
+        );
+        let (words, header_crc) = head.as_chunks();
+        let (len, padding) = (prefix.len() + payload.len(), header.padding_len());
+        let sound = words
+            .iter()
+            .zip(header.words())
+            .all(|(found, word)| u64::from_le_bytes(*found) == word)
+            && header_crc == crc.of(words.as_flattened()).to_le_bytes()
+            && ends_in_zeros(prefix.last_chunk()?, zeros)
+            && crc.of(payload) == u32::from_le_bytes(*block_crc);
+        if !(sound && limits.input_holds(offset, (len + padding) as u64)) {
+            return None;
+        }
+        self.grammar.small_tensor(header, simple.key.as_ref(), &descriptor[..descriptor_bytes]);
+        // The frame's copy of the chain value is at hand sooner than ours.
+        (self.offset, self.chain) = (offset + len as u64, Header::unverified(head).chain);
+        self.state = if padding == 0 { NEXT_FRAME } else { State::Padding { len: padding } };
+        Some(owed + len)
+    }
+}
+
+/// Whether the last `len` bytes of `line` are zeros. A fixed size needs no loop.
+#[inline(always)]
+fn ends_in_zeros(line: &[u8; ALIGNMENT], len: usize) -> bool {
+    static MASKS: [[u8; ALIGNMENT]; 2] = [[0; ALIGNMENT], [0xff; ALIGNMENT]];
+    let mask = &MASKS.as_flattened()[len..][..ALIGNMENT];
+    line.iter().zip(mask).fold(0, |bits, (byte, mask)| bits | byte & mask) == 0
 }

@@ -6,7 +6,8 @@ use super::outbox::{FILE_BATCH, Outbox, Output};
 use crate::Result;
 use crate::memory::out_of_memory;
 use crate::validate::nesting::Place;
-use crate::wire::frame::{CHAIN_SEED, CRITICAL, HEADER_LEN, Header, kind};
+use crate::wire::crc::{Crc, crc32};
+use crate::wire::frame::{CRITICAL, HEADER_LEN, Header, kind};
 use crate::wire::framing::Framing;
 use crate::wire::index::Ledger;
 use crate::wire::print::Printer;
@@ -17,7 +18,6 @@ const INDEX_BLOCK_LOG2: u8 = 12;
 #[derive(Debug)]
 pub(super) struct Framer {
     pub(super) outbox: Outbox,
-    pub(super) chain: u64,
     /// The descriptor of the frame to be sealed next.
     pub(super) descriptor: Vec<u8>,
     pub(super) block_log2: u8,
@@ -46,7 +46,6 @@ impl Framer {
     pub(super) fn new(block_log2: u8, max_frame_bytes: u64, seekable: bool) -> Self {
         Self {
             outbox: Outbox::new(seekable),
-            chain: CHAIN_SEED,
             descriptor: Vec::new(),
             block_log2,
             max_frame_bytes: (max_frame_bytes >> block_log2).max(1) << block_log2,
@@ -75,8 +74,7 @@ impl Framer {
         let (offset, descriptor_len) = (self.outbox.offset(), descriptor.len() as u32);
         let header =
             Header { kind, flags: CRITICAL, offset, place, descriptor_len, ..Header::default() };
-        self.chain = append_sealed(&mut self.outbox.batch, &header, descriptor, &[], self.chain);
-        Header { chain: self.chain, ..header }
+        Header { chain: append_sealed(&mut self.outbox, &header, descriptor, &[]), ..header }
     }
 
     /// Appends the index, one frame for each buffer, and returns its offset.
@@ -93,8 +91,8 @@ impl Framer {
         (self.descriptor, self.block_log2) = (descriptor, INDEX_BLOCK_LOG2);
         for buffer in buffers {
             let mut header = self.header(buffer.len() as u64);
+            header.chain = append_sealed(&mut self.outbox, &header, &self.descriptor, &buffer);
             let batch = &mut self.outbox.batch;
-            header.chain = append_sealed(batch, &header, &self.descriptor, &buffer, self.chain);
             batch.extend_from_slice(&buffer);
             batch.resize(batch.len() + header.padding_len(), 0);
             self.advance(&header, |_, _, _| {});
@@ -113,7 +111,7 @@ impl Framer {
     pub(super) fn rewind(&mut self, offset: u64, chain: u64) -> bool {
         if self.seekable {
             self.outbox.truncate(offset);
-            (self.chain, self.hole) = (chain, None);
+            (*self.outbox.chain(), self.hole) = (chain, None);
         }
         self.seekable
     }
@@ -163,8 +161,7 @@ impl Framer {
             self.staged.clear();
         }
         let payload = if whole { piece } else { &self.lent };
-        header.chain =
-            append_sealed(&mut self.outbox.batch, &header, &self.descriptor, payload, self.chain);
+        header.chain = append_sealed(&mut self.outbox, &header, &self.descriptor, payload);
         self.advance(&header, sealed);
         Ok(self.outbox.pass(if whole { piece } else { &self.lent }, header.padding_len()))
     }
@@ -188,7 +185,6 @@ impl Framer {
 
     #[inline]
     fn advance(&mut self, header: &Header, sealed: impl FnOnce(&Header, &[u8], bool)) {
-        self.chain = header.chain;
         self.framing.admit(header).expect("the frame was cut to fit");
         sealed(header, &self.descriptor, !self.is_busy());
         self.descriptor.clear();
@@ -226,7 +222,8 @@ impl Framer {
             return self.outbox.pass(piece, 0);
         }
         self.hole = None;
-        header.chain = header.seal(&mut self.lent, self.chain);
+        header.chain = seal(&header, &mut self.lent, *self.outbox.chain());
+        *self.outbox.chain() = header.chain;
         self.advance(&header, sealed);
         // The payload is longer than a batch, so the hole has left with this output at the latest.
         let mut output = self.outbox.pass(piece, header.padding_len());
@@ -237,19 +234,23 @@ impl Framer {
 
 /// Appends the finished prefix for `payload`, and returns its chain value.
 #[inline]
-fn append_sealed(
-    out: &mut Vec<u8>,
-    header: &Header,
-    descriptor: &[u8],
-    payload: &[u8],
-    chain: u64,
-) -> u64 {
-    let prefix = append_prefix(out, header, descriptor);
+fn append_sealed(outbox: &mut Outbox, header: &Header, descriptor: &[u8], payload: &[u8]) -> u64 {
+    let previous = *outbox.chain();
+    let prefix = append_prefix(&mut outbox.batch, header, descriptor);
     let table = prefix[HEADER_LEN..].as_chunks_mut().0;
     for (slot, block) in table.iter_mut().zip(payload.chunks(header.block_len() as usize)) {
-        *slot = crc32fast::hash(block).to_le_bytes();
+        *slot = crc32(block).to_le_bytes();
     }
-    header.seal(prefix, chain)
+    let chain = seal(header, prefix, previous);
+    *outbox.chain() = chain;
+    chain
+}
+
+fn seal(header: &Header, prefix: &mut [u8], previous: u64) -> u64 {
+    Crc::with(
+        #[inline(always)]
+        |crc| header.seal(prefix, previous, crc),
+    )
 }
 
 /// Appends a prefix that is zeros but for its descriptor.

@@ -126,7 +126,7 @@ impl Encoder {
     ) -> Result<impl Iterator<Item = &'h [u8]> + use<'h>> {
         let (first, later) = match (item.node(), item.buffers()) {
             (Node { label, kind: NodeKind::Tensor(spec) }, [only])
-                if self.small_tensor(label, spec, only) =>
+                if label.extras.is_none() && self.small_tensor(label.key.as_ref(), spec, only) =>
             {
                 (&[][..], &[][..])
             }
@@ -136,7 +136,7 @@ impl Encoder {
     }
 
     /// As [`begin`](Self::begin), for a tensor with a key and this whole `payload`. Returns what is
-    /// left of that to [`put`](Self::put): a small one is taken at once.
+    /// left of that to [`put`](Self::put). A small one is taken at once, and then needs no `put`.
     #[inline]
     pub fn begin_tensor<'p>(
         &mut self,
@@ -144,27 +144,30 @@ impl Encoder {
         spec: &TensorSpec,
         payload: &'p [u8],
     ) -> Result<&'p [u8]> {
-        let label = Label { key: Some(key.into()), extras: None };
-        if payload.len() as u64 != spec.byte_len() {
-            let error =
-                error!(Mismatch, "{spec} takes {} bytes, not {}", spec.byte_len(), payload.len());
-            return Err(
-                error.with_path(self.nesting.open_path().join(Key::step(label.key.as_ref(), 0)))
-            );
-        }
-        if self.small_tensor(&label, spec, payload) {
+        let key = key.into();
+        if payload.len() as u64 == spec.byte_len() && self.small_tensor(Some(&key), spec, payload) {
             return Ok(&[]);
         }
-        self.begin_node(&Node { label: &label, kind: NodeKind::Tensor(spec) }).map(|_| payload)
+        self.begin_keyed(&key, spec, payload.len()).map(|()| payload)
+    }
+
+    fn begin_keyed(&mut self, key: &Key, spec: &TensorSpec, len: usize) -> Result<()> {
+        if len as u64 != spec.byte_len() {
+            let error = error!(Mismatch, "{spec} takes {} bytes, not {len}", spec.byte_len());
+            return Err(error.with_path(self.nesting.open_path().join(key)));
+        }
+        let label = Label { key: Some(key.clone()), extras: None };
+        self.begin_node(&Node { label: &label, kind: NodeKind::Tensor(spec) }).map(drop)
     }
 
     /// Takes some of `payload`, the next bytes of the current item's buffers, and returns what is
     /// due to be written. With an empty slice it only does the latter.
     #[inline]
     pub fn put<'a>(&'a mut self, payload: &'a [u8]) -> Result<Output<'a>> {
-        if payload.is_empty() {
-            return Ok(self.framer.outbox.pass(&[], 0));
-        }
+        if payload.is_empty() { Ok(self.framer.outbox.due()) } else { self.put_some(payload) }
+    }
+
+    fn put_some<'a>(&'a mut self, payload: &'a [u8]) -> Result<Output<'a>> {
         self.check_open()?;
         if !self.framer.is_busy() {
             let error = error!(
@@ -246,7 +249,7 @@ impl Encoder {
         let item_count = self.nesting.next_place().position;
         let end = self.framer.bare(kind::END, Place { depth: 0, owner, position: item_count }, &[]);
         self.state = State::Ended;
-        Ok(Summary { byte_len: end.end(), item_count, chain: self.framer.chain })
+        Ok(Summary { byte_len: end.end(), item_count, chain: end.chain })
     }
 
     /// Gives out the batch, however small. Part of a frame stays until the rest of it has come.
@@ -273,7 +276,7 @@ impl Encoder {
         self.ties.extend(tie.zip(number));
         if place.depth == 0 {
             self.top_offset = None;
-            self.settled = Settled { offset, chain: self.framer.chain, tie_count };
+            self.settled = Settled { offset, chain: *self.framer.outbox.chain(), tie_count };
         }
         match node.kind {
             NodeKind::Tensor(spec) => {

@@ -3,6 +3,9 @@
 use std::io::IoSlice;
 use std::mem;
 
+use crate::wire::crc::Crc;
+use crate::wire::frame::{CHAIN_SEED, Header};
+
 /// Files are written at multiples of this, which lets the page cache use large folios.
 pub(super) const FILE_BATCH: usize = 256 << 10;
 
@@ -60,6 +63,11 @@ impl<'a> Output<'a> {
 pub(super) struct Outbox {
     /// The bytes that have not been handed out.
     pub(super) batch: Vec<u8>,
+    /// Where its last frames begin, if they have yet to be sealed. Reading a prefix back as soon as
+    /// it is written would stall.
+    pub(super) unsealed: Vec<usize>,
+    /// The chain value of the last frame that was sealed.
+    chain: u64,
     /// The batch that the last output borrows; the two swap, so neither is allocated again.
     lent: Vec<u8>,
     /// The offset in the stream of the batch's first byte.
@@ -71,13 +79,35 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn new(aligned: bool) -> Self {
-        Self { aligned, ..Self::default() }
+        Self { aligned, chain: CHAIN_SEED, ..Self::default() }
     }
 
     /// The offset of the next byte.
     #[inline]
     pub(super) fn offset(&self) -> u64 {
         self.start + self.batch.len() as u64
+    }
+
+    /// Seals every frame, and gives the last one's chain value for the next to replace.
+    #[inline]
+    pub(super) fn chain(&mut self) -> &mut u64 {
+        if !self.unsealed.is_empty() {
+            Crc::with(
+                #[inline(always)]
+                |crc| self.seal(crc),
+            );
+        }
+        &mut self.chain
+    }
+
+    #[inline(always)]
+    fn seal(&mut self, crc: Crc) {
+        for &start in &self.unsealed {
+            let prefix = &mut self.batch[start..];
+            let header = Header::unverified(prefix.first_chunk().expect("a header is there"));
+            self.chain = header.seal(prefix, self.chain, crc);
+        }
+        self.unsealed.clear();
     }
 
     /// The bytes from here to the next multiple of [`FILE_BATCH`].
@@ -115,16 +145,18 @@ impl Outbox {
         }
         self.batch.extend_from_slice(copied);
         self.batch.resize(self.batch.len() + padding, 0);
-        match uncopied {
-            0 if self.batch.len() < if self.aligned { FILE_BATCH } else { STREAM_BATCH } => {
-                Output::default()
-            }
-            0 => self.drain(),
-            _ => {
-                let truncation = self.truncation.take();
-                Output { batch: &self.lent, payload, truncation, ..Output::default() }
-            }
+        if uncopied == 0 {
+            return self.due();
         }
+        let truncation = self.truncation.take();
+        Output { batch: &self.lent, payload, truncation, ..Output::default() }
+    }
+
+    /// The batch, if it is full.
+    #[inline]
+    pub(super) fn due(&mut self) -> Output<'_> {
+        let full = self.batch.len() >= if self.aligned { FILE_BATCH } else { STREAM_BATCH };
+        if full { self.drain() } else { Output::default() }
     }
 
     pub(super) fn drain(&mut self) -> Output<'_> {
@@ -134,6 +166,7 @@ impl Outbox {
 
     /// Takes back everything from `offset` on.
     pub(super) fn truncate(&mut self, offset: u64) {
+        self.chain();
         self.batch.truncate(offset.saturating_sub(self.start) as usize);
         if offset < self.start {
             (self.start, self.truncation) = (offset, Some(offset));
@@ -141,6 +174,7 @@ impl Outbox {
     }
 
     fn lend(&mut self, uncopied: usize) {
+        self.chain();
         self.start = self.offset() + uncopied as u64;
         mem::swap(&mut self.batch, &mut self.lent);
         self.batch.clear();

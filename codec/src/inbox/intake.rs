@@ -19,7 +19,7 @@ pub(super) struct Intake {
     pub(super) window: Window,
     pub(super) preamble: Option<Preamble>,
     pub(super) summary: Option<Summary>,
-    pub(super) simple: Simple,
+    simple: Simple,
     /// Verified payload that has not been handed out: the last bytes that the window consumed.
     held: usize,
     /// Verified bytes at the front of the buffer that is being filled.
@@ -86,8 +86,7 @@ impl Intake {
         self.decoder.check_alive().map(|()| Poll::Ready(None))
     }
 
-    /// Takes the next item if it is a small tensor that has arrived whole. Its payload is then
-    /// held, and [`simple`](Self::simple) describes it.
+    /// Takes the next item if it is a small tensor that has arrived whole. Its payload is then held.
     #[inline]
     pub(super) fn small_tensor(&mut self, expected: Option<&TensorSpec>) -> bool {
         let Some(len) = self.decoder.small_tensor(self.window.unread(), &mut self.simple, expected)
@@ -98,6 +97,28 @@ impl Intake {
         self.held = self.simple.byte_len as usize;
         self.large = self.held >= DIRECT;
         true
+    }
+
+    /// As [`small_tensor`](Self::small_tensor) and [`take_small`](Self::take_small), from input that
+    /// has not come through the window.
+    #[inline(always)]
+    pub(super) fn small_tensor_in<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+    ) -> Option<(&Simple, &'a [u8])> {
+        if !self.window.is_empty() {
+            return None;
+        }
+        let len = self.decoder.small_tensor(input, &mut self.simple, None)?;
+        self.held = 0;
+        let frame = input.split_off(..len)?;
+        Some((&self.simple, &frame[len - self.simple.byte_len as usize..]))
+    }
+
+    /// The descriptor and payload of the small tensor that was just taken.
+    #[inline]
+    pub(super) fn take_small(&mut self) -> (&Simple, &[u8]) {
+        (&self.simple, self.window.consumed(std::mem::take(&mut self.held)))
     }
 
     /// Ready once a block is held, or the current tensor has no more.

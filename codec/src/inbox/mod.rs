@@ -25,6 +25,7 @@ use smallvec::SmallVec;
 
 use crate::assembler::Tree;
 use crate::error::error;
+use crate::wire::parse::Simple;
 use crate::{
     Buffer, ErrorKind, Flat, Head, Item, ItemPath, Limits, Outline, Preamble, Result, Summary,
     Tensor, TensorSpec,
@@ -134,14 +135,19 @@ impl Inbox {
         if self.is_assembling() || !self.intake.small_tensor(None) {
             return None;
         }
-        let buffer = Buffer::copy_from(self.intake.take_block())
-            .map_err(|error| self.intake.decoder.fail(error))
-            .ok()?;
-        Some(
-            self.intake
-                .simple
-                .to_item(|spec| Tensor { spec, buffers: SmallVec::from_buf([buffer]) }.into()),
-        )
+        let (simple, payload) = self.intake.take_small();
+        Some(small_item(simple, payload))
+    }
+
+    /// As [`ready_item`](Self::ready_item), from the front of `input`, which it then moves past. That
+    /// is the input which has not been read yet, so nothing is copied twice.
+    #[inline(always)]
+    pub fn ready_item_in(&mut self, input: &mut &[u8]) -> Option<Item> {
+        if self.is_assembling() {
+            return None;
+        }
+        let (simple, payload) = self.intake.small_tensor_in(input)?;
+        Some(small_item(simple, payload))
     }
 
     /// As [`ready_item`](Self::ready_item), for a tensor with this spec, whose payload is copied to
@@ -155,8 +161,9 @@ impl Inbox {
         {
             return None;
         }
-        buffer.copy_from_slice(self.intake.take_block());
-        Some(self.intake.simple.to_item(Outline::Tensor))
+        let (simple, payload) = self.intake.take_small();
+        buffer.copy_from_slice(payload);
+        Some(simple.to_item(Outline::Tensor))
     }
 
     /// The next tensor, value, composite head or close, or `None` at the end.
@@ -383,4 +390,12 @@ impl Inbox {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn small_item(simple: &Simple, payload: &[u8]) -> Item {
+    simple.to_item(
+        #[inline(always)]
+        |spec| Tensor { spec, buffers: SmallVec::from_buf([Buffer::copy_small(payload)]) }.into(),
+    )
 }

@@ -21,6 +21,11 @@ impl Window {
     }
 
     #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
+    #[inline]
     pub(super) fn consume(&mut self, len: usize) {
         self.start += len;
     }

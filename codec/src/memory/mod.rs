@@ -46,18 +46,24 @@ impl Buffer {
     }
 
     /// A buffer that holds a copy of `bytes`.
-    #[inline(always)]
     pub fn copy_from(bytes: &[u8]) -> Result<Self> {
         if bytes.len() < LARGE {
-            return Self::on_heap(bytes.len(), |padded| padded.extend_from_slice(bytes));
+            return Ok(Self::copy_small(bytes));
         }
-        Self::copy_large(bytes)
-    }
-
-    fn copy_large(bytes: &[u8]) -> Result<Self> {
         let mut buffer = Self::for_overwrite(bytes.len() as u64)?;
         buffer.copy_from_slice(bytes);
         Ok(buffer)
+    }
+
+    /// For fewer than [`LARGE`] bytes, which are allocated as an item's other parts are: infallibly.
+    #[inline(always)]
+    pub(crate) fn copy_small(bytes: &[u8]) -> Self {
+        let mut padded = Vec::with_capacity(bytes.len() + ALIGNMENT);
+        let skip = skip_to_align(&padded);
+        padded.extend_from_slice(&[0; ALIGNMENT]);
+        padded.truncate(skip);
+        padded.extend_from_slice(bytes);
+        Self(Storage::Heap { padded, skip })
     }
 
     /// A buffer that shares `bytes` if they are aligned, and copies them otherwise.
@@ -79,26 +85,21 @@ impl Buffer {
             let pages = pages::Pages::new(size, recycled).ok_or_else(|| out_of_memory(len))?;
             return Ok(Self(Storage::Pages(pages)));
         }
-        Self::on_heap(size, |padded| padded.resize(padded.len() + size, 0))
-    }
-
-    #[inline(always)]
-    fn on_heap(len: usize, append: impl FnOnce(&mut Vec<u8>)) -> Result<Self> {
-        // A small one is allocated as an item's other parts are, which is quicker than fallibly.
-        let mut padded = Vec::with_capacity(if len < LARGE { len + ALIGNMENT } else { 0 });
-        padded
-            .try_reserve_exact(len.saturating_add(ALIGNMENT))
-            .map_err(|_| out_of_memory(len as u64))?;
-        let skip = (padded.as_ptr() as usize).wrapping_neg() % ALIGNMENT;
-        padded.extend_from_slice(&[0; ALIGNMENT]);
-        padded.truncate(skip);
-        append(&mut padded);
+        let mut padded = Vec::new();
+        padded.try_reserve_exact(size.saturating_add(ALIGNMENT)).map_err(|_| out_of_memory(len))?;
+        let skip = skip_to_align(&padded);
+        padded.resize(skip + size, 0);
         Ok(Self(Storage::Heap { padded, skip }))
     }
 }
 
+#[inline(always)]
+fn skip_to_align(bytes: &[u8]) -> usize {
+    bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT
+}
+
 /// The size from which a buffer gets whole pages.
-const LARGE: usize = 64 << 10;
+pub(crate) const LARGE: usize = 64 << 10;
 
 pub(crate) fn out_of_memory(len: u64) -> Error {
     error!(OutOfMemory, "cannot allocate {len} bytes: over this process's memory limit")
@@ -106,7 +107,7 @@ pub(crate) fn out_of_memory(len: u64) -> Error {
 
 impl Default for Buffer {
     fn default() -> Self {
-        Self::copy_from(&[]).expect("memory for no bytes")
+        Self::copy_small(&[])
     }
 }
 

@@ -3,8 +3,6 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use arrayvec::ArrayString;
-
 /// What an item is called within its parent: a string or an integer. It is never split on `.` or `/`.
 ///
 /// `Display` escapes control characters, so that a key is safe to show on a terminal.
@@ -19,8 +17,37 @@ enum Repr {
     Long(Arc<str>),
 }
 
-/// A string key that can be copied about freely.
-pub(crate) type ShortText = ArrayString<48>;
+/// A string key of fixed size, which is copied and compared without a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C, align(8))]
+pub(crate) struct ShortText {
+    /// UTF-8, and then zeros.
+    pub(crate) padded: [u8; Self::MAX_LEN],
+    pub(crate) len: u8,
+}
+
+impl ShortText {
+    pub(crate) const MAX_LEN: usize = 48;
+    const EMPTY: Self = Self { padded: [0; _], len: 0 };
+
+    /// The first `len` of `bytes`, if they are UTF-8.
+    #[inline(always)]
+    pub(crate) fn from_front(bytes: &[u8; Self::MAX_LEN], len: u8) -> Option<Self> {
+        static MASKS: [[u8; ShortText::MAX_LEN]; 2] = [[0xff; _], [0; _]];
+        let mask = &MASKS.as_flattened()[Self::MAX_LEN.checked_sub(len.into())?..][..Self::MAX_LEN];
+        let mut padded = *bytes;
+        for (byte, mask) in padded.iter_mut().zip(mask) {
+            *byte &= mask;
+        }
+        let is_ascii = padded.iter().fold(0, |bits, byte| bits | byte) < 0x80;
+        (is_ascii || str::from_utf8(&bytes[..len.into()]).is_ok()).then_some(Self { padded, len })
+    }
+
+    #[inline]
+    fn as_str(&self) -> &str {
+        str::from_utf8(&self.padded[..self.len.into()]).expect("it was checked")
+    }
+}
 
 impl Key {
     #[inline(always)]
@@ -28,15 +55,20 @@ impl Key {
         Self(Repr::Short(text))
     }
 
-    /// As assigning `text.into()`, but in place where it can be.
+    /// As assigning [`short`](Self::short), but in place where it can be.
     #[inline(always)]
-    pub(crate) fn assign(&mut self, text: &str) {
+    pub(crate) fn assign(&mut self, text: &ShortText) {
         match &mut self.0 {
-            Repr::Short(short) if text.len() <= short.capacity() => {
-                short.clear();
-                short.push_str(text);
-            }
-            _ => *self = text.into(),
+            Repr::Short(short) => *short = *text,
+            repr => *repr = Repr::Short(*text),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_short(&self) -> Option<&ShortText> {
+        match &self.0 {
+            Repr::Short(text) => Some(text),
+            _ => None,
         }
     }
 
@@ -45,7 +77,7 @@ impl Key {
     pub fn as_str(&self) -> Option<&str> {
         match &self.0 {
             Repr::Int(_) => None,
-            Repr::Short(text) => Some(text),
+            Repr::Short(text) => Some(text.as_str()),
             Repr::Long(text) => Some(text),
         }
     }
@@ -74,9 +106,13 @@ impl Key {
 impl From<&str> for Key {
     #[inline(always)]
     fn from(text: &str) -> Self {
-        let mut key = Self::short(ShortText::new());
+        // Filled in place: moving bytes that were just copied would stall.
+        let mut key = Self::short(ShortText::EMPTY);
         match &mut key.0 {
-            Repr::Short(short) if text.len() <= short.capacity() => short.push_str(text),
+            Repr::Short(short) if text.len() <= ShortText::MAX_LEN => {
+                short.padded[..text.len()].copy_from_slice(text.as_bytes());
+                short.len = text.len() as u8;
+            }
             repr => *repr = Repr::Long(text.into()),
         }
         key

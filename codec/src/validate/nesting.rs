@@ -3,6 +3,7 @@
 use super::members::MemberCheck;
 use crate::error::error;
 use crate::model::item::{Node, NodeKind};
+use crate::model::key::ShortText;
 use crate::{Error, ItemPath, Key, Result};
 
 #[derive(Debug)]
@@ -82,7 +83,7 @@ impl Nesting {
 
     /// Takes a tensor while no composite is open, which no rule forbids. Returns its step.
     #[inline(always)]
-    pub(crate) fn admit_top_level_tensor(&mut self, key: Option<&str>) -> &Key {
+    pub(crate) fn admit_top_level_tensor(&mut self, key: Option<&ShortText>) -> &Key {
         if !self.stack.is_empty() {
             self.stack.clear();
         }

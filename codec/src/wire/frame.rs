@@ -7,7 +7,7 @@
 
 use crate::error::error;
 use crate::validate::nesting::Place;
-use crate::wire::crc::crc32;
+use crate::wire::crc::{Crc, crc32};
 use crate::{ALIGNMENT, Limits, Result};
 
 /// The first four bytes of every frame, and so of every stream.
@@ -48,18 +48,32 @@ pub(crate) struct Header {
 }
 
 impl Header {
+    /// Of a top-level item, yet to be [`linked`](Self::linked).
+    #[inline(always)]
+    pub(crate) fn top_level(offset: u64, position: u64) -> Self {
+        let place = Place { depth: 0, owner: 0, position };
+        Self { kind: kind::ITEM, flags: CRITICAL, offset, place, ..Self::default() }
+    }
+
     /// Checks the sync word and the header's own CRC. No length is safe to use before
     /// [`check`](Self::check) has passed too.
     #[inline(always)]
     pub(crate) fn parse(bytes: &[u8; HEADER_LEN]) -> Result<Self> {
-        // Fixed offsets rather than nom: each field is then one load, which small tensors notice.
-        let u32_at = |at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().expect("a field"));
-        let u64_at = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().expect("a field"));
         if !bytes.starts_with(&SIGNATURE) {
             return Err(error!(Damaged, "damaged frame: the sync word is missing"));
         }
-        check_crc("frame header", &bytes[..56], u32_at(56))?;
-        Ok(Self {
+        let (fields, &crc) = bytes.split_last_chunk().expect("a header ends in its CRC");
+        check_crc("frame header", fields, u32::from_le_bytes(crc))?;
+        Ok(Self::unverified(bytes))
+    }
+
+    /// The fields as they stand, with no check at all.
+    #[inline(always)]
+    pub(crate) fn unverified(bytes: &[u8; HEADER_LEN]) -> Self {
+        // Fixed offsets rather than nom: each field is then one load, which small tensors notice.
+        let u32_at = |at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().expect("a field"));
+        let u64_at = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().expect("a field"));
+        Self {
             kind: bytes[4],
             flags: bytes[5],
             block_log2: bytes[7],
@@ -69,7 +83,7 @@ impl Header {
             chain: u64_at(40),
             descriptor_len: u32_at(48),
             metadata_crc: u32_at(52),
-        })
+        }
     }
 
     /// Checks the fields against where the header was found, their legal values and the limits.
@@ -158,24 +172,44 @@ impl Header {
 
     /// Completes a `prefix` whose table and descriptor are in place, and returns its chain value.
     #[inline(always)]
-    pub(crate) fn seal(mut self, prefix: &mut [u8], previous: u64) -> u64 {
-        let (head, metadata) =
-            prefix.split_first_chunk_mut::<HEADER_LEN>().expect("room for a header");
+    pub(crate) fn seal(self, prefix: &mut [u8], previous: u64, crc: Crc) -> u64 {
+        let (head, metadata) = prefix.split_first_chunk_mut().expect("room for a header");
         let table_len = 4 * self.block_count() as usize;
-        self.metadata_crc = crc32(&metadata[..table_len + self.descriptor_len as usize]);
-        self.chain = self.chain_after(previous, metadata[..table_len].as_chunks().0);
-        head[..4].copy_from_slice(&SIGNATURE);
-        head[4..8].copy_from_slice(&[self.kind, self.flags, self.place.depth, self.block_log2]);
-        let words =
-            [self.offset, self.place.owner, self.place.position, self.payload_len, self.chain];
-        for (slot, word) in head[8..48].as_chunks_mut().0.iter_mut().zip(words) {
+        let metadata = &metadata[..table_len + self.descriptor_len as usize];
+        let header = self.linked(previous, metadata[..table_len].as_chunks().0, crc.of(metadata));
+        header.print(head);
+        head[56..].copy_from_slice(&crc.of_words(header.words()).to_le_bytes());
+        header.chain
+    }
+
+    /// With its metadata's CRC, and the chain value that then follows `previous`.
+    #[inline(always)]
+    pub(crate) fn linked(self, previous: u64, table: &[[u8; 4]], metadata_crc: u32) -> Self {
+        let header = Self { metadata_crc, ..self };
+        Self { chain: header.chain_after(previous, table), ..header }
+    }
+
+    /// The header's bytes up to its own CRC, as little-endian words.
+    #[inline(always)]
+    pub(crate) fn words(&self) -> [u64; 7] {
+        let (Place { depth, owner, position }, [a, b, c, d]) = (self.place, SIGNATURE);
+        [
+            u64::from_le_bytes([a, b, c, d, self.kind, self.flags, depth, self.block_log2]),
+            self.offset,
+            owner,
+            position,
+            self.payload_len,
+            self.chain,
+            u64::from(self.descriptor_len) | u64::from(self.metadata_crc) << 32,
+        ]
+    }
+
+    /// Writes all but the header's own CRC.
+    #[inline(always)]
+    pub(crate) fn print(&self, out: &mut [u8; HEADER_LEN]) {
+        for (slot, word) in out.as_chunks_mut().0.iter_mut().zip(self.words()) {
             *slot = word.to_le_bytes();
         }
-        head[48..52].copy_from_slice(&self.descriptor_len.to_le_bytes());
-        head[52..56].copy_from_slice(&self.metadata_crc.to_le_bytes());
-        let crc = crc32(&head[..56]);
-        head[56..].copy_from_slice(&crc.to_le_bytes());
-        self.chain
     }
 }
 
@@ -205,10 +239,7 @@ impl<'a> Prefix<'a> {
         let (metadata, padding) = bytes[HEADER_LEN..header.prefix_len()]
             .split_at(table_len + header.descriptor_len as usize);
         check_crc("frame metadata", metadata, header.metadata_crc)?;
-        check_padding_at_end(
-            bytes[..header.prefix_len()].last_chunk().expect("whole lines"),
-            padding.len(),
-        )?;
+        check_padding(padding)?;
         let (table, descriptor) = metadata.split_at(table_len);
         Ok(Self { header, table: table.as_chunks().0, descriptor })
     }
@@ -244,12 +275,4 @@ pub(crate) fn check_padding(padding: &[u8]) -> Result<()> {
         return Err(error!(Damaged, "damaged padding: it is not all zeros"));
     }
     Ok(())
-}
-
-/// As [`check_padding`], for the last `len` bytes of `line`: a fixed size needs no loop.
-#[inline(always)]
-fn check_padding_at_end(line: &[u8; ALIGNMENT], len: usize) -> Result<()> {
-    static MASKS: [[u8; ALIGNMENT]; 2] = [[0; ALIGNMENT], [0xff; ALIGNMENT]];
-    let mask = &MASKS.as_flattened()[len..][..ALIGNMENT];
-    check_padding(&[line.iter().zip(mask).fold(0, |bits, (byte, mask)| bits | byte & mask)])
 }

@@ -58,8 +58,7 @@ pub(crate) fn item(descriptor: &[u8]) -> Result<Described> {
 /// freshly written fields about costs more than checksumming a small tensor.
 #[derive(Debug, Default)]
 pub(crate) struct Simple {
-    key: ShortText,
-    keyed: bool,
+    pub(crate) key: Option<ShortText>,
     code: u8,
     rank: usize,
     dims: [u64; 4],
@@ -67,33 +66,34 @@ pub(crate) struct Simple {
 }
 
 impl Simple {
-    /// Returns the key. `None` is for every other descriptor, valid or not, which [`item`] then judges.
+    /// Parses the first `len` of `bytes`. `None` is for every other descriptor, valid or not, which
+    /// [`item`] then judges.
     #[inline(always)]
-    pub(crate) fn parse<'a>(&mut self, descriptor: &'a [u8]) -> Option<Option<&'a str>> {
-        let (key, input) = match descriptor {
-            [0, input @ ..] => (&[][..], input),
-            [tag::STRING_KEY, len @ ..0x80, input @ ..] => {
-                input.split_at_checked(usize::from(*len))?
+    pub(crate) fn parse(&mut self, bytes: &[u8], len: usize) -> Option<()> {
+        let input = match *bytes.get(..len)? {
+            [0, ref input @ ..] => {
+                self.key = None;
+                input
+            }
+            [tag::STRING_KEY, len, ref input @ ..] => {
+                self.key = Some(ShortText::from_front(bytes[2..].first_chunk()?, len)?);
+                input.get(len.into()..)?
             }
             _ => return None,
         };
-        let key = str::from_utf8(key).ok()?;
-        self.key.clear();
-        self.key.try_push_str(key).ok()?;
         let [tag::TENSOR, code, rank @ ..=4, ref extents @ .., tag::ROW_MAJOR, tag::UNQUANTIZED] =
             *input
         else {
             return None;
         };
-        (self.keyed, self.code, self.rank) = (descriptor[0] != 0, code, rank.into());
+        (self.code, self.rank) = (code, rank.into());
         let (mut extents, mut byte_len) = (extents, u64::from(DType::BITS[usize::from(code)] / 8));
         for dim in &mut self.dims[..rank.into()] {
-            (extents, *dim) = varint(extents).ok()?;
+            (extents, *dim) = short_varint(extents)?;
             byte_len = byte_len.checked_mul(*dim)?;
         }
         self.byte_len = byte_len;
-        (extents.is_empty() && (1..1 << 63).contains(&byte_len))
-            .then_some(self.keyed.then_some(key))
+        (extents.is_empty() && (1..1 << 63).contains(&byte_len)).then_some(())
     }
 
     #[inline]
@@ -110,7 +110,7 @@ impl Simple {
         let dtype = DType::from_code(self.code).unwrap_or(DType::UInt8);
         let shape = Dims::from_buf_and_len(self.dims, self.rank.min(4));
         let body = body(TensorSpec::already_checked(dtype, shape, self.byte_len));
-        let label = Label { key: self.keyed.then(|| Key::short(self.key)), extras: None };
+        let label = Label { key: self.key.map(Key::short), extras: None };
         Item { parts: Box::write(room, Parts { label, body }) }
     }
 }
@@ -438,12 +438,20 @@ fn signed(input: &[u8]) -> Parsed<'_, i64> {
 
 #[inline(always)]
 fn varint(input: &[u8]) -> Parsed<'_, u64> {
+    short_varint(input).map_or_else(|| narrow(input), Ok)
+}
+
+/// A varint of one to three bytes.
+#[inline(always)]
+fn short_varint(input: &[u8]) -> Option<(&[u8], u64)> {
+    let bits = |byte: u8, place: u32| u64::from(byte & 0x7f) << (7 * place);
     match *input {
-        [only @ ..0x80, ref rest @ ..] => Ok((rest, only.into())),
-        [low, high @ 1..0x80, ref rest @ ..] => {
-            Ok((rest, u64::from(low & 0x7f) | u64::from(high) << 7))
+        [a @ ..0x80, ref rest @ ..] => Some((rest, a.into())),
+        [a, b @ 1..0x80, ref rest @ ..] => Some((rest, bits(a, 0) | bits(b, 1))),
+        [a, b @ 0x80..=0xff, c @ 1..0x80, ref rest @ ..] => {
+            Some((rest, bits(a, 0) | bits(b, 1) | bits(c, 2)))
         }
-        _ => narrow(input),
+        _ => None,
     }
 }
 

@@ -3,6 +3,7 @@
 use super::frame::SAFE_TO_COPY;
 use super::{FORMAT_VERSION, tag};
 use crate::model::item::{Extension, Label, Node, NodeKind};
+use crate::model::key::ShortText;
 use crate::{
     Attributes, Combine, DType, Granularity, Layout, Preamble, Quantization, Rule, Scheme,
     TensorSpec, Value,
@@ -11,23 +12,23 @@ use crate::{
 /// Strings and bytes longer than this travel as payload, which keeps descriptors and the index small.
 const MAX_INLINE_VALUE: usize = 1024;
 
-/// As [`Printer::item`], for a plain tensor of a built-in type whose label is at most a string key.
+/// As [`Printer::item`], for a plain tensor of a built-in type of whole bytes, whose label is at most a short key.
 /// Returns the length, or `None` if the descriptor does not fit. It is quicker for having no `Vec`
 /// to grow.
 #[inline(always)]
 pub(crate) fn simple_item(
     out: &mut [u8; 128],
-    key: Option<&str>,
+    key: Option<&ShortText>,
     spec: &TensorSpec,
 ) -> Option<usize> {
     let mut len = 1;
     if let Some(key) = key {
-        out.get_mut(2..2 + key.len())?.copy_from_slice(key.as_bytes());
-        (out[0], out[1], len) = (tag::STRING_KEY, key.len() as u8, 2 + key.len());
+        out[2..][..ShortText::MAX_LEN].copy_from_slice(&key.padded);
+        (out[0], out[1], len) = (tag::STRING_KEY, key.len, 2 + usize::from(key.len));
     }
     let mut push = |byte| out.get_mut(len).map(|slot| (*slot, len) = (byte, len + 1));
     push(tag::TENSOR)?;
-    push(Some(spec.dtype().code()).filter(|&code| code != DType::EXTENSION_CODE)?)?;
+    push(Some(spec.dtype().code()).filter(|&code| DType::BITS[usize::from(code)] >= 8)?)?;
     push(spec.shape().len() as u8)?;
     for &(mut extent) in spec.shape() {
         while extent >= 0x80 {

@@ -1,0 +1,94 @@
+//! CRC-32. Blocks go to `crc32fast`; short inputs have a quicker way on some processors.
+//!
+//! A small tensor needs three short CRCs, on which a routine made for long inputs spends most of its
+//! time starting and stopping.
+
+#[cfg(target_arch = "x86_64")]
+mod short;
+
+/// The CRC-32 of `bytes`.
+pub(crate) fn crc32(bytes: &[u8]) -> u32 {
+    Crc::with(
+        #[inline(always)]
+        |crc| crc.of(bytes),
+    )
+}
+
+/// The processor's quickest way to a CRC-32.
+#[derive(Clone, Copy)]
+pub(crate) struct Crc {
+    #[cfg(target_arch = "x86_64")]
+    short: Option<short::Short>,
+}
+
+impl Crc {
+    /// Runs `work`, compiled for this processor's instructions. That reaches only what is inlined.
+    #[inline(always)]
+    pub(crate) fn with<T>(work: impl FnOnce(Self) -> T) -> T {
+        #[cfg(target_arch = "x86_64")]
+        return short::Short::with(
+            #[inline(always)]
+            |short| work(Self { short }),
+        );
+        #[cfg(not(target_arch = "x86_64"))]
+        work(Self {})
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(self, bytes: &[u8]) -> u32 {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(short) = self.short
+            && let Some(crc) = short.of(bytes)
+        {
+            return crc;
+        }
+        crc32fast::hash(bytes)
+    }
+
+    /// Also appends `bytes` to `out`.
+    #[inline(always)]
+    pub(crate) fn of_copied(self, bytes: &[u8], out: &mut Vec<u8>) -> u32 {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(short) = self.short
+            && let Some(crc) = short.of_copied(bytes, out)
+        {
+            return crc;
+        }
+        let crc = self.of(bytes);
+        out.extend_from_slice(bytes);
+        crc
+    }
+
+    /// Of a header's little-endian words. Reading them back just after they were stored would stall.
+    #[inline(always)]
+    pub(crate) fn of_words(self, words: [u64; 7]) -> u32 {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(short) = self.short {
+            return short.of_words(words);
+        }
+        crc32fast::hash(words.map(u64::to_le_bytes).as_flattened())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_and_alignment_agrees_with_crc32fast() {
+        let noise: Vec<u8> = (1..1500u32)
+            .map(|i| (i.wrapping_mul(i).wrapping_mul(0x9e37_79b9) >> 24) as u8)
+            .collect();
+        for (start, len) in (0..64).flat_map(|start| (0..1400).map(move |len| (start, len))) {
+            let bytes = &noise[start..][..len];
+            assert_eq!(crc32(bytes), crc32fast::hash(bytes), "{len} bytes from {start}");
+            let mut copy = vec![7];
+            assert_eq!(Crc::with(|crc| crc.of_copied(bytes, &mut copy)), crc32fast::hash(bytes));
+            assert_eq!(copy.split_first(), Some((&7, bytes)));
+        }
+        for bytes in noise.windows(56) {
+            let words = std::array::from_fn(|i| u64::from_le_bytes(bytes.as_chunks().0[i]));
+            assert_eq!(Crc::with(|crc| crc.of_words(words)), crc32fast::hash(bytes));
+        }
+    }
+}

@@ -7,10 +7,9 @@ use bytes::Bytes;
 use safetensors::{Dtype, SafeTensors};
 use tensorwire_blocking_driver::Buffer;
 
-/// Distinct tensors stop at these bounds, and then repeat. The bytes outgrow the processor's caches,
-/// as a model does, while the descriptors stay in them, as those made on the spot would.
-const MAX_DISTINCT: usize = 1024;
-const MAX_DISTINCT_BYTES: usize = 128 << 20;
+/// Small tensors repeat after so many, which keeps their descriptors in the processor's caches, as
+/// those made on the spot would be. Large ones all differ, and outgrow the caches as a model does.
+const DISTINCT_SMALL: usize = 1024;
 
 /// Tensors of one size.
 #[derive(Clone, Copy)]
@@ -50,7 +49,8 @@ pub(crate) struct Workload {
 impl Uniform {
     /// Two-dimensional tensors of noise, with 30-byte names.
     pub(crate) fn make(self) -> Result<Workload> {
-        let distinct = (MAX_DISTINCT_BYTES / self.bytes).clamp(2, MAX_DISTINCT).min(self.count);
+        let distinct =
+            if self.bytes < MEDIUM.bytes { DISTINCT_SMALL.min(self.count) } else { self.count };
         let noise = noise(distinct * self.bytes)?;
         let samples = noise.chunks(self.bytes).enumerate().map(|(index, bytes)| Sample {
             name: format!("model.layers.{index:06}.mlp.weight"),

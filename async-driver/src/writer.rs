@@ -244,7 +244,6 @@ impl<W: AsyncWrite + Unpin> Outlet<W> {
 
     async fn send(&mut self, output: Output<'_>) -> Result<()> {
         let mut slices = &mut output.slices()[..];
-        IoSlice::advance_slices(&mut slices, 0);
         while !slices.is_empty() {
             let written = self.attempt(|sink, cx| match sink.poll_write_vectored(cx, slices) {
                 Poll::Ready(Ok(0)) => Poll::Ready(Err(io::ErrorKind::WriteZero.into())),

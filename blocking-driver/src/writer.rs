@@ -101,7 +101,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes the next bytes of the current tensor. The stream does not depend on how they are cut,
-    /// but pieces that are multiples of 256 KiB are never copied.
+    /// but pieces that are multiples of 256 KiB are never copied under stream framing.
     #[inline]
     pub fn write_payload(&mut self, mut payload: &[u8]) -> Result<()> {
         loop {
@@ -210,12 +210,10 @@ impl<W: Write> Outlet<W> {
 }
 
 fn write_all(sink: &mut impl Write, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-    IoSlice::advance_slices(&mut slices, 0);
     while !slices.is_empty() {
         // A plain write is the cheaper call on a socket.
         let written = match slices {
             [only] => sink.write(only),
-            [first, second] if second.is_empty() => sink.write(first),
             _ => sink.write_vectored(slices),
         };
         match written {

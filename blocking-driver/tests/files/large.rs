@@ -42,7 +42,7 @@ impl Synthetic {
     }
 
     fn append(&mut self, output: &Output<'_>) {
-        for slice in output.slices().iter().filter(|slice| !slice.is_empty()) {
+        for slice in output.slices().iter() {
             let at = slice.as_ptr().addr().wrapping_sub(PATTERN.as_ptr().addr());
             let known = PATTERN.get(at..).and_then(|rest| rest.get(..slice.len()));
             self.0.insert(self.1, known.map_or_else(|| slice.to_vec().into(), Into::into));

@@ -146,7 +146,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn the_bytes_do_not_depend_on_pieces_or_flushes(framing in 0..4usize, piece in 500..400_000usize) {
+    fn the_bytes_do_not_depend_on_pieces_or_flushes(framing in 0..4usize, piece in 500..1_000_000usize) {
         let (items, options) = (large_sample(), framings()[framing].clone());
         let wire = encode(&items, options.clone());
         let mut writer = Writer::with_options(Vec::new(), options.clone()).unwrap();

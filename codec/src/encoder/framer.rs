@@ -2,7 +2,7 @@
 
 use crc32fast::Hasher;
 
-use super::outbox::{FILE_BATCH, Outbox, Output};
+use super::outbox::{BATCH, COPY_BELOW, Cut, GATHER, Outbox, Output};
 use crate::Result;
 use crate::memory::out_of_memory;
 use crate::validate::nesting::Place;
@@ -32,6 +32,7 @@ pub(super) struct Framer {
     hole: Option<Hole>,
     /// What the output borrows: the prefix that fills a hole, or a staged frame.
     lent: Vec<u8>,
+    cuts: Vec<Cut>,
 }
 
 /// A frame whose payload is being written ahead of its prefix.
@@ -55,6 +56,7 @@ impl Framer {
             staged: Vec::new(),
             hole: None,
             lent: Vec::new(),
+            cuts: Vec::new(),
         }
     }
 
@@ -122,30 +124,39 @@ impl Framer {
         self.staged.clear();
     }
 
-    /// How many of `offered` bytes the next [`put`](Self::put) takes. They lie within one frame.
+    /// How many of `offered` bytes the next [`put`](Self::put) takes. They lie within one frame,
+    /// or are several whole frames of one buffer.
     #[inline]
     pub(super) fn room(&mut self, offered: usize) -> usize {
         let frame_len = self.framing.left().min(self.max_frame_bytes);
-        if self.seekable && frame_len > FILE_BATCH as u64 && self.hole.is_none() {
+        if self.seekable && frame_len > BATCH as u64 && self.hole.is_none() {
             self.open_hole(frame_len);
         }
+        let gathers = !self.seekable && self.staged.is_empty() && frame_len >= COPY_BELOW as u64;
         let room = match &self.hole {
             Some(hole) => (frame_len - hole.done).min(self.outbox.to_boundary() as u64),
+            None if gathers => match GATHER.min(offered as u64) {
+                most if most >= self.framing.left() => self.framing.left(),
+                most => (most / frame_len).max(1) * frame_len,
+            },
             None => frame_len - self.staged.len() as u64,
         };
         room.min(offered as u64) as usize
     }
 
-    /// Takes the bytes that [`room`](Self::room) allowed. If they complete a frame, `sealed` is
-    /// shown its header, its descriptor, and whether it was the payload's last.
+    /// Takes the bytes that [`room`](Self::room) allowed. Of each frame that they complete, `sealed`
+    /// is shown the header, the descriptor, and whether it was the payload's last.
     #[inline]
     pub(super) fn put<'a>(
         &'a mut self,
         piece: &'a [u8],
-        sealed: impl FnOnce(&Header, &[u8], bool),
+        sealed: impl FnMut(&Header, &[u8], bool),
     ) -> Result<Output<'a>> {
         if self.hole.is_some() {
             return Ok(self.put_ahead(piece, sealed));
+        }
+        if piece.len() as u64 > self.max_frame_bytes {
+            return Ok(self.put_frames(piece, sealed));
         }
         let frame_len = self.framing.left().min(self.max_frame_bytes);
         let mut header = self.header(frame_len);
@@ -164,6 +175,23 @@ impl Framer {
         header.chain = append_sealed(&mut self.outbox, &header, &self.descriptor, payload);
         self.advance(&header, sealed);
         Ok(self.outbox.pass(if whole { piece } else { &self.lent }, header.padding_len()))
+    }
+
+    fn put_frames<'a>(
+        &'a mut self,
+        piece: &'a [u8],
+        mut sealed: impl FnMut(&Header, &[u8], bool),
+    ) -> Output<'a> {
+        self.cuts.clear();
+        let mut padding = 0;
+        for payload in piece.chunks(self.max_frame_bytes as usize) {
+            let mut header = self.header(payload.len() as u64);
+            header.chain = append_sealed(&mut self.outbox, &header, &self.descriptor, payload);
+            self.advance(&header, &mut sealed);
+            self.cuts.push(self.outbox.skip(payload.len()));
+            padding = header.padding_len();
+        }
+        self.outbox.pass_skipped(piece, &self.cuts, padding)
     }
 
     #[inline]

@@ -2,19 +2,26 @@
 
 use std::io::IoSlice;
 use std::mem;
+use std::ops::DerefMut;
+
+use smallvec::SmallVec;
 
 use crate::wire::crc::Crc;
 use crate::wire::frame::{CHAIN_SEED, Header};
 
-/// Files are written at multiples of this, which lets the page cache use large folios.
-pub(super) const FILE_BATCH: usize = 256 << 10;
-
-/// The size at which any other sink's batch is due. Each write wakes the reader, so few are best.
-const STREAM_BATCH: usize = 512 << 10;
+/// The size at which a batch is due. Files are written at multiples of it, which lets the page cache
+/// use large folios. On any other sink each write wakes the reader, so few are best.
+pub(super) const BATCH: usize = 512 << 10;
 
 /// From this size up, a payload is never copied whole. Below it, a copy costs less than the smaller
 /// writes would.
-const COPY_BELOW: usize = 128 << 10;
+pub(super) const COPY_BELOW: usize = 128 << 10;
+
+/// Frames that need no copy share a write up to this size, which a core's cache and a pipe hold.
+pub(super) const GATHER: u64 = 768 << 10;
+
+/// A frame among several in one output: where its prefix ends in the batch, and its payload's length.
+pub(super) type Cut = (usize, usize);
 
 /// Bytes that the caller must write in full, and in this order, before it uses the encoder again.
 #[derive(Debug, Default)]
@@ -23,6 +30,8 @@ pub struct Output<'a> {
     pub(super) consumed: usize,
     batch: &'a [u8],
     payload: &'a [u8],
+    /// Where the two alternate, if the payload does not simply follow the batch.
+    cuts: &'a [Cut],
     pub(super) patch: Option<(u64, &'a [u8])>,
     truncation: Option<u64>,
 }
@@ -43,9 +52,17 @@ impl<'a> Output<'a> {
             && self.truncation.is_none()
     }
 
-    /// The bytes to append, for one vectored write. Either slice may be empty.
-    pub fn slices(&self) -> [IoSlice<'a>; 2] {
-        [IoSlice::new(self.batch), IoSlice::new(self.payload)]
+    /// The bytes to append, for one vectored write. No slice is empty.
+    pub fn slices(&self) -> impl DerefMut<Target = [IoSlice<'a>]> + use<'a> {
+        let mut slices = SmallVec::<[IoSlice<'a>; 8]>::new();
+        let (mut start, mut rest) = (0, self.payload);
+        for &(end, len) in self.cuts {
+            slices.extend([&self.batch[start..end], &rest[..len]].map(IoSlice::new));
+            (start, rest) = (end, &rest[len..]);
+        }
+        let last = [&self.batch[start..], rest].into_iter().filter(|bytes| !bytes.is_empty());
+        slices.extend(last.map(IoSlice::new));
+        slices
     }
 
     /// Bytes to write afterwards over earlier ones, and their offset. Only under file framing.
@@ -70,9 +87,9 @@ pub(super) struct Outbox {
     chain: u64,
     /// The batch that the last output borrows; the two swap, so neither is allocated again.
     lent: Vec<u8>,
-    /// The offset in the stream of the batch's first byte.
+    /// The offset in the stream of the batch's first byte, plus what has been [skipped](Self::skip).
     start: u64,
-    /// Whether writes should end at multiples of [`FILE_BATCH`].
+    /// Whether writes should end at multiples of [`BATCH`].
     aligned: bool,
     truncation: Option<u64>,
 }
@@ -110,20 +127,17 @@ impl Outbox {
         self.unsealed.clear();
     }
 
-    /// The bytes from here to the next multiple of [`FILE_BATCH`].
+    /// The bytes from here to the next multiple of [`BATCH`].
     pub(super) fn to_boundary(&self) -> usize {
-        FILE_BATCH - (self.offset() % FILE_BATCH as u64) as usize
+        BATCH - (self.offset() % BATCH as u64) as usize
     }
 
     /// Whether `len` more bytes are better copied than written. Those that would fill the batch
     /// leave with it, from where they lie.
     #[inline]
     pub(super) fn has_room_for(&self, len: usize) -> bool {
-        let room = if self.aligned {
-            self.to_boundary()
-        } else {
-            STREAM_BATCH.saturating_sub(self.batch.len())
-        };
+        let room =
+            if self.aligned { self.to_boundary() } else { BATCH.saturating_sub(self.batch.len()) };
         len < room.min(COPY_BELOW)
     }
 
@@ -131,9 +145,9 @@ impl Outbox {
     #[inline]
     pub(super) fn pass<'a>(&'a mut self, payload: &'a [u8], padding: usize) -> Output<'a> {
         let uncopied = if self.aligned {
-            payload.len().saturating_sub(
-                ((self.offset() + payload.len() as u64) % FILE_BATCH as u64) as usize,
-            )
+            payload
+                .len()
+                .saturating_sub(((self.offset() + payload.len() as u64) % BATCH as u64) as usize)
         } else if self.has_room_for(payload.len()) {
             0
         } else {
@@ -152,11 +166,28 @@ impl Outbox {
         Output { batch: &self.lent, payload, truncation, ..Output::default() }
     }
 
+    /// Leaves room for a payload that [`pass_skipped`](Self::pass_skipped) is about to bring.
+    pub(super) fn skip(&mut self, len: usize) -> Cut {
+        self.start += len as u64;
+        (self.batch.len(), len)
+    }
+
+    /// As [`pass`](Self::pass), for the payloads of several frames, whose prefixes are in the batch.
+    pub(super) fn pass_skipped<'a>(
+        &'a mut self,
+        payload: &'a [u8],
+        cuts: &'a [Cut],
+        padding: usize,
+    ) -> Output<'a> {
+        self.lend(0);
+        self.batch.resize(padding, 0);
+        Output { batch: &self.lent, payload, cuts, ..Output::default() }
+    }
+
     /// The batch, if it is full.
     #[inline]
     pub(super) fn due(&mut self) -> Output<'_> {
-        let full = self.batch.len() >= if self.aligned { FILE_BATCH } else { STREAM_BATCH };
-        if full { self.drain() } else { Output::default() }
+        if self.batch.len() >= BATCH { self.drain() } else { Output::default() }
     }
 
     pub(super) fn drain(&mut self) -> Output<'_> {

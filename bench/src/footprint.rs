@@ -40,14 +40,12 @@ pub(crate) struct Footprint {
     pub(crate) reader_peak_kib: Option<u64>,
 }
 
-pub(crate) fn measure(quick: bool) -> Result<Vec<Footprint>> {
+pub(crate) fn measure() -> Result<Vec<Footprint>> {
     eprintln!("measuring memory");
     let mut footprints = Vec::new();
     for (which, tensors) in WORKLOADS.into_iter().enumerate() {
         let workload = Arc::new(tensors.make()?);
-        let is_tenfold = which % 2 == 1;
-        let readers = if quick && is_tenfold { &READERS[..2] } else { &READERS };
-        for (reader, &(system, write, _)) in readers.iter().enumerate() {
+        for (reader, &(system, write, _)) in READERS.iter().enumerate() {
             let mut child = Command::new(std::env::current_exe()?)
                 .args(["--probe", &which.to_string(), &reader.to_string()])
                 .stdin(Stdio::piped())

@@ -27,7 +27,7 @@ use crate::measure::Row;
 struct Options {
     /// Run only these rows: a workload (256B), a path (tcp), both (256B/tcp), or `memory`
     rows: Vec<String>,
-    /// Take fewer samples of every row, and end within 45 seconds
+    /// End within 45 seconds: take fewer samples, and leave out the checkpoint and the memory table
     #[arg(long)]
     quick: bool,
     /// Print the times in seconds, as JSON
@@ -83,8 +83,9 @@ fn run(options: &Options) -> Result<()> {
     if options.json {
         return Ok(writeln!(io::stdout(), "{:#}", report::json(&outcomes))?);
     }
-    let with_memory = options.rows.is_empty() || options.rows.iter().any(|row| row == "memory");
-    let footprints = if with_memory { footprint::measure(options.quick)? } else { Vec::new() };
+    let with_everything = options.rows.is_empty() && !options.quick;
+    let with_memory = with_everything || options.rows.iter().any(|row| row == "memory");
+    let footprints = if with_memory { footprint::measure()? } else { Vec::new() };
     let tables = report::tables(&outcomes, &footprints);
     write!(io::stdout(), "{tables}")?;
     page.map_or(Ok(()), |page| page.write(&tables, &outcomes, options.quick))

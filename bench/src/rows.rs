@@ -34,7 +34,9 @@ pub(crate) fn all(quick: bool) -> Vec<Row> {
     if cfg!(target_os = "linux") {
         rows.push(moving(LARGE, "tcp-one-core", Route::TcpOneCore, BARE));
     }
-    rows.extend(checkpoint(quick));
+    if !quick {
+        rows.extend(checkpoint());
+    }
     rows.extend([
         tenfold(TENFOLD_SIZE, "tcp-tenfold-size", LARGE, Route::Tcp),
         tenfold(TENFOLD_COUNT, "tcp-tenfold-count", SMALL, Route::TcpOwned),
@@ -46,8 +48,7 @@ pub(crate) fn all(quick: bool) -> Vec<Row> {
             Ok(vec![structure::our_partition(100_000)?, usual])
         })
         .must_reach(1.0 / 1.5),
-        Row::new("1000000-tensors", "open-one", BestPeer, || structure::open_one(1_000_000))
-            .must_reach(20.0),
+        open_one(if quick { 100_000 } else { 1_000_000 }).must_reach(20.0),
         Row::new("16384-ranks", "plan", Smaller, || {
             Ok(vec![structure::plan(512)?, structure::plan(48)?.smaller("1536-ranks", 1.0)])
         })
@@ -68,18 +69,14 @@ fn moving(tensors: Uniform, path: &'static str, route: Route, against: Against) 
     Row::new(tensors.name, path, against, move || route.cases(tensors.make()?))
 }
 
-fn checkpoint(quick: bool) -> Vec<Row> {
+fn checkpoint() -> Vec<Row> {
     let Some(file) = std::env::var_os("TENSORWIRE_CHECKPOINT").map(PathBuf::from) else {
         eprintln!("no checkpoint rows: set TENSORWIRE_CHECKPOINT to a safetensors file for them");
         return Vec::new();
     };
     let row = |(path, route): (_, Route)| {
         let file = file.clone();
-        Row::new("checkpoint", path, BestPeer, move || {
-            let cases = route.cases(Workload::checkpoint(&file)?)?;
-            // These routes check everything outside the timer anyway.
-            Ok(cases.into_iter().map(|case| case.once(quick)).collect())
-        })
+        Row::new("checkpoint", path, BestPeer, move || route.cases(Workload::checkpoint(&file)?))
     };
     [("tcp-keep", Route::TcpKeep), ("file-keep", Route::FileKeep)].map(row).into()
 }
@@ -98,4 +95,8 @@ fn partition(members: u64) -> Row {
     Row::new(format!("{members}-members"), "partition", BestPeer, move || {
         Ok(vec![structure::our_partition(members)?, structure::hurray_partition(members)?])
     })
+}
+
+fn open_one(count: usize) -> Row {
+    Row::new(format!("{count}-tensors"), "open-one", BestPeer, move || structure::open_one(count))
 }

@@ -29,10 +29,10 @@ enum Style {
     Buffered,
     /// One write for each tensor.
     Whole,
-    /// Vectored writes of 256 KiB, which cut large tensors and join small ones.
-    Pieces,
+    /// Vectored writes of this size, which cut large tensors and join small ones.
+    Pieces(usize),
     /// The same, with each piece read first, so that the kernel copies it from a warm cache.
-    WarmPieces,
+    WarmPieces(usize),
 }
 
 impl Raw {
@@ -42,7 +42,7 @@ impl Raw {
     }
 
     fn write_pieces(&self, sink: &mut impl Write, pieces: &mut Vec<IoSlice<'_>>) -> Result<()> {
-        if self.style == Style::WarmPieces {
+        if let Style::WarmPieces(_) = self.style {
             let lines = pieces.iter().flat_map(|piece| piece.iter().step_by(64));
             black_box(lines.fold(0, |sum, byte| sum ^ byte));
         }
@@ -64,10 +64,11 @@ impl System for Raw {
 
     fn prepare(workload: &Arc<Workload>) -> Result<Vec<Self>> {
         use Style::{Buffered, Pieces, WarmPieces, Whole};
+        const MIB: usize = 1 << 20;
         let styles: &[_] = match workload.largest() {
             ..1024 => &[Buffered],
-            1024..=PIECE => &[Buffered, Whole, Pieces, WarmPieces],
-            _ => &[Whole, Pieces, WarmPieces],
+            1024..=PIECE => &[Buffered, Whole, Pieces(PIECE), WarmPieces(PIECE), Pieces(MIB)],
+            _ => &[Whole, Pieces(PIECE), WarmPieces(PIECE), WarmPieces(MIB)],
         };
         let variant = |&style| Self { workload: workload.clone(), style, reserves_disk: false };
         Ok(styles.iter().map(variant).collect())
@@ -94,13 +95,13 @@ impl System for Raw {
                 return Ok(sink.flush()?);
             };
             let mut rest = &self.workload.samples[index].bytes[..];
-            if let Style::Buffered | Style::Whole = self.style {
+            let (Style::Pieces(size) | Style::WarmPieces(size)) = self.style else {
                 return Ok(sink.write_all(rest)?);
-            }
+            };
             while !rest.is_empty() {
-                let (piece, after) = rest.split_at(rest.len().min(PIECE - gathered));
+                let (piece, after) = rest.split_at(rest.len().min(size - gathered));
                 pieces.push(IoSlice::new(piece));
-                (gathered, rest) = ((gathered + piece.len()) % PIECE, after);
+                (gathered, rest) = ((gathered + piece.len()) % size, after);
                 if gathered == 0 {
                     self.write_pieces(&mut sink, &mut pieces)?;
                 }

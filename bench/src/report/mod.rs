@@ -31,7 +31,12 @@ pub(crate) fn json(outcomes: &[Outcome]) -> Value {
 }
 
 pub(crate) fn tables(outcomes: &[Outcome], footprints: &[Footprint]) -> String {
-    let systems = [&[OURS, RAW][..], &PEERS].concat();
+    let mut systems = [&[OURS, RAW][..], &PEERS].concat();
+    for timing in outcomes.iter().flat_map(|outcome| &outcome.timings) {
+        if !systems.contains(&timing.system) {
+            systems.push(timing.system);
+        }
+    }
     let verdict = ["workload", "path", "against", "ratio", "must reach", "aim", "result"];
     let times = outcomes.iter().map(|outcome| timing_cells(outcome, &systems));
     let columns =

@@ -23,6 +23,8 @@ mod input_file;
 pub mod net;
 mod output_file;
 mod pages;
+#[cfg(unix)]
+mod pipe;
 mod reader;
 mod recover;
 mod reserve;
@@ -32,19 +34,12 @@ pub use archive::Archive;
 pub use follow::GrowingFile;
 pub use input_file::InputFile;
 pub use output_file::{FileOptions, OutputFile};
+#[cfg(unix)]
+pub use pipe::{PipeSink, widen_pipe};
 pub use reader::Reader;
 pub use recover::recover;
 pub use tensorwire_codec::*;
 pub use writer::Writer;
-
-/// Raises a pipe's capacity to 1 MiB where the system allows, which more than doubles its speed.
-/// Does nothing to anything but a pipe.
-#[cfg(unix)]
-pub fn widen_pipe(pipe: impl std::os::fd::AsFd) {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 20);
-    let _ = pipe;
-}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

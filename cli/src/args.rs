@@ -152,8 +152,8 @@ impl OutputArgs {
 fn binary_stdout() -> io::Result<impl Write> {
     use std::os::fd::AsFd;
 
-    tensorwire_blocking_driver::widen_pipe(io::stdout());
-    io::stdout().as_fd().try_clone_to_owned().map(std::fs::File::from)
+    let file = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    Ok(tensorwire_blocking_driver::PipeSink::new(file))
 }
 
 #[cfg(not(unix))]

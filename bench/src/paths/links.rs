@@ -1,6 +1,6 @@
 //! Routes between two threads. Each trial has a new connection, made before the timer starts.
 
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Barrier;
 use std::thread;
@@ -22,10 +22,10 @@ pub(super) fn loopback() -> Result<(TcpStream, TcpStream)> {
 }
 
 /// A pipe of the same size for every system.
-pub(super) fn pipe() -> Result<(PipeReader, PipeWriter)> {
+pub(super) fn pipe() -> Result<(PipeReader, impl Write + Send)> {
     let (source, sink) = io::pipe()?;
     #[cfg(unix)]
-    tensorwire_blocking_driver::widen_pipe(&sink);
+    let sink = tensorwire_blocking_driver::PipeSink::new(sink);
     Ok((source, sink))
 }
 

@@ -81,7 +81,7 @@ impl Args {
     fn store(&self, recovery: &Recovery<InputFile>, limits: Limits) -> Result<Converted> {
         let (source, sink) = io::pipe()?;
         #[cfg(unix)]
-        tensorwire_blocking_driver::widen_pipe(&sink);
+        let sink = tensorwire_blocking_driver::PipeSink::new(sink);
         let options = WriteOptions::default()
             .with_preamble(recovery.preamble().clone())
             .with_max_descriptor_bytes(limits.max_descriptor_bytes());

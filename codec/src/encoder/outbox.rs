@@ -17,7 +17,7 @@ pub(super) const BATCH: usize = 512 << 10;
 /// writes would.
 pub(super) const COPY_BELOW: usize = 128 << 10;
 
-/// Frames that need no copy share a write up to this size, which a core's cache and a pipe hold.
+/// Frames that need no copy share a write up to this size, which a core's cache still holds.
 pub(super) const GATHER: u64 = 768 << 10;
 
 /// A frame among several in one output: where its prefix ends in the batch, and its payload's length.

@@ -82,7 +82,8 @@ impl Sandbox {
         let found = self.run(probe).status == 0;
         if !found {
             assert!(env::var("CI").as_deref() != Ok("true"), "CI needs {what}");
-            eprintln!("skipped: this test needs {what}");
+            // The harness would swallow an `eprintln!`.
+            writeln!(std::io::stderr(), "skipped: this test needs {what}").unwrap();
         }
         found
     }

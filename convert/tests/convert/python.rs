@@ -1,6 +1,7 @@
 //! NumPy and the safetensors package as judges: `oracle.py` writes files, we convert them, and it
 //! reads the results.
 
+use std::io::Write;
 use std::process::Command;
 use std::{env, fs};
 
@@ -24,7 +25,8 @@ fn python_reads_what_we_make_of_what_it_wrote() {
             Ok("true"),
             "CI needs python3 with numpy and safetensors"
         );
-        return eprintln!("skipped: python3 lacks numpy or safetensors");
+        // The harness would swallow an `eprintln!`.
+        return writeln!(std::io::stderr(), "skipped: python3 lacks numpy or safetensors").unwrap();
     }
     let folder = Scratch::new();
     oracle("write", &folder);

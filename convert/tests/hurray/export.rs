@@ -1,6 +1,6 @@
 //! Items that were never Hurray's are written so that its readers take them, or refused by name.
 
-use std::io::Cursor;
+use std::io::{Cursor, Write};
 use std::process::Command;
 use std::{env, fs};
 
@@ -238,7 +238,9 @@ fn pyhurray_reads_what_we_write() {
     };
     if !python("import hurray, numpy, scipy").output().is_ok_and(|found| found.status.success()) {
         assert!(env::var("CI").as_deref() != Ok("true"), "pyhurray, NumPy or SciPy is missing");
-        return eprintln!("skipped: python3 lacks pyhurray, NumPy or SciPy");
+        // The harness would swallow an `eprintln!`.
+        return writeln!(std::io::stderr(), "skipped: python3 lacks pyhurray, NumPy or SciPy")
+            .unwrap();
     }
     let items = [
         Item::keyed("weight", plain(DType::Float32, &[2, 2], &floats([1.0, 2.0, 3.0, 4.0]))),

@@ -1,6 +1,7 @@
 //! What hurray-io writes comes back byte for byte after going through our format.
 
 use std::fs;
+use std::io::Write;
 
 use hurray_core::{
     CompositionRule, ElementType, LayoutDescriptor, TensorDescriptor, buffer_size_bytes,
@@ -189,7 +190,13 @@ fn sample_files() {
 fn conformance_vectors() {
     let folder = repository("../shared/hurray-vectors");
     let Ok(manifest) = fs::read(folder.join("manifest.json")) else {
-        return eprintln!("skipped: Hurray's conformance vectors are not at {}", folder.display());
+        // The harness would swallow an `eprintln!`.
+        return writeln!(
+            std::io::stderr(),
+            "skipped: Hurray's conformance vectors are not at {}",
+            folder.display()
+        )
+        .unwrap();
     };
     let manifest: serde_json::Value = serde_json::from_slice(&manifest).unwrap();
     let read = |entry: &serde_json::Value| {

@@ -2,6 +2,7 @@
 //! in which [`as_rank`] then gives that rank's options.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -117,7 +118,8 @@ pub(crate) fn as_rank() -> Option<JoinOptions> {
 /// Passes over a test that lacks something, except in CI.
 pub(crate) fn skip<T>(lack: &str) -> Option<T> {
     assert!(env::var("CI").as_deref() != Ok("true"), "this test needs {lack}");
-    eprintln!("skipped: this test needs {lack}");
+    // The harness would swallow an `eprintln!`.
+    writeln!(std::io::stderr(), "skipped: this test needs {lack}").unwrap();
     None
 }
 

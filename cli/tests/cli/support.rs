@@ -83,7 +83,7 @@ impl Sandbox {
         if !found {
             assert!(env::var("CI").as_deref() != Ok("true"), "CI needs {what}");
             // The harness would swallow an `eprintln!`.
-            writeln!(std::io::stderr(), "skipped: this test needs {what}").unwrap();
+            _ = writeln!(std::io::stderr(), "skipped: this test needs {what}");
         }
         found
     }

@@ -26,7 +26,8 @@ fn python_reads_what_we_make_of_what_it_wrote() {
             "CI needs python3 with numpy and safetensors"
         );
         // The harness would swallow an `eprintln!`.
-        return writeln!(std::io::stderr(), "skipped: python3 lacks numpy or safetensors").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: python3 lacks numpy or safetensors");
+        return;
     }
     let folder = Scratch::new();
     oracle("write", &folder);

@@ -239,8 +239,8 @@ fn pyhurray_reads_what_we_write() {
     if !python("import hurray, numpy, scipy").output().is_ok_and(|found| found.status.success()) {
         assert!(env::var("CI").as_deref() != Ok("true"), "pyhurray, NumPy or SciPy is missing");
         // The harness would swallow an `eprintln!`.
-        return writeln!(std::io::stderr(), "skipped: python3 lacks pyhurray, NumPy or SciPy")
-            .unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: python3 lacks pyhurray, NumPy or SciPy");
+        return;
     }
     let items = [
         Item::keyed("weight", plain(DType::Float32, &[2, 2], &floats([1.0, 2.0, 3.0, 4.0]))),

@@ -191,12 +191,12 @@ fn conformance_vectors() {
     let folder = repository("../shared/hurray-vectors");
     let Ok(manifest) = fs::read(folder.join("manifest.json")) else {
         // The harness would swallow an `eprintln!`.
-        return writeln!(
+        _ = writeln!(
             std::io::stderr(),
             "skipped: Hurray's conformance vectors are not at {}",
             folder.display()
-        )
-        .unwrap();
+        );
+        return;
     };
     let manifest: serde_json::Value = serde_json::from_slice(&manifest).unwrap();
     let read = |entry: &serde_json::Value| {

@@ -119,7 +119,7 @@ pub(crate) fn as_rank() -> Option<JoinOptions> {
 pub(crate) fn skip<T>(lack: &str) -> Option<T> {
     assert!(env::var("CI").as_deref() != Ok("true"), "this test needs {lack}");
     // The harness would swallow an `eprintln!`.
-    writeln!(std::io::stderr(), "skipped: this test needs {lack}").unwrap();
+    _ = writeln!(std::io::stderr(), "skipped: this test needs {lack}");
     None
 }
 

@@ -27,7 +27,7 @@ use crate::measure::Row;
 struct Options {
     /// Run only these rows: a workload (256B), a path (tcp), both (256B/tcp), or `memory`
     rows: Vec<String>,
-    /// End within 45 seconds: take fewer samples, and leave out the checkpoint and the memory table
+    /// End within 45 seconds: take fewer samples, and leave out the memory table and most rows without a target
     #[arg(long)]
     quick: bool,
     /// Print the times in seconds, as JSON
@@ -71,7 +71,7 @@ fn run(options: &Options) -> Result<()> {
         return paths::reshard::rank_main(split);
     }
     let page = options.write_docs.as_deref().map(report::Page::open).transpose()?;
-    let seconds = options.seconds.unwrap_or(if options.quick { 0.4 } else { 4.0 });
+    let seconds = options.seconds.unwrap_or(if options.quick { 0.3 } else { 4.0 });
     let budget = Duration::try_from_secs_f64(seconds).context("--seconds")?;
 
     let mut outcomes = Vec::new();

@@ -12,7 +12,7 @@ pub(crate) const OURS: &str = "tensorwire";
 pub(crate) const RAW: &str = "raw";
 pub(crate) const PEERS: [&str; 3] = ["hurray", "arrow", "safetensors"];
 
-const MIN_FINALS: usize = 2;
+const MIN_FINALS: usize = 3;
 /// A rival that is this many times slower than another in the heats cannot be the best.
 const OUTCLASSED: f64 = 1.5;
 
@@ -156,6 +156,8 @@ impl Row {
         done.extend(
             finalists.extract_if(.., |case| !is_needed(case) && case.best() > bound.as_ref()),
         );
+        // The heats only select: a system with many variants had that many more chances of luck.
+        finalists.iter_mut().for_each(|case| case.times.clear());
         let (start, mut round) = (Instant::now(), 0);
         while !finalists.is_empty() && (round < MIN_FINALS || start.elapsed() < budget) {
             run_round(&mut finalists, round)?;
@@ -242,6 +244,14 @@ mod tests {
         Case::new(system, move |check| {
             Ok(Duration::from_millis(if check == Check::Everything { 1 } else { millis }))
         })
+    }
+
+    #[test]
+    fn luck_in_a_heat_does_not_count() {
+        let mut times = [100, 10].into_iter().chain([100; 10]).map(Duration::from_millis);
+        let lucky = Case::new(RAW, move |_| times.next().context("too many trials"));
+        let row = Row::new("w", "p", Against::System(RAW), || Ok(vec![lucky, taking(OURS, 100)]));
+        assert_eq!(row.measure(Duration::ZERO, &[]).unwrap().ratio(), Some(1.0));
     }
 
     #[test]

@@ -31,20 +31,23 @@ pub(crate) fn all(quick: bool) -> Vec<Row> {
         moving(SMALL, "encode", Route::Encode, BestPeer).must_reach(0.4).aim(1.0),
         moving(MESSAGE, "round-trip", Route::RoundTrip, BARE).must_reach(0.93).aim(1.0),
     ];
-    if cfg!(target_os = "linux") && !quick {
-        rows.push(moving(LARGE, "tcp-one-core", Route::TcpOneCore, BARE));
-    }
     if !quick {
+        if cfg!(target_os = "linux") {
+            rows.push(moving(LARGE, "tcp-one-core", Route::TcpOneCore, BARE));
+        }
         rows.extend(checkpoint());
     }
     rows.extend([
         tenfold(TENFOLD_SIZE, "tcp-tenfold-size", LARGE, Route::Tcp),
         tenfold(TENFOLD_COUNT, "tcp-tenfold-count", SMALL, Route::TcpOwned),
     ]);
-    rows.extend((!quick).then(|| partition(10_000)));
+    // Hurray's time grows with the square of the count, so a smaller one has no target.
+    if quick {
+        rows.push(partition(20_000));
+    } else {
+        rows.extend([partition(10_000), partition(100_000).must_reach(50.0)]);
+    }
     rows.extend([
-        // Hurray's time grows with the square of the count, so a smaller one has no target.
-        if quick { partition(20_000) } else { partition(100_000).must_reach(50.0) },
         Row::new("100000-members", "partition-tenfold", Smaller, || {
             let usual = structure::our_partition(10_000)?.smaller("10000-members", 0.1);
             Ok(vec![structure::our_partition(100_000)?, usual])

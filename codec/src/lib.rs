@@ -51,6 +51,7 @@ mod limits;
 mod memory;
 mod model;
 mod recover;
+pub mod strided;
 mod validate;
 mod wire;
 

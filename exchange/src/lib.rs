@@ -47,7 +47,6 @@ pub mod fuzzing;
 mod group;
 mod job;
 mod join;
-mod memory;
 mod neighbors;
 mod node;
 mod protocol;
@@ -60,10 +59,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use group::Group;
 pub use job::{Job, Traffic};
 pub use join::JoinOptions;
-pub use memory::{Tile, TileMut};
 pub use neighbors::{HaloExchange, NeighborExchange};
 pub use reshard::{Reshard, Sharded};
 pub use sparse::SparseExchange;
+pub use tensorwire_blocking_driver::strided::{Tile, TileMut};
 pub use {tensorwire_blocking_driver as driver, tensorwire_mesh as mesh};
 
 #[cfg(doctest)]

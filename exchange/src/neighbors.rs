@@ -112,8 +112,8 @@ impl HaloExchange {
     /// unspecified.
     pub fn run(&self, mut tile: TileMut<'_>) -> Result<()> {
         let placed = self.shape.as_ref().map(|shape| tile.place(shape, self.element_bytes));
-        let placed = placed.transpose().map_err(|error| self.group.node.give_up(error))?;
-        let mut moves = self.schedule.bind(placed.as_slice(), placed.as_slice());
+        let placed = placed.transpose().map_err(|error| self.group.node.give_up(error.into()))?;
+        let mut moves = self.schedule.bind_halo(placed.as_slice());
         self.group.transfer(&self.name, &mut moves, WINDOW)
     }
 }

@@ -8,7 +8,7 @@ use tensorwire_mesh::{Part, Region, Transfers};
 use crate::Result;
 use crate::error::error;
 use crate::group::Moves;
-use crate::memory::{Piece, Placed};
+use tensorwire_blocking_driver::strided::{Piece, Placed};
 
 #[derive(Debug, Default)]
 pub(crate) struct Schedule {
@@ -45,17 +45,31 @@ impl Schedule {
         }
     }
 
-    /// Finds the transfers in memory. `sources` may be the `destinations` themselves.
-    pub(crate) fn bind<'a, const W: bool>(
+    /// Finds the transfers in memory.
+    pub(crate) fn bind<'a>(
         &self,
-        sources: &[Placed<'a, W>],
+        sources: &[Placed<'a, false>],
         destinations: &[Placed<'a, true>],
-    ) -> Moves<'a>
-    where
-        Piece<'a, W>: Into<Piece<'a, false>>,
-    {
-        let read = |spot: &Spot| sources[spot.tile].piece(&spot.region).into();
-        let written = |spot: &Spot| destinations[spot.tile].piece(&spot.region);
+    ) -> Moves<'a> {
+        self.moves(|spot| sources[spot.tile].piece(&spot.region), destinations)
+    }
+
+    /// Finds a halo's transfers, which read and write the same `tiles`.
+    #[allow(unsafe_code)]
+    pub(crate) fn bind_halo<'a>(&self, tiles: &[Placed<'a, true>]) -> Moves<'a> {
+        // SAFETY: a halo reads the interior, and writes only the ghost cells around it.
+        self.moves(|spot| unsafe { tiles[spot.tile].piece_unchecked(&spot.region) }.into(), tiles)
+    }
+
+    #[allow(unsafe_code)]
+    fn moves<'a>(
+        &self,
+        read: impl Fn(&Spot) -> Piece<'a, false> + Copy,
+        destinations: &[Placed<'a, true>],
+    ) -> Moves<'a> {
+        // SAFETY: a plan writes each element of a destination once.
+        let written =
+            |spot: &Spot| unsafe { destinations[spot.tile].piece_unchecked(&spot.region) };
         let sends = self.sends.iter().map(|(&to, spots)| (to, spots.iter().map(read).collect()));
         let receives = self.receives.iter();
         let receives = receives.map(|(&from, spots)| (from, spots.iter().map(written).collect()));

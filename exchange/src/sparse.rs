@@ -6,8 +6,8 @@ use tensorwire_mesh::{ExchangeTable, Message, Packing, TableDraft, TableEntry};
 
 use crate::error::error;
 use crate::group::{Moves, WINDOW};
-use crate::memory::Piece;
 use crate::{Group, Result};
+use tensorwire_blocking_driver::strided::Piece;
 
 /// An agreed table of messages, for any number of exchanges.
 #[derive(Debug)]

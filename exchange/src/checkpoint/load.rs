@@ -12,10 +12,10 @@ use super::stub::Stub;
 use super::{Checkpoint, about, entry};
 use crate::error::error;
 use crate::group::{Moves, WINDOW};
-use crate::memory::{Piece, Placed, Sink};
 use crate::protocol::{broken, decode, encode};
 use crate::schedule::element_bytes;
 use crate::{Group, Result, Tile, TileMut};
+use tensorwire_blocking_driver::strided::{Piece, Placed, Sink};
 
 /// Bytes that cannot be read into place pass through a buffer of this size, which stays in cache.
 const BOUNCE_BYTES: usize = 256 << 10;
@@ -156,7 +156,7 @@ impl Checkpoint {
     }
 
     fn read_private(&self, Private { rank, stored, region, tile }: &Private<'_>) -> Result<()> {
-        let mut sink = Sink::from_iter([tile.piece(&Region::whole(&region.shape())?)]);
+        let mut sink = Sink::from_iter([part(tile, &Region::whole(&region.shape())?)]);
         let axes = slices(region);
         self.shards[*rank].read(|archive| match sink.take_contiguous(sink.left()) {
             Some(target) => archive.read_slice_into(stored, &axes, target),
@@ -178,9 +178,9 @@ impl Checkpoint {
                     [Piece::from(&mut staging[*at..][..len])].into_iter().collect()
                 }
                 Landing::Tile(tile, boxes, run) => {
-                    match run.clone().and_then(|run| tiles[*tile].run(run)) {
+                    match run.clone().and_then(|run| row_major_part(&tiles[*tile], run)) {
                         Some(run) => [run].into_iter().collect(),
-                        None => boxes.iter().map(|region| tiles[*tile].piece(region)).collect(),
+                        None => boxes.iter().map(|region| part(&tiles[*tile], region)).collect(),
                     }
                 }
             };
@@ -213,6 +213,21 @@ fn wants(all: &[Vec<u8>]) -> Result<BTreeMap<usize, Wants>> {
     Ok(wants)
 }
 
+#[allow(unsafe_code)]
+fn part<'a>(tile: &Placed<'a, true>, region: &Region) -> Piece<'a, true> {
+    // SAFETY: a load writes each element once, and sends it on only after that.
+    unsafe { tile.piece_unchecked(region) }
+}
+
+#[allow(unsafe_code)]
+fn row_major_part<'a>(
+    tile: &Placed<'a, true>,
+    numbers: std::ops::Range<u64>,
+) -> Option<Piece<'a, true>> {
+    // SAFETY: as for `part`.
+    unsafe { tile.run_unchecked(numbers) }
+}
+
 /// What a round sends is what this rank has read in it, and so apart from all that it receives.
 fn moves<'a>(
     round: &Round<'_>,
@@ -220,12 +235,12 @@ fn moves<'a>(
     staging: &'a [u8],
 ) -> Result<Moves<'a>> {
     let sent = |(home, region): &(Home, Region)| match home {
-        Home::Tile(tile) => Ok(tiles[*tile].piece(region).into()),
+        Home::Tile(tile) => Ok(part(&tiles[*tile], region).into()),
         Home::Staged { bytes, shape, element_bytes } => {
             Ok(Tile::new(&staging[bytes.clone()]).place(shape, *element_bytes)?.piece(region))
         }
     };
-    let received = |(tile, region): &(usize, Region)| tiles[*tile].piece(region);
+    let received = |(tile, region): &(usize, Region)| part(&tiles[*tile], region);
     let sends = round.sends.iter();
     let sends = sends.map(|(&to, all)| Ok((to, all.iter().map(sent).collect::<Result<_>>()?)));
     let receives =

@@ -15,8 +15,8 @@ use tensorwire_mesh::Region;
 use super::SaveOptions;
 use super::folder::{SaveId, in_file, regular_len, stored};
 use crate::error::error;
-use crate::memory::{Piece, Source};
 use crate::{Error, Result};
+use tensorwire_blocking_driver::strided::{Piece, Source};
 
 /// A block that two ranks want a part of is read by one and passed on, so blocks are small.
 pub(super) const BLOCK_BYTES: u32 = 64 << 10;

@@ -11,9 +11,9 @@ use tensorwire_mesh::{DistArray, Region};
 use super::stub::{self, Spot, StoredBox, Stub};
 use super::{PER_RANK, about, geometry, path_of, shard};
 use crate::error::error;
-use crate::memory::Placed;
 use crate::schedule::element_bytes;
 use crate::{Result, Tile};
+use tensorwire_blocking_driver::strided::Placed;
 
 /// One item of what a rank saves. A tile's memory is borrowed, and is written from where it lies.
 ///

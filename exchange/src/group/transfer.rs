@@ -12,9 +12,9 @@ use tensorwire_blocking_driver::{self as driver, DType, Item, TensorSpec};
 use super::Group;
 use super::message::Letter;
 use crate::Result;
-use crate::memory::{Sink, Source};
 use crate::node::{Inlet, Outlet, Scope};
 use crate::protocol;
+use tensorwire_blocking_driver::strided::{Sink, Source};
 
 /// To how many ranks one rank sends at once, unless the caller says otherwise.
 pub(crate) const WINDOW: usize = 128;

@@ -13,8 +13,8 @@ use tensorwire_mesh::DistArray;
 
 use crate::error::error;
 use crate::group::{Moves, WINDOW};
-use crate::memory::{Piece, Sink};
 use crate::{Group, Result, Tile, TileMut};
+use tensorwire_blocking_driver::strided::{Piece, Sink};
 
 /// An agreed plan for filling some distributed tensors from others.
 ///

@@ -3,7 +3,9 @@
 use std::marker::PhantomData;
 use std::{ptr, slice};
 
-pub(crate) struct Piece<'a, const WRITABLE: bool> {
+/// Some elements of a tile, in row-major order.
+#[derive(Debug)]
+pub struct Piece<'a, const WRITABLE: bool> {
     first: *mut u8,
     /// The bytes that lie side by side.
     run: usize,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tensorwire_mesh::Region;
 
-use super::Piece;
+use super::piece::Piece;
 use crate::Result;
 use crate::error::error;
 
@@ -31,7 +31,8 @@ unsafe impl Send for Memory {}
 unsafe impl Sync for Memory {}
 
 /// A tile whose every element is known to lie in its memory.
-pub(crate) struct Placed<'a, const WRITABLE: bool> {
+#[derive(Debug)]
+pub struct Placed<'a, const WRITABLE: bool> {
     first: *mut u8,
     shape: Vec<u64>,
     strides: Vec<isize>,
@@ -55,7 +56,8 @@ impl<'a> Tile<'a> {
         Self(Memory { strided: Some((offset, strides.to_vec())), ..self.0 }, PhantomData)
     }
 
-    pub(crate) fn place(&self, shape: &[u64], element_bytes: usize) -> Result<Placed<'a, false>> {
+    /// Checks that the memory holds a box of `shape`.
+    pub fn place(&self, shape: &[u64], element_bytes: usize) -> Result<Placed<'a, false>> {
         self.0.place(shape, element_bytes)
     }
 }
@@ -83,11 +85,8 @@ impl<'a> TileMut<'a> {
         Self(Memory { strided: Some((offset, strides.to_vec())), ..self.0 }, PhantomData)
     }
 
-    pub(crate) fn place(
-        &mut self,
-        shape: &[u64],
-        element_bytes: usize,
-    ) -> Result<Placed<'_, true>> {
+    /// Checks that the memory holds a box of `shape`, whose elements are apart.
+    pub fn place(&mut self, shape: &[u64], element_bytes: usize) -> Result<Placed<'_, true>> {
         let placed = self.0.place(shape, element_bytes)?;
         if shape.contains(&0) {
             return Ok(placed);
@@ -142,9 +141,44 @@ impl Memory {
     }
 }
 
+impl<'a> Placed<'a, false> {
+    /// The elements of `region`, in row-major order.
+    ///
+    /// # Panics
+    /// If the region is empty or reaches past the tile.
+    pub fn piece(&self, region: &Region) -> Piece<'a, false> {
+        self.cut(region)
+    }
+}
+
+impl<'a> Placed<'a, true> {
+    /// The elements of `region`, in row-major order.
+    ///
+    /// # Panics
+    /// If the region is empty or reaches past the tile.
+    pub fn piece(&mut self, region: &Region) -> Piece<'_, true> {
+        self.cut(region)
+    }
+
+    /// As [`piece`](Self::piece), for pieces that are in use at one time.
+    ///
+    /// # Safety
+    /// While an element of the piece is written, no other piece may read or write it.
+    pub unsafe fn piece_unchecked(&self, region: &Region) -> Piece<'a, true> {
+        self.cut(region)
+    }
+
+    /// The elements that have these `numbers`, which are not none, if the tile is row-major.
+    ///
+    /// # Safety
+    /// As for [`piece_unchecked`](Self::piece_unchecked).
+    pub unsafe fn run_unchecked(&self, numbers: Range<u64>) -> Option<Piece<'a, true>> {
+        self.run(numbers)
+    }
+}
+
 impl<'a, const W: bool> Placed<'a, W> {
-    /// The elements of `region`, which is not empty, in row-major order.
-    pub(crate) fn piece(&self, region: &Region) -> Piece<'a, W> {
+    fn cut(&self, region: &Region) -> Piece<'a, W> {
         let spans = region.spans();
         let inside = spans.iter().zip(&self.shape).all(|(span, &len)| span.stop() <= len);
         assert!(inside && spans.len() == self.shape.len() && !region.is_empty());
@@ -155,8 +189,7 @@ impl<'a, const W: bool> Placed<'a, W> {
         unsafe { Piece::new(self.first.offset(offset), self.element_bytes, loops) }
     }
 
-    /// The elements that have these `numbers`, which are not none, if the tile is row-major.
-    pub(crate) fn run(&self, numbers: Range<u64>) -> Option<Piece<'a, W>> {
+    fn run(&self, numbers: Range<u64>) -> Option<Piece<'a, W>> {
         assert!(numbers.start < numbers.end && numbers.end <= self.shape.iter().product());
         let [start, end] = [numbers.start, numbers.end].map(|n| n as usize * self.element_bytes);
         // SAFETY: a row-major tile's elements lie side by side from its first, and these are some.

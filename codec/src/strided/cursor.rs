@@ -1,16 +1,20 @@
 //! All the pieces for one peer as one sequence of bytes, cut into chunks that suit a link.
 
-use super::Piece;
+use super::piece::Piece;
 
 /// The longest chunk: one frame, which stays in cache from its packing to its write.
 const CHUNK: usize = 256 << 10;
 /// From this size up, a write of their own costs bytes less than a copy into a batch.
 const LARGE: usize = 32 << 10;
 
-pub(crate) type Source<'a> = Cursor<'a, false>;
-pub(crate) type Sink<'a> = Cursor<'a, true>;
+/// Pieces that are read.
+pub type Source<'a> = Cursor<'a, false>;
+/// Pieces that are written.
+pub type Sink<'a> = Cursor<'a, true>;
 
-pub(crate) struct Cursor<'a, const WRITABLE: bool> {
+/// A place in the bytes of some pieces, laid end to end.
+#[derive(Debug)]
+pub struct Cursor<'a, const WRITABLE: bool> {
     pieces: Vec<Piece<'a, WRITABLE>>,
     index: usize,
     /// The offset in the current piece, which is never its end.
@@ -26,12 +30,13 @@ impl<'a, const W: bool> FromIterator<Piece<'a, W>> for Cursor<'a, W> {
 }
 
 impl<const W: bool> Cursor<'_, W> {
-    pub(crate) fn left(&self) -> usize {
+    /// How many bytes are still to come.
+    pub fn left(&self) -> usize {
         self.left
     }
 
     /// How many pieces have been passed, wholly or in part.
-    pub(crate) fn pieces_begun(&self) -> usize {
+    pub fn pieces_begun(&self) -> usize {
         self.index + usize::from(self.at > 0)
     }
 
@@ -51,7 +56,7 @@ impl<const W: bool> Cursor<'_, W> {
 impl<'a> Source<'a> {
     /// The next chunk: long runs from where they lie, and the rest packed into `block`. A large
     /// piece shares no chunk, so that the receiver can read it into place.
-    pub(crate) fn next_chunk<'b>(&mut self, block: &'b mut Vec<u8>) -> &'b [u8]
+    pub fn next_chunk<'b>(&mut self, block: &'b mut Vec<u8>) -> &'b [u8]
     where
         'a: 'b,
     {
@@ -77,7 +82,7 @@ impl<'a> Source<'a> {
 
 impl Sink<'_> {
     /// The next `len` bytes, to be filled by the caller, if they lie side by side.
-    pub(crate) fn take_contiguous(&mut self, len: usize) -> Option<&mut [u8]> {
+    pub fn take_contiguous(&mut self, len: usize) -> Option<&mut [u8]> {
         if self.pieces.get(self.index)?.run_left(self.at) < len {
             return None;
         }
@@ -86,7 +91,7 @@ impl Sink<'_> {
     }
 
     /// Takes the next bytes, which are no more than are [`left`](Self::left).
-    pub(crate) fn write(&mut self, mut bytes: &[u8]) {
+    pub fn write(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let (index, at, len) = self.advance(bytes.len());
             self.pieces[index].write(at, &bytes[..len]);
@@ -95,7 +100,7 @@ impl Sink<'_> {
     }
 
     /// Takes all that is left of `source`.
-    pub(crate) fn fill_from(&mut self, source: &mut Source<'_>) {
+    pub fn fill_from(&mut self, source: &mut Source<'_>) {
         let mut block = Vec::new();
         while source.left > 0 {
             self.write(source.next_chunk(&mut block));

@@ -1,7 +1,7 @@
 //! Rank 0's part in a save: merges what the ranks declare into the manifest's items, and works out
 //! what each rank is to checksum and to write.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use tensorwire_blocking_driver::{Body, Composite, Item, ItemPath, Rule, Tensor, TensorSpec};
@@ -38,12 +38,20 @@ pub(super) struct Merger<'a> {
     spread: Spread,
     replicas: Vec<Replicas>,
     pub(super) orders: Vec<Orders>,
+    /// The paths at and below which the lowest rank wins.
+    pub(super) firsts: HashSet<String>,
 }
 
 impl<'a> Merger<'a> {
     pub(super) fn new(group: &'a Group) -> Self {
         let orders = (0..group.size()).map(|_| Orders::default()).collect();
-        Self { group, spread: Spread::new(group.size()), replicas: Vec::new(), orders }
+        let (spread, firsts) = (Spread::new(group.size()), HashSet::new());
+        Self { group, spread, replicas: Vec::new(), orders, firsts }
+    }
+
+    fn first_wins(&self, path: &ItemPath) -> bool {
+        let above = |len| format!("{:?}", &path.keys()[..len]);
+        !self.firsts.is_empty() && (1..=path.keys().len()).any(|n| self.firsts.contains(&above(n)))
     }
 
     /// Joins the ranks' lists of the members of `parent`, in order of first appearance.
@@ -95,7 +103,7 @@ impl<'a> Merger<'a> {
                     error!(Mismatch, "has '{path}' as {found}, and rank {first} as {expected}");
                 return Err(self.blame(rank, error));
             }
-            if item.as_value() != model.as_value() {
+            if item.as_value() != model.as_value() && !self.first_wins(path) {
                 return Err(self.differs(rank, first, &format!("'{path}'")));
             }
         }
@@ -133,6 +141,10 @@ impl<'a> Merger<'a> {
             }
         }
         let spec: TensorSpec = shown.ok_or_else(broken)?;
+        if self.first_wins(path) {
+            wholes.truncate(1);
+            boxes.values_mut().for_each(|holders| holders.truncate(1));
+        }
         if !wholes.is_empty() {
             self.expect_equal(path, None, &wholes);
             let rank = self.spread.lightest(wholes.iter().map(|holder| holder.rank));

@@ -25,10 +25,10 @@ mod state;
 mod stub;
 mod writer;
 
-pub use entry::Entry;
+pub use entry::{Entry, Listed};
 pub use load::Target;
 pub use reader::Checkpoint;
-pub use save::{SaveOptions, save};
+pub use save::{SaveOptions, save, save_checked};
 pub use state::State;
 use tensorwire_blocking_driver::{Item, ItemPath, Value};
 pub use writer::Writer;

@@ -15,7 +15,7 @@ use super::folder::{MANIFEST, in_file};
 use super::manifest::{Manifest, Node};
 use super::shard::{Shard, Shelf};
 use super::stub::{self, Spot, StoredBox, Stub};
-use super::{Entry, about};
+use super::{Entry, Listed, about};
 use crate::error::error;
 use crate::{Group, Result};
 
@@ -87,6 +87,24 @@ impl Checkpoint {
     /// How many bytes of the folder's files have been read through this value, opening included.
     pub fn bytes_read(&self) -> u64 {
         self.shelf.bytes_read.load(Relaxed)
+    }
+
+    /// Every item that the manifest lists, each before its members, without a read of any file. The
+    /// members of per-rank maps are left out.
+    pub fn listing(&self) -> impl Iterator<Item = Listed<'_>> {
+        let mut due = Vec::from_iter(self.manifest.top_level.iter().rev());
+        std::iter::from_fn(move || {
+            let listed =
+                Listed { manifest: &self.manifest, node: &self.manifest.nodes[*due.pop()?] };
+            due.extend(listed.node.members.iter().rev().filter(|_| !listed.is_per_rank()));
+            Some(listed)
+        })
+    }
+
+    /// What [`listing`](Self::listing) has for `path`, if just one item has that path.
+    pub fn listed(&self, path: &ItemPath) -> Option<Listed<'_>> {
+        let node = (*self.manifest.by_path.get(path)?)?;
+        Some(Listed { manifest: &self.manifest, node: &self.manifest.nodes[node] })
     }
 
     /// The top-level items, in order.
@@ -198,7 +216,7 @@ impl Checkpoint {
 
     /// Where a piece of `node` is stored, once that item is found to be the piece.
     pub(super) fn piece_entry(&self, node: &Node, piece: &StoredBox) -> Result<&driver::Entry> {
-        self.listed(node, piece.spot, |stored| {
+        self.stored(node, piece.spot, |stored| {
             let specs = stored.head().as_spec().zip(node.head.as_spec());
             stored.head().origin() == Some(&piece.region.offset())
                 && specs.is_some_and(|(part, whole)| {
@@ -209,7 +227,7 @@ impl Checkpoint {
         })
     }
 
-    fn listed(
+    fn stored(
         &self,
         node: &Node,
         Spot { rank, position }: Spot,
@@ -239,7 +257,7 @@ impl Checkpoint {
         let fits = |stored: &driver::Entry| {
             stub::shown_spec(stored.head()).ok().as_ref() == head.as_spec()
         };
-        self.stored_entry(path.clone(), spot.rank, self.listed(node, spot, fits)?, head)
+        self.stored_entry(path.clone(), spot.rank, self.stored(node, spot, fits)?, head)
     }
 
     /// The entry of a `stored` item, under the key and attributes of `label`.

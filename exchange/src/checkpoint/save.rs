@@ -26,11 +26,12 @@ const CALL: &str = "saving a checkpoint";
 pub struct SaveOptions {
     pub(super) preamble: Preamble,
     pub(super) sync: bool,
+    copies: bool,
 }
 
 impl Default for SaveOptions {
     fn default() -> Self {
-        Self { preamble: Preamble::default(), sync: true }
+        Self { preamble: Preamble::default(), sync: true, copies: false }
     }
 }
 
@@ -46,6 +47,13 @@ impl SaveOptions {
     #[must_use]
     pub fn with_sync(self, sync: bool) -> Self {
         Self { sync, ..self }
+    }
+
+    /// With `true`, others may write to the state's memory during the save, as Python's threads
+    /// can. Each block is then copied before it is checksummed, so that what is stored loads.
+    #[must_use]
+    pub fn with_changing_memory(self, copies: bool) -> Self {
+        Self { copies, ..self }
     }
 
     pub(super) fn create(
@@ -69,9 +77,23 @@ pub fn save(
     state: &[State<'_>],
     options: &SaveOptions,
 ) -> Result<()> {
-    let folder = folder.as_ref();
+    save_checked(group, folder, state, options, || Ok(()))
+}
+
+/// As [`save`], and each rank runs `check` once its file is written. If that fails on any rank, all
+/// get the error and the previous checkpoint stands.
+pub fn save_checked(
+    group: &Group,
+    folder: impl AsRef<Path>,
+    state: &[State<'_>],
+    options: &SaveOptions,
+    check: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (folder, mut firsts) = (folder.as_ref(), Vec::new());
+    State::list_firsts(state, &ItemPath::default(), &mut firsts);
     let mut declaration = Declaration::new(group.rank());
     let declared = declaration.declare(state, &ItemPath::default()).and_then(|items| pack(&items));
+    let declared = declared.map(|items| (items, firsts));
     let holding = |number: usize| declaration.holdings.get(number).ok_or_else(broken);
 
     let planned = gather(group, declared)?.map(|all| plan(group, folder, options, &all));
@@ -86,7 +108,8 @@ pub fn save(
     group.agree_in(CALL, compared.transpose())?;
 
     let shard = ShardWriter::create(folder, id, group.rank(), options);
-    let seals = gather(group, shard.and_then(|shard| store(shard, &orders, holding)))?;
+    let seal = shard.and_then(|shard| store(shard, &orders, holding, options.copies));
+    let seals = gather(group, seal.and_then(|seal| check().map(|()| seal)))?;
     let committed = lead.zip(seals).map(|((_, draft), seals)| draft.commit(&seals));
     group.agree_in(CALL, committed.transpose()).map(drop)
 }
@@ -116,11 +139,12 @@ fn plan<'a>(
     group: &'a Group,
     folder: &Path,
     options: &SaveOptions,
-    declared: &[Vec<u8>],
+    declared: &[(Vec<u8>, Vec<String>)],
 ) -> Result<(Lead<'a>, Vec<Vec<u8>>)> {
-    let lists = declared.iter().map(|bytes| Reader::new(&bytes[..]).collect());
+    let lists = declared.iter().map(|(bytes, _)| Reader::new(&bytes[..]).collect());
     let lists = lists.collect::<Result<Vec<Vec<Item>>, _>>()?;
     let mut merger = Merger::new(group);
+    merger.firsts.extend(declared.iter().flat_map(|(_, firsts)| firsts.iter().cloned()));
     let items = merger.merge(&ItemPath::default(), lists.iter().map(Vec::as_slice).enumerate())?;
     let mut draft = Draft::create(folder, options)?;
     items.iter().try_for_each(|item| draft.stream.write_item(item)).map_err(in_file(MANIFEST))?;
@@ -133,6 +157,7 @@ fn store<'a>(
     mut shard: ShardWriter,
     orders: &Orders,
     holding: impl Fn(usize) -> Result<&'a Holding<'a>>,
+    copies: bool,
 ) -> Result<Seal> {
     let scratch = &mut Vec::new();
     for (number, part) in &orders.writes {
@@ -141,7 +166,7 @@ fn store<'a>(
         if part.as_ref().is_some_and(|part| !holding.contains(part)) {
             return Err(broken());
         }
-        shard.write(|stream| holding.write(stream, part.as_ref(), scratch))?;
+        shard.write(|stream| holding.write(stream, part.as_ref(), scratch, copies))?;
     }
     shard.finish()
 }
@@ -169,7 +194,7 @@ mod tests {
         ] {
             let shard = ShardWriter::create(folder.path(), SaveId(1), 0, &options).unwrap();
             let orders = Orders { checksums: Vec::new(), writes: vec![(0, Some(part))] };
-            let stored = store(shard, &orders, |number| Ok(&declaration.holdings[number]));
+            let stored = store(shard, &orders, |number| Ok(&declaration.holdings[number]), false);
             assert_eq!(stored.err().map(|error| error.kind()), expected);
         }
     }

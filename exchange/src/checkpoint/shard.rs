@@ -75,14 +75,27 @@ pub(super) fn write_piece(
     (path, dtype, region): (&ItemPath, &DType, &Region),
     elements: Piece<'_, false>,
     scratch: &mut Vec<u8>,
+    copies: bool,
 ) -> driver::Result<()> {
     let spec = TensorSpec::new(dtype.clone(), region.shape())?;
     stream.write_head(&Head::keyed(path.name(), spec).with_origin(region.offset()))?;
     let mut source = Source::from_iter([elements]);
     while source.left() > 0 {
-        stream.write_payload(source.next_chunk(scratch))?;
+        put(stream, source.next_chunk(scratch), copies)?;
     }
     Ok(())
+}
+
+/// Writes payload, which with `copies` is read only once.
+pub(super) fn put(
+    stream: &mut driver::Writer<impl Write>,
+    bytes: &[u8],
+    copies: bool,
+) -> driver::Result<()> {
+    match copies {
+        true => bytes.chunks(256 << 10).try_for_each(|c| stream.write_payload(&Vec::from(c))),
+        false => stream.write_payload(bytes),
+    }
 }
 
 /// Begins an item that is stored whole. Its attributes and tie stay in the manifest.

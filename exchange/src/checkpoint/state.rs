@@ -24,6 +24,7 @@ pub struct State<'a> {
     kind: Kind<'a>,
     /// Levels of groups from here down.
     height: usize,
+    first_wins: bool,
 }
 
 #[derive(Debug)]
@@ -41,23 +42,23 @@ impl<'a> State<'a> {
     /// An array made from boxes need list only this rank's. The boxes of all ranks must cover the
     /// tensor, and any two must be equal or apart.
     pub fn sharded(head: Head, array: DistArray, tiles: impl Into<Vec<Tile<'a>>>) -> Self {
-        Self { kind: Kind::Tiles(head, Some(array), tiles.into()), height: 0 }
+        Self { kind: Kind::Tiles(head, Some(array), tiles.into()), height: 0, first_wins: false }
     }
 
     /// As [`sharded`](Self::sharded), for a tensor that this rank holds all of.
     pub fn replicated(head: Head, tile: Tile<'a>) -> Self {
-        Self { kind: Kind::Tiles(head, None, vec![tile]), height: 0 }
+        Self { kind: Kind::Tiles(head, None, vec![tile]), height: 0, first_wins: false }
     }
 
     /// Any item that is the same on every rank that lists it. It is stored once.
     pub fn common(item: Item) -> Self {
-        Self { kind: Kind::Common(item), height: 0 }
+        Self { kind: Kind::Common(item), height: 0, first_wins: false }
     }
 
     /// Any item that differs by rank, such as a generator's state. It is stored as a map with the
     /// attribute [`PER_RANK`], so rank 3's is read back from the item's path joined with 3.
     pub fn per_rank(item: Item) -> Self {
-        Self { kind: Kind::PerRank(item), height: 0 }
+        Self { kind: Kind::PerRank(item), height: 0, first_wins: false }
     }
 
     /// A list, tuple or map. The count in its `head` is ignored.
@@ -67,7 +68,29 @@ impl<'a> State<'a> {
         if height > MAX_DEPTH {
             return Err(error!(OverLimit, "groups nest past the limit of {MAX_DEPTH} levels"));
         }
-        Ok(Self { kind: Kind::Group(head, members), height })
+        Ok(Self { kind: Kind::Group(head, members), height, first_wins: false })
+    }
+
+    /// Stores each box or item, here and below, as the lowest rank that holds it has it, and does
+    /// not compare replicas. This suits what drifts apart by design, such as a module's buffers.
+    #[must_use]
+    pub fn with_first_replica(self) -> Self {
+        Self { first_wins: true, ..self }
+    }
+
+    /// Adds the paths that are marked by [`with_first_replica`](Self::with_first_replica).
+    pub(super) fn list_firsts(all: &[Self], parent: &ItemPath, found: &mut Vec<String>) {
+        for (position, state) in all.iter().enumerate() {
+            let path = match &state.kind {
+                Kind::Common(item) | Kind::PerRank(item) => path_of(item, parent, position),
+                Kind::Tiles(head, ..) | Kind::Group(head, _) => path_of(head, parent, position),
+            };
+            if state.first_wins {
+                found.push(format!("{path:?}"));
+            } else if let Kind::Group(_, members) = &state.kind {
+                Self::list_firsts(members, &path, found);
+            }
+        }
     }
 }
 
@@ -213,18 +236,22 @@ impl Holding<'_> {
         stream: &mut driver::Writer<impl Write>,
         part: Option<&Region>,
         scratch: &mut Vec<u8>,
+        copies: bool,
     ) -> driver::Result<()> {
         match &self.data {
             Data::Tile(dtype, region, placed) => {
                 let part = part.unwrap_or(region);
                 let elements = placed.piece(&geometry::within(part, region));
-                shard::write_piece(stream, (&self.path, dtype, part), elements, scratch)
+                shard::write_piece(stream, (&self.path, dtype, part), elements, scratch, copies)
             }
             Data::Whole(item) => {
                 shard::begin_whole(stream, &self.path, item.head())?;
-                item.buffers().iter().try_for_each(|buffer| stream.write_payload(buffer))?;
-                let members = item.as_composite().map_or(&[][..], Composite::members);
-                members.iter().try_for_each(|member| stream.write_item(member))
+                item.walk().enumerate().try_for_each(|(i, part)| {
+                    if i > 0 {
+                        stream.write_head(&part.head())?;
+                    }
+                    part.buffers().iter().try_for_each(|bytes| shard::put(stream, bytes, copies))
+                })
             }
         }
     }
@@ -232,7 +259,7 @@ impl Holding<'_> {
     /// The chain value of a stream of this alone, which depends on every block's checksum.
     pub(super) fn checksum(&self, scratch: &mut Vec<u8>) -> Result<u64> {
         let mut stream = driver::Writer::new(io::sink());
-        let summary = self.write(&mut stream, None, scratch).and_then(|()| stream.finish());
+        let summary = self.write(&mut stream, None, scratch, false).and_then(|()| stream.finish());
         summary.map(|summary| summary.chain()).map_err(about(&self.path))
     }
 }

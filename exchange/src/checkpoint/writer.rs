@@ -188,8 +188,9 @@ impl Writer {
         for piece in &pieces {
             let (what, elements) =
                 ((&path, tensor.dtype(), &piece.region), whole.piece(&piece.region));
-            self.shards[piece.spot.rank]
-                .write(|stream| shard::write_piece(stream, what, elements, &mut self.scratch))?;
+            self.shards[piece.spot.rank].write(|stream| {
+                shard::write_piece(stream, what, elements, &mut self.scratch, false)
+            })?;
         }
         let stub = item.with_body(Stub::Pieces(pieces).encode(tensor.spec())?);
         self.draft.stream.write_item(&stub).map_err(in_file(MANIFEST))?;

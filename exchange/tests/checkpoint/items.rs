@@ -1,13 +1,15 @@
 //! The ranks' trees are merged into one, and what they disagree on is refused by name on every rank.
 
 use tempfile::TempDir;
-use tensorwire_exchange::checkpoint::{Checkpoint, PER_RANK, State, Target, Writer, save};
+use tensorwire_exchange::checkpoint::{
+    Checkpoint, PER_RANK, State, Target, Writer, save, save_checked,
+};
 use tensorwire_exchange::driver::{
     Composite, DType, Flat, Head, Item, ItemPath, Outline, Preamble, Root, Rule, Tensor,
     TensorSpec, Value,
 };
 use tensorwire_exchange::mesh::{DistArray, Region};
-use tensorwire_exchange::{ErrorKind, Tile, TileMut};
+use tensorwire_exchange::{Error, ErrorKind, Tile, TileMut};
 
 use crate::support::*;
 
@@ -173,4 +175,52 @@ fn one_ranks_wrong_target_is_refused_on_all_and_no_tile_is_touched() {
             assert!(tile.iter().all(|&byte| byte == 7));
         }
     });
+}
+
+#[test]
+fn the_first_replica_wins_where_it_is_told_to() {
+    let own = |rank: u8| {
+        let value = Item::keyed("value", Value::from(u64::from(rank)));
+        let members = [value, Item::keyed("cut", bytes(&[rank; 3])), Item::keyed(7, nibbles(rank))];
+        group("buffers", Rule::Map, members)
+    };
+    let folder = TempDir::new().unwrap();
+    job(3, |ranks| {
+        let state = [State::common(own(ranks.rank() as u8)).with_first_replica()];
+        let options = quick().with_changing_memory(true);
+        save(ranks, &folder, &state[..ranks.rank().min(1)], &options).unwrap();
+    });
+    assert_eq!(read_all(&Checkpoint::open(&folder).unwrap()), [own(1)]);
+}
+
+#[test]
+fn a_check_that_fails_on_one_rank_leaves_the_old_checkpoint() {
+    let folder = saved(2, &[weight("w", &[2], "x=2", "shard:0")], 1);
+    let before = files(folder.path());
+    job(2, |ranks| {
+        let check = || match ranks.rank() {
+            0 => Ok(()),
+            _ => Err(Error::new(ErrorKind::Mismatch, "the state changed")),
+        };
+        let outcome = save_checked(ranks, &folder, &[State::common(settings())], &quick(), check);
+        assert_eq!(assert_refused(outcome, ErrorKind::Mismatch, "changed").rank(), Some(1));
+    });
+    assert_eq!(files(folder.path()), before);
+}
+
+#[test]
+fn the_listing_reads_no_file() {
+    let folder = TempDir::new().unwrap();
+    let mut writer = Writer::create(&folder, 2, &quick()).unwrap();
+    merged().into_iter().for_each(|item| writer.write_flat(&Flat::Item(item)).unwrap());
+    writer.finish().unwrap();
+    let checkpoint = Checkpoint::open(&folder).unwrap();
+    let read = checkpoint.bytes_read();
+    let names = Vec::from_iter(checkpoint.listing().map(|listed| listed.path().name()));
+    let expected = "model model.0 model.embed model.head model.1 \
+                    settings settings.0 settings.1 settings.2 loader";
+    assert_eq!(names.join(" "), expected);
+    assert_eq!(checkpoint.listed(&["loader"].into()).unwrap().ranks(), [0, 1]);
+    assert!(checkpoint.listed(&ItemPath::from(["settings"]).join(1)).unwrap().is_whole());
+    assert_eq!(checkpoint.bytes_read(), read);
 }

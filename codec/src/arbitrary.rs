@@ -9,7 +9,7 @@ use arbitrary::{Arbitrary, Result, Unstructured};
 
 use crate::{
     Attributes, Body, Buffer, Combine, Composite, DType, Granularity, IndexType, Integer, Item,
-    Key, Layout, Preamble, Quantization, Root, Rule, Tensor, TensorSpec, Value,
+    Key, Layout, Numbers, Preamble, Quantization, Root, Rule, Tensor, TensorSpec, Value,
 };
 
 const VALID: &str = "generated parts are valid";
@@ -30,6 +30,7 @@ impl<'a> Arbitrary<'a> for Preamble {
 
 fn item(u: &mut Unstructured<'_>, nesting: u32) -> Result<Item> {
     let body = match u.int_in_range(0..=4)? {
+        3 if rarely(u)? => numbers(u)?.into(),
         3 => value(u)?.into(),
         4 if nesting > 0 => group(u, nesting - 1)?.into(),
         _ => {
@@ -238,6 +239,22 @@ fn value(u: &mut Unstructured<'_>) -> Result<Value> {
             repeat(u, len, |u| u.arbitrary::<u8>())?.into()
         }
     })
+}
+
+/// A packed list of any element type.
+fn numbers(u: &mut Unstructured<'_>) -> Result<Value> {
+    let (kind, shift) = (u.int_in_range(0..=3)?, pick(u, &[0, 32, 48, 56])?);
+    let (count, is_tuple) = (u.int_in_range(1..=20)?, u.arbitrary()?);
+    let values = repeat(u, count, |u| {
+        Ok(match kind {
+            0 => Value::Bool(u.arbitrary()?),
+            1 => Value::Float(u.arbitrary()?),
+            2 => (u.arbitrary::<u64>()? >> shift).into(),
+            _ => (u.arbitrary::<i64>()? >> shift).into(),
+        })
+    })?;
+    let list = Numbers::pack(values).expect("a little memory").expect(VALID);
+    Ok(if is_tuple { list.into_tuple() } else { list }.into())
 }
 
 fn attributes(u: &mut Unstructured<'_>) -> Result<Attributes> {

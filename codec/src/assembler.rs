@@ -1,19 +1,24 @@
 //! Rebuilds trees from flat items, on an explicit stack.
 
 use crate::error::error;
-use crate::model::item::Label;
+use crate::memory::reserve;
+use crate::model::item::{Label, Node, Parts};
 use crate::validate::nesting::Nesting;
-use crate::{
-    ALIGNMENT, Body, Composite, Error, Flat, Item, Key, Limits, Outline, Result, Rule, Value,
-};
+use crate::{Body, Budget, Composite, Error, Flat, Head, Item, Limits, Outline, Result, Rule};
 
 /// Rebuilds whole items from a flat sequence, validating each member as it arrives.
 ///
-/// Readers do this themselves; use it for flat items that you filter or make. An error is sticky.
+/// Every reader builds its trees with one. Use it for flat items that you filter or make. An error
+/// is sticky.
 #[derive(Debug)]
 pub struct Assembler {
-    nesting: Nesting,
-    tree: Tree,
+    limits: Limits,
+    /// `None` if the items have been validated on their way here.
+    nesting: Option<Nesting>,
+    /// The composites that still await members, outermost first.
+    stack: Vec<Open>,
+    /// That of the top-level item under construction.
+    budget: Budget,
     failure: Option<Error>,
 }
 
@@ -26,7 +31,13 @@ impl Default for Assembler {
 impl Assembler {
     /// An assembler with nothing open.
     pub fn new(limits: Limits) -> Self {
-        Self { nesting: Nesting::new(limits.max_depth()), tree: Tree::new(limits), failure: None }
+        Self { nesting: Some(Nesting::new(limits.max_depth())), ..Self::trusting(limits) }
+    }
+
+    /// An assembler for items that a decoder or a listing has validated.
+    pub(crate) fn trusting(limits: Limits) -> Self {
+        let budget = Budget::new(limits);
+        Self { limits, nesting: None, stack: Vec::new(), budget, failure: None }
     }
 
     /// Takes the next step, and returns the top-level item that it completes, if any.
@@ -35,47 +46,80 @@ impl Assembler {
         self.step(flat.into()).inspect_err(|error| self.failure = Some(error.clone()))
     }
 
+    /// Drops the top-level item under construction, as when its writer has withdrawn it.
+    pub fn cancel(&mut self) {
+        if let Some(nesting) = self.nesting.as_mut().filter(|_| !self.stack.is_empty()) {
+            nesting.cancel();
+        }
+        self.stack.clear();
+        self.budget = Budget::new(self.limits);
+    }
+
     /// Says that nothing more will come. Fails if a composite is torn, naming the innermost.
     pub fn finish(&self) -> Result<()> {
-        self.failure
-            .clone()
-            .or_else(|| self.nesting.torn("the items end", false))
-            .map_or(Ok(()), Err)
+        let torn = || self.nesting.as_ref()?.torn("the items end", false);
+        self.failure.clone().or_else(torn).map_or(Ok(()), Err)
     }
 
     /// How many composites still await members.
+    #[inline]
     pub fn depth(&self) -> usize {
-        self.nesting.depth()
+        self.stack.len()
+    }
+
+    /// Refuses a tensor that the limit has no room for, before its buffers are allocated.
+    pub(crate) fn check_room(&self, head: &Head) -> Result<()> {
+        self.budget.clone().charge(head)
     }
 
     fn step(&mut self, flat: Flat) -> Result<Option<Item>> {
         let head = match flat {
-            Flat::Close => return self.nesting.close().map(|()| self.tree.close()),
             Flat::Head(head) => head,
-            Flat::Item(item) if item.as_composite().is_some() => {
-                // Part by part, so that its depth and size count against the limits.
-                let flatten = |part: &Item| {
-                    part.as_composite().map_or_else(|| part.clone().into(), |_| part.head().into())
-                };
-                return item.walk().try_fold(None, |_, part| self.step(flatten(part)));
-            }
             Flat::Item(item) => {
-                self.nesting.admit(&item.node(), 0)?;
-                self.tree.charge(&item.head())?;
-                return Ok(self.tree.add(item));
+                // Part by part, so that a composite's depth and size count against the limits.
+                item.walk().try_for_each(|part| self.admit(&part.node()))?;
+                return self.add(item);
+            }
+            Flat::Close => {
+                self.nesting.as_mut().map_or(Ok(()), Nesting::close)?;
+                return self.close();
             }
         };
-        self.nesting.admit(&head.node(), 0)?;
-        self.tree.charge(&head)?;
-        match head.parts.body {
+        self.admit(&head.node())?;
+        let Parts { label, body } = *head.parts;
+        match body {
             Outline::Tensor(spec) => {
                 Err(error!(Misuse, "the tensor {spec} was pushed without its payload"))
             }
-            Outline::Value(value) => {
-                Ok(self.tree.add(Item::from_parts(head.parts.label, value.into())))
+            Outline::Value(value) => self.add(Item::from_parts(label, value.into())),
+            Outline::Composite(rule, count) => {
+                self.stack.push(Open { label, rule, count, members: Vec::new() });
+                if count == Some(0) { self.close() } else { Ok(None) }
             }
-            Outline::Composite(rule, count) => Ok(self.tree.open(head.parts.label, rule, count)),
         }
+    }
+
+    fn admit(&mut self, node: &Node<'_>) -> Result<()> {
+        self.nesting.as_mut().map_or(Ok(()), |nesting| nesting.admit(node, 0))?;
+        self.budget.charge_node(node)
+    }
+
+    fn close(&mut self) -> Result<Option<Item>> {
+        self.stack.pop().map_or(Ok(None), |group| self.add(group.into_item()))
+    }
+
+    /// Gives `item` to its parent, and each composite that is then full to its own.
+    fn add(&mut self, mut item: Item) -> Result<Option<Item>> {
+        while let Some(parent) = self.stack.last_mut() {
+            reserve(&mut parent.members, 1)?;
+            parent.members.push(item);
+            match self.stack.pop_if(|parent| parent.count == Some(parent.members.len() as u64)) {
+                Some(full) => item = full.into_item(),
+                None => return Ok(None),
+            }
+        }
+        self.budget = Budget::new(self.limits);
+        Ok(Some(item))
     }
 }
 
@@ -84,8 +128,7 @@ impl Assembler {
 pub(crate) struct Tree {
     pub(crate) limits: Limits,
     stack: Vec<Open>,
-    /// The bytes that the item under construction has declared so far.
-    charged: u64,
+    budget: Budget,
 }
 
 #[derive(Debug)]
@@ -98,7 +141,7 @@ struct Open {
 
 impl Tree {
     pub(crate) fn new(limits: Limits) -> Self {
-        Self { limits, stack: Vec::new(), charged: 0 }
+        Self { limits, stack: Vec::new(), budget: Budget::new(limits) }
     }
 
     #[inline]
@@ -113,29 +156,11 @@ impl Tree {
     /// Counts what `head` declares against the limit, before anything is allocated for it. A member
     /// costs what its least frame does, so that a file's length is always limit enough.
     #[inline]
-    pub(crate) fn charge(&mut self, head: &Item<Outline>) -> Result<()> {
-        let size = |value: &Value| {
-            value.as_str().map(str::as_bytes).or(value.as_bytes()).map_or(0, <[u8]>::len)
-        };
-        let body = match head.body() {
-            Outline::Tensor(spec) => spec.byte_len(),
-            Outline::Value(value) => size(value) as u64,
-            Outline::Composite(_, count) => count.unwrap_or(0).saturating_mul(ALIGNMENT as u64),
-        };
-        let before = match self.stack.last() {
-            None => 0,
-            Some(parent) => {
-                let attributes = head.attributes().iter().map(|(name, v)| name.len() + size(v));
-                let fields = head.parts.label.extras().extensions.iter();
-                let label = head.key().and_then(Key::as_str).map_or(0, str::len)
-                    + attributes.sum::<usize>()
-                    + fields.map(|field| field.name.len() + field.data.len()).sum::<usize>();
-                let undeclared = if parent.count.is_none() { ALIGNMENT } else { 0 };
-                self.charged.saturating_add((label + undeclared) as u64)
-            }
-        };
-        self.charged = before.saturating_add(body);
-        self.limits.check_item_bytes("the assembled item", self.charged)
+    pub(crate) fn charge(&mut self, head: &Head) -> Result<()> {
+        if self.stack.is_empty() {
+            self.budget = Budget::new(self.limits);
+        }
+        self.budget.charge(head)
     }
 
     pub(crate) fn open(&mut self, label: Label, rule: Rule, count: Option<u64>) -> Option<Item> {

@@ -1,24 +1,46 @@
 //! The one error type of the codec and its drivers: opaque, located, and cheap to repeat.
 
+use std::error::Error as StdError;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::ItemPath;
+use crate::text::abridged;
+use crate::{Brief, ItemPath};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, with the byte offset and the item's path where they are known.
-#[derive(Clone)]
+/// What went wrong, with the file, item, byte offset and cause where they are known.
+///
+/// `Display` says all of it, the cause included, and shortens long names.
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", self.located())]
 struct Details {
     kind: ErrorKind,
     message: String,
-    offset: Option<u64>,
+    file: Option<PathBuf>,
     path: Option<ItemPath>,
-    io: Option<Arc<io::Error>>,
+    offset: Option<u64>,
+    #[source]
+    cause: Option<Cause>,
+}
+
+/// Not an error itself, as an `Arc` would be, so that `source` gives the cause's own type.
+#[derive(Clone, Debug)]
+struct Cause(Arc<dyn StdError + Send + Sync>);
+
+impl Deref for Cause {
+    type Target = dyn StdError + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
 }
 
 /// The class of an [`Error`]. Match on this; the wording of messages may change.
@@ -68,16 +90,39 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// An error of the given kind. The message should name the cause.
+    /// An error of the given kind. The message should name the cause. One that runs to thousands
+    /// of characters loses its middle.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details {
-            kind,
-            message: message.into(),
-            offset: None,
-            path: None,
-            io: None,
-        }))
+        Self::formatted(kind, format_args!("{}", message.into()))
+    }
+
+    /// As [`new`](Self::new), without ever holding all of a long message.
+    #[cold]
+    pub(crate) fn formatted(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        let message = abridged(message, 1500, 500);
+        Self(Box::new(Details { kind, message, file: None, path: None, offset: None, cause: None }))
+    }
+
+    /// Keeps `cause` as the error's [`source`](StdError::source). The message stays as it is.
+    #[must_use]
+    pub fn with_cause(mut self, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        self.0.cause = Some(Cause(cause.into().into()));
+        self
+    }
+
+    /// Puts `context` and a colon before the message.
+    #[must_use]
+    pub fn with_context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{}: {}", abridged(context, 1500, 500), self.0.message);
+        self
+    }
+
+    /// Adds the file that the error concerns, unless it has one.
+    #[must_use]
+    pub fn with_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.file.get_or_insert_with(|| file.into());
+        self
     }
 
     /// Adds the byte offset, unless the error has one.
@@ -101,7 +146,7 @@ impl Error {
         self.0.kind
     }
 
-    /// The cause, without the path and offset that `Display` adds.
+    /// The cause, without the file, path and offset that `Display` adds.
     pub fn message(&self) -> &str {
         &self.0.message
     }
@@ -111,26 +156,36 @@ impl Error {
         self.0.offset
     }
 
-    /// The path of the item at fault.
+    /// The file at fault, which the offset counts in.
+    pub fn file(&self) -> Option<&Path> {
+        self.0.file.as_deref()
+    }
+
+    /// The whole path of the item at fault.
     pub fn path(&self) -> Option<&ItemPath> {
         self.0.path.as_ref()
     }
 
     /// The failure of the source or sink, if that was the cause.
     pub fn io_error(&self) -> Option<&io::Error> {
-        self.0.io.as_deref()
+        self.0.cause.as_ref()?.downcast_ref()
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.message())?;
-        match (self.path(), self.offset()) {
-            (Some(path), Some(offset)) => write!(f, " (in '{path}', at byte {offset})"),
-            (Some(path), None) => write!(f, " (in '{path}')"),
-            (None, Some(offset)) => write!(f, " (at byte {offset})"),
-            (None, None) => Ok(()),
-        }
+impl Details {
+    fn located(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            if let Some(file) = &self.file {
+                write!(f, "{}: ", Brief(file.display()))?;
+            }
+            f.write_str(&self.message)?;
+            match (self.path.as_ref().map(Brief), self.offset) {
+                (Some(path), Some(offset)) => write!(f, " (in '{path}', at byte {offset})"),
+                (Some(path), None) => write!(f, " (in '{path}')"),
+                (None, Some(offset)) => write!(f, " (at byte {offset})"),
+                (None, None) => Ok(()),
+            }
+        })
     }
 }
 
@@ -140,25 +195,17 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {
-    // The message has the text of the I/O error already, so the chain goes on with its cause.
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.io_error()?.source()
-    }
-}
-
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         error.downcast::<Self>().unwrap_or_else(|error| {
-            let mut ours = match error.kind() {
+            let ours = match error.kind() {
                 // A socket's time-out is `WouldBlock` on Unix and `TimedOut` on Windows.
                 io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
                     Self::new(ErrorKind::TimedOut, "timed out: the other end made no progress")
                 }
                 _ => Self::new(ErrorKind::Io, error.to_string()),
             };
-            ours.0.io = Some(Arc::new(error));
-            ours
+            ours.with_cause(error)
         })
     }
 }
@@ -184,7 +231,7 @@ impl From<Error> for io::Error {
 /// Builds an [`Error`] from a kind's name and a format string.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+        $crate::Error::formatted($crate::ErrorKind::$kind, format_args!($($message)+))
     };
 }
 pub(crate) use error;

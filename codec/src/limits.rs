@@ -9,12 +9,21 @@ pub const MAX_DEPTH: usize = 64;
 /// The most dimensions that a tensor may have.
 pub const MAX_RANK: usize = 64;
 
+const DEFAULT_ITEM_BYTES: u64 = 64 << 30;
+
+/// The constant lets a small limit admit a small tree.
+fn max_memory(max_item_bytes: u64) -> u64 {
+    max_item_bytes.saturating_add(max_item_bytes / 2 + (256 << 10))
+}
+
 /// Bounds on what a reader accepts. A refusal is quick and names the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     max_depth: usize,
     max_descriptor_bytes: usize,
     max_item_bytes: u64,
+    /// The most that an item may take in all; see [`Budget`](crate::Budget).
+    max_memory: u64,
     pub(crate) input_len: Option<u64>,
 }
 
@@ -23,7 +32,8 @@ impl Default for Limits {
         Self {
             max_depth: MAX_DEPTH,
             max_descriptor_bytes: 16 << 20,
-            max_item_bytes: 64 << 30,
+            max_item_bytes: DEFAULT_ITEM_BYTES,
+            max_memory: max_memory(DEFAULT_ITEM_BYTES),
             input_len: None,
         }
     }
@@ -44,17 +54,18 @@ impl Limits {
     }
 
     /// Sets the size of the largest tensor, assembled tree or dense form. The default is 64 GiB.
+    /// With all that it takes to hold a tree's members, reading one needs at most twice as much.
     #[must_use]
     pub fn with_max_item_bytes(self, bytes: u64) -> Self {
-        Self { max_item_bytes: bytes, ..self }
+        Self { max_item_bytes: bytes, max_memory: max_memory(bytes), ..self }
     }
 
     /// States the input's length, as for a file. Nothing longer is allocated for, and an item that
     /// fits in the input passes the default `max_item_bytes`.
     #[must_use]
     pub fn with_input_len(mut self, len: u64) -> Self {
-        if self.max_item_bytes == Self::default().max_item_bytes {
-            self.max_item_bytes = self.max_item_bytes.max(len);
+        if self.max_item_bytes == DEFAULT_ITEM_BYTES {
+            (self.max_item_bytes, self.max_memory) = (DEFAULT_ITEM_BYTES.max(len), u64::MAX);
         }
         Self { input_len: Some(len), ..self }
     }
@@ -99,6 +110,19 @@ impl Limits {
             return Err(error!(
                 OverLimit,
                 "a descriptor of {bytes} bytes is over the limit of {limit} (max_descriptor_bytes)"
+            ));
+        }
+        // It is held as it was read, in a buffer that grew by doubling, and then as it was parsed.
+        self.check_memory("a descriptor", 3 * bytes as u64)
+    }
+
+    #[inline]
+    pub(crate) fn check_memory(&self, what: &str, bytes: u64) -> Result<()> {
+        if bytes > self.max_memory {
+            let limit = self.max_item_bytes;
+            return Err(error!(
+                OverLimit,
+                "{what} needs {bytes} bytes of memory or more, over the limit of {limit} (max_item_bytes)"
             ));
         }
         Ok(())

@@ -153,9 +153,10 @@ impl File {
     fn plan(&mut self, item: &Item, manner: Manner, calls: &mut Vec<Call>) {
         let Some(composite) = item.as_composite() else {
             calls.push(Call::Begin(item.head()));
-            let long_value = item.as_value().and_then(Value::as_bytes);
-            let long_value = long_value.filter(|bytes| bytes.len() > MAX_INLINE_VALUE);
-            let payload = long_value.map_or_else(|| payload(item), <[u8]>::to_vec);
+            let long_value = item.as_value().filter(|value| {
+                matches!(value, Value::Numbers(_)) || value.payload().len() > MAX_INLINE_VALUE
+            });
+            let payload = long_value.map_or_else(|| payload(item), |value| value.payload().into());
             let mut rest = &payload[..];
             while !rest.is_empty() {
                 let piece = rest.split_off(..any_len(&mut self.rng, rest.len())).unwrap();

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use tensorwire_blocking_driver::{
     Body, Buffer, DType, Error, ErrorKind, Head, IndexType, Item, Layout, Limits, Outline, Rule,
-    Tensor, TensorSpec,
+    Tensor, TensorSpec, Value,
 };
 
 use crate::error::Result;
@@ -14,7 +14,7 @@ use crate::mapping::Mapping;
 use crate::memory::{Borrowed, Memory};
 use crate::value::{
     attributes_from_python, attributes_to_python, key_from_python, key_to_python,
-    value_from_python, value_to_python,
+    numbers_from_python, value_from_python, value_to_python,
 };
 
 /// The head of an item. One that was read whole also has its data, which can be taken once.
@@ -102,6 +102,13 @@ impl Node {
     #[staticmethod]
     fn scalar(value: &Bound<'_, PyAny>) -> PyResult<Self> {
         Ok(Self::of_head(Head::new(value_from_python(value)?)))
+    }
+
+    /// A list or tuple as one packed value, if it holds only bools, only ints or only floats.
+    #[staticmethod]
+    fn numbers(sequence: &Bound<'_, PyAny>) -> Result<Option<Self>> {
+        let numbers = numbers_from_python(sequence)?;
+        Ok(numbers.map(|numbers| Self::of_head(Head::new(Value::from(numbers)))))
     }
 
     #[staticmethod]

@@ -3,9 +3,9 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use tensorwire_blocking_driver::{
-    Attributes, Integer, ItemPath, Key, Limits, Preamble, Root, Value,
+    Attributes, Integer, ItemPath, Key, Limits, Numbers, Preamble, Root, Value,
 };
 
 use crate::error::Result;
@@ -54,6 +54,38 @@ pub(crate) fn value_from_python(value: &Bound<'_, PyAny>) -> PyResult<Value> {
     })
 }
 
+/// Packs a list or tuple, if it holds only bools, only ints or only floats.
+pub(crate) fn numbers_from_python(sequence: &Bound<'_, PyAny>) -> Result<Option<Numbers>> {
+    Ok(match sequence.cast::<PyList>() {
+        Ok(list) => Numbers::pack(list.iter().map(exact_number))?,
+        Err(_) => {
+            let tuple = sequence.cast::<PyTuple>().map_err(PyErr::from)?;
+            Numbers::pack(tuple.iter().map(exact_number))?.map(Numbers::into_tuple)
+        }
+    })
+}
+
+/// Null for all but a number of 64 bits. That goes for a subclass too, which would lose its type.
+fn exact_number(object: Bound<'_, PyAny>) -> Value {
+    if object.is_exact_instance_of::<PyInt>() {
+        let signed = object.extract::<i64>().map(Value::from);
+        signed.or_else(|_| object.extract::<u64>().map(Value::from)).unwrap_or(Value::Null)
+    } else if let Ok(float) = object.cast_exact::<PyFloat>() {
+        float.value().into()
+    } else {
+        object.cast::<PyBool>().map_or(Value::Null, |flag| flag.is_true().into())
+    }
+}
+
+fn number_to_python(py: Python<'_>, number: Value) -> Bound<'_, PyAny> {
+    match (number.as_int::<i64>(), number) {
+        (Some(int), _) => PyInt::new(py, int).into_any(),
+        (_, Value::Float(float)) => PyFloat::new(py, float).into_any(),
+        (_, Value::Bool(flag)) => PyBool::new(py, flag).to_owned().into_any(),
+        (_, large) => PyInt::new(py, large.as_int::<u64>().unwrap_or_default()).into_any(),
+    }
+}
+
 pub(crate) fn value_to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
     match value {
         Value::Bool(flag) => flag.into_bound_py_any(py),
@@ -62,6 +94,13 @@ pub(crate) fn value_to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<B
         Value::Float(float) => float.into_bound_py_any(py),
         Value::String(text) => text.into_bound_py_any(py),
         Value::Bytes(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
+        Value::Numbers(numbers) => {
+            let objects = numbers.iter().map(|number| number_to_python(py, number));
+            Ok(match numbers.is_tuple() {
+                true => PyTuple::new(py, objects)?.into_any(),
+                false => PyList::new(py, objects)?.into_any(),
+            })
+        }
         _ => Ok(py.None().into_bound(py)),
     }
 }

@@ -45,6 +45,10 @@ def value_of(stated):
             return struct.unpack(">d", bytes.fromhex(bits))[0]
         case {"bytes": data}:
             return bytes.fromhex(data)
+        case {"list": numbers}:
+            return list(map(value_of, numbers))
+        case {"tuple": numbers}:
+            return tuple(map(value_of, numbers))
     return stated
 
 

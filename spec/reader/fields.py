@@ -88,12 +88,18 @@ class Fields:
         require(len({name for name, _ in pairs}) == len(pairs), "no attribute comes twice")
         return pairs
 
-    def extension_fields(self) -> None:
+    def extension_fields(self, known: Mapping[str, Callable[[int, bytes], None]]) -> None:
+        """Gives the flags and data of each `known` field to its reader, and passes the others."""
         for _ in range(self.varint()):
             flags = self.u8()
             require(flags <= 3, "a field's flags are at most 3")
-            name, _data = self.string(), self.blob()
-            require(not flags & CRITICAL, f"the critical field {name!r} is known", "Unsupported")
+            name, data = self.string(), self.blob()
+            if name in known:
+                known[name](flags, data)
+            else:
+                require(
+                    not flags & CRITICAL, f"the critical field {name!r} is known", "Unsupported"
+                )
 
     def _magnitude(self) -> int:
         magnitude = self.varint(128)

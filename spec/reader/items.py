@@ -9,6 +9,7 @@ from .elements import WIDE_FLOATS, Buffer, byte_len, read_dtype, read_shape
 from .errors import Json, require
 from .fields import Fields, utf8
 from .frames import Frame
+from .lists import PACKED_LIST, Packing, read_packing
 from .tensors import read_tensor
 
 GROUPS = ("list", "tuple", "map")
@@ -31,6 +32,7 @@ class Item:
     keys: set[str | int] = field(default_factory=set)
     # The chain of the last own frame so far.
     chain: int = 0
+    packing: Packing | None = None
 
     @property
     def is_composite(self) -> bool:
@@ -48,6 +50,8 @@ class Item:
                 return self.head
             case "string":
                 return self.head | {"kind": "value", "value": utf8(data[0])}
+            case "bytes" if self.packing:
+                return self.head | {"kind": "value", "value": self.packing.statement(data[0])}
             case "bytes":
                 return self.head | {"kind": "value", "value": {"bytes": data[0].hex()}}
             case "tensor":
@@ -65,8 +69,12 @@ def show(data: bytearray) -> str | Json:
 def read_item(frame: Frame, parent: Item | None) -> Item:
     """Reads an Item frame's descriptor, and makes the item a member of `parent`."""
     fields = Fields(frame.descriptor)
-    item = Item(frame, parent, read_label(fields))
-    read_body(fields, item)
+    item = Item(frame, parent)
+    read_label(fields, item)
+    if item.packing:
+        read_packed_body(fields, item, item.packing)
+    else:
+        read_body(fields, item)
     fields.finish()
     if parent:
         admit(parent, item)
@@ -74,10 +82,14 @@ def read_item(frame: Frame, parent: Item | None) -> Item:
     return item
 
 
-def read_label(fields: Fields) -> Json:
+def read_label(fields: Fields, item: Item) -> None:
+    def pack(flags: int, data: bytes) -> None:
+        require(item.packing is None, "an item is packed once")
+        item.packing = read_packing(flags, data)
+
     parts = fields.u8()
     require(parts & 3 != 3 and parts < 64, "a label has legal bits")
-    label: Json = {}
+    label = item.head
     if parts & 1:
         label["key"] = fields.string()
     if parts & 2:
@@ -89,8 +101,14 @@ def read_label(fields: Fields) -> Json:
     if parts & 16 and (attributes := fields.attributes()):
         label["attributes"] = attributes
     if parts & 32:
-        fields.extension_fields()
-    return label
+        fields.extension_fields({PACKED_LIST: pack})
+
+
+def read_packed_body(fields: Fields, item: Item, packing: Packing) -> None:
+    require(KINDS.get(fields.u8()) == "bytes", "the body of a packed list is long bytes")
+    length = fields.varint()
+    require(length % packing.width == 0, "a packed list holds whole elements")
+    item.head["kind"], item.buffers = "bytes", [Buffer(length)]
 
 
 def read_body(fields: Fields, item: Item) -> None:

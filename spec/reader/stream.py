@@ -6,6 +6,7 @@ from .fields import Fields
 from .frames import CRITICAL, Frame, Frames, Kind
 from .index import read_index
 from .items import Item, read_item
+from .lists import PACKED_LIST
 
 ROOTS = dict(enumerate(("none", "list", "tuple", "map", "item")))
 MAX_DEPTH = 64
@@ -109,7 +110,7 @@ class Stream:
         require(fields.u8() == 1, "the version is 1", "Unsupported")
         check_place(frame, 0, 0, 0)
         require(not frame.payload_len, "the Preamble has no payload")
-        fields.extension_fields()
+        fields.extension_fields({PACKED_LIST: lambda *_: require(False, "only an item is packed")})
         index = fields.u8()
         require(index <= 1, "the promise of an index is 0 or 1")
         root = fields.choice("root kind", ROOTS)

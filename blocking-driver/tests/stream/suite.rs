@@ -121,6 +121,10 @@ fn value(value: &Value) -> Json {
         Value::Float(float) => json!({"float": hex::encode(float.to_be_bytes())}),
         Value::String(text) => json!(text),
         Value::Bytes(bytes) => json!({"bytes": hex::encode(bytes)}),
+        Value::Numbers(numbers) => {
+            let kind = if numbers.is_tuple() { "tuple" } else { "list" };
+            json!({kind: Json::from_iter(numbers.iter().map(|number| self::value(&number)))})
+        }
         other => panic!("no statement covers {other:?}"),
     }
 }

@@ -8,7 +8,7 @@
 
 use super::Event;
 use crate::error::error;
-use crate::memory::out_of_memory;
+use crate::memory::reserve;
 use crate::model::key::ShortText;
 use crate::validate::content::ContentCheck;
 use crate::validate::nesting::{Nesting, Place};
@@ -120,10 +120,7 @@ impl Grammar {
             }
             Content::Doomed(check) => check.as_mut().map_or(Ok(()), |check| check.feed(block))?,
             Content::LongValue(value) => {
-                value
-                    .1
-                    .try_reserve(block.len())
-                    .map_err(|_| out_of_memory(value.1.len() as u64))?;
+                reserve(&mut value.1, block.len())?;
                 value.1.extend_from_slice(block);
             }
             Content::Index(audit) => audit.feed(block)?,
@@ -132,9 +129,10 @@ impl Grammar {
         if payload.left == 0
             && let Some(Payload { of: Content::LongValue(value), .. }) = self.payload.take()
         {
-            let head = value
-                .0
-                .with_long_value(value.1)
+            let (described, mut bytes) = *value;
+            bytes.shrink_to_fit();
+            let head = described
+                .with_long_value(bytes)
                 .map_err(|error| error.with_path(self.nesting.path()))?;
             event = Some(Event::Head(head));
         }
@@ -213,7 +211,7 @@ impl Grammar {
     }
 
     fn preamble(&mut self, prefix: &Prefix<'_>) -> Result<Event<'static>> {
-        let (preamble, indexed) = parse::preamble(prefix.descriptor)?;
+        let (preamble, indexed) = parse::preamble_within(prefix.descriptor, &self.limits)?;
         expect(&prefix.header, Place::default(), 0)?;
         self.ledger = indexed.then(Box::default);
         Ok(Event::Preamble(preamble))
@@ -223,7 +221,7 @@ impl Grammar {
     fn item(&mut self, prefix: &Prefix<'_>) -> Result<Option<Event<'static>>> {
         let header = &prefix.header;
         expect(header, self.nesting.next_place(), header.payload_len)?;
-        let described = parse::item(prefix.descriptor)?;
+        let described = parse::item_within(prefix.descriptor, &self.limits)?;
         self.nesting.admit(&described.head.node(), header.offset)?;
         if header.place.depth == 0 {
             self.top_offset = header.offset;

@@ -12,6 +12,7 @@ mod small;
 use grammar::Grammar;
 
 use crate::error::error;
+use crate::memory::reserve;
 use crate::wire::frame::{
     CHAIN_SEED, HEADER_LEN, Header, Prefix, SIGNATURE, check_crc, check_padding,
 };
@@ -270,6 +271,7 @@ impl Decoder {
             NEXT_FRAME
         } else {
             self.table.clear();
+            reserve(&mut self.table, prefix.table.len())?;
             self.table.extend_from_slice(prefix.table);
             State::Block {
                 index: 0,

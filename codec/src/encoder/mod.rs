@@ -93,6 +93,7 @@ impl Encoder {
             seekable,
         );
         let (indexed, mut descriptor) = (index.unwrap_or(seekable), Vec::new());
+        preamble.metadata.check_scalars()?;
         Printer(&mut descriptor).preamble(&preamble, indexed);
         limits.check_descriptor_bytes(descriptor.len())?;
         framer.bare(kind::PREAMBLE, Place::default(), &descriptor);
@@ -110,8 +111,8 @@ impl Encoder {
         })
     }
 
-    /// Begins an item. A tensor's payload or a composite's members come next. For a long string or
-    /// bytes, the slice that this returns is the payload; otherwise it is empty.
+    /// Begins an item. A tensor's payload or a composite's members come next. For a long string,
+    /// long bytes or a packed list, the slice that this returns is the payload; otherwise it is empty.
     #[inline]
     pub fn begin<'h>(&mut self, head: &'h Head) -> Result<&'h [u8]> {
         self.begin_node(&head.node())
@@ -264,15 +265,11 @@ impl Encoder {
         let tie_count = self.ties.len() as u64;
         let tie = node.label.extras().tie;
         let number = tie.map(|tie| self.ties.get(&tie).copied().unwrap_or(tie_count));
-        self.framer.descriptor.clear();
-        let long_value = Printer(&mut self.framer.descriptor).item(node, number);
-        let admitted = self.limits.check_descriptor_bytes(self.framer.descriptor.len());
-        if let Err(error) = admitted.and_then(|()| self.nesting.admit(node, offset)) {
+        let long_value = self.admit(node, number, offset).inspect_err(|error| {
             if place.depth > 0 {
                 self.state = State::Spoiled(error.clone());
             }
-            return Err(error);
-        }
+        })?;
         self.ties.extend(tie.zip(number));
         if place.depth == 0 {
             self.top_offset = None;
@@ -304,6 +301,17 @@ impl Encoder {
             self.key.clone_from(&node.label.key);
         }
         Ok(long_value)
+    }
+
+    /// Prints the item's descriptor and holds it to the rules. Returns the payload of a long value.
+    fn admit<'n>(&mut self, node: &Node<'n>, tie: Option<u64>, offset: u64) -> Result<&'n [u8]> {
+        node.label.extras().attributes.check_scalars()?;
+        self.framer.descriptor.clear();
+        let long_value = Printer(&mut self.framer.descriptor).item(node, tie);
+        let len = self.framer.descriptor.len();
+        self.limits.check_descriptor_bytes(len)?;
+        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.make_room(len))?;
+        self.nesting.admit(node, offset).map(|()| long_value)
     }
 
     fn in_item(&self) -> bool {

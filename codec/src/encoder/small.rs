@@ -32,6 +32,7 @@ impl Encoder {
             && short.is_some() == key.is_some()
             && spec.is_plain()
             && at_top_level
+            && self.ledger.as_mut().is_none_or(|ledger| ledger.make_room(MAX_PREFIX).is_ok())
             && Crc::with(
                 #[inline(always)]
                 move |crc| self.append_small(short, spec, payload, crc),

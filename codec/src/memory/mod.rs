@@ -3,6 +3,7 @@
 //! Small buffers come from the global allocator. Large ones come from [`pages`], because a fresh
 //! 4 KiB page costs more to fault in than to fill from a socket.
 
+mod headroom;
 #[cfg(target_os = "linux")]
 mod pages;
 
@@ -10,6 +11,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use bytes::Bytes;
+pub use headroom::check_headroom;
 
 use crate::error::error;
 use crate::{Error, Result};
@@ -103,6 +105,12 @@ pub(crate) const LARGE: usize = 64 << 10;
 
 pub(crate) fn out_of_memory(len: u64) -> Error {
     error!(OutOfMemory, "cannot allocate {len} bytes: over this process's memory limit")
+}
+
+/// Makes room for `more` elements, of which input says how many.
+pub(crate) fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
+    let bytes = vector.len().saturating_add(more).saturating_mul(size_of::<T>());
+    vector.try_reserve(more).map_err(|_| out_of_memory(bytes as u64))
 }
 
 impl Default for Buffer {

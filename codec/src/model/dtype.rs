@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::key::Escaped;
 use crate::error::error;
+use crate::text::Escaped;
 use crate::{Error, Result};
 
 macro_rules! dtypes {

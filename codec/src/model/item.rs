@@ -2,6 +2,8 @@
 
 use std::{fmt, slice};
 
+use smallvec::SmallVec;
+
 use crate::{Attributes, Buffer, Composite, Key, Rule, Tensor, TensorSpec, Value};
 
 /// A tensor, value or composite, with the key and attributes that it may have.
@@ -23,7 +25,7 @@ pub(crate) struct Parts<B> {
 pub enum Body {
     /// A tensor with its data.
     Tensor(Tensor),
-    /// A scalar.
+    /// A scalar or a packed list.
     Value(Value),
     /// A composite with its members.
     Composite(Composite),
@@ -38,7 +40,7 @@ pub type Head = Item<Outline>;
 pub enum Outline {
     /// A tensor, whose payload follows.
     Tensor(TensorSpec),
-    /// A scalar, which is complete.
+    /// A scalar or a packed list, which is complete.
     Value(Value),
     /// A composite and how many members follow. A group may give `None`, and end with
     /// [`Flat::Close`] instead.
@@ -202,6 +204,13 @@ impl<B> Item<B> {
         Item::from_parts(self.parts.label.clone(), body.into())
     }
 
+    /// As [`with_body`](Self::with_body), with the body that `change` makes of this one. Nothing
+    /// is copied.
+    pub fn map_body<C>(self, change: impl FnOnce(B) -> C) -> Item<C> {
+        let Parts { label, body } = *self.parts;
+        Item::from_parts(label, change(body))
+    }
+
     fn extras_mut(&mut self) -> &mut Extras {
         self.parts.label.extras.get_or_insert_default()
     }
@@ -295,6 +304,14 @@ impl Head {
             Outline::Tensor(spec) => Some(spec),
             _ => None,
         }
+    }
+
+    /// The tensor that this head announces, with `buffers` that the caller has sized and checked.
+    pub(crate) fn with_buffers(self, buffers: SmallVec<[Buffer; 1]>) -> Item {
+        self.map_body(|outline| match outline {
+            Outline::Tensor(spec) => Tensor { spec, buffers }.into(),
+            _ => unreachable!("only a tensor has buffers"),
+        })
     }
 
     #[inline]

@@ -1,7 +1,9 @@
 //! Keys, and the paths and names that are made of them.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
+
+pub(crate) use crate::text::Escaped;
 
 /// What an item is called within its parent: a string or an integer. It is never split on `.` or `/`.
 ///
@@ -88,6 +90,15 @@ impl Key {
         match self.0 {
             Repr::Int(int) => Some(int),
             _ => None,
+        }
+    }
+
+    /// The bytes of a string key; 0 for an integer.
+    pub(crate) fn text_len(&self) -> usize {
+        match &self.0 {
+            Repr::Int(_) => 0,
+            Repr::Short(text) => text.len.into(),
+            Repr::Long(text) => text.len(),
         }
     }
 
@@ -201,27 +212,14 @@ impl<K: Into<Key>, const N: usize> From<[K; N]> for ItemPath {
 
 impl fmt::Display for ItemPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Escaped(&self.name()).fmt(f)
+        let mut keys = self.0.iter();
+        keys.next().map_or(Ok(()), |first| write!(f, "{first}"))?;
+        keys.try_for_each(|key| write!(f, ".{key}"))
     }
 }
 
 impl fmt::Debug for ItemPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-/// Shows text from a stream so that it cannot steer a terminal or reorder a line.
-pub(crate) struct Escaped<'a>(pub(crate) &'a str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| {
-            if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-                c.escape_default().fmt(f)
-            } else {
-                f.write_char(c)
-            }
-        })
     }
 }

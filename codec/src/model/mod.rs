@@ -7,6 +7,7 @@ pub(crate) mod dtype;
 pub(crate) mod item;
 pub(crate) mod key;
 pub(crate) mod layout;
+pub(crate) mod numbers;
 pub(crate) mod preamble;
 pub(crate) mod quantization;
 pub(crate) mod tensor;

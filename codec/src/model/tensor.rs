@@ -6,6 +6,7 @@ use std::{fmt, slice};
 use smallvec::{SmallVec, smallvec};
 
 use crate::error::error;
+use crate::text::Escaped;
 use crate::validate::content::ContentCheck;
 use crate::{Buffer, DType, Layout, MAX_RANK, Quantization, Result};
 
@@ -162,7 +163,7 @@ impl fmt::Display for TensorSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:?}", self.dtype, self.shape())?;
         if *self.layout() != Layout::RowMajor {
-            write!(f, " {}", super::key::Escaped(self.layout().name()))?;
+            write!(f, " {}", Escaped(self.layout().name()))?;
         }
         self.quantization().map_or(Ok(()), |q| write!(f, " quantized ({:?})", q.scheme()))
     }

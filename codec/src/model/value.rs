@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use crate::Result;
 use crate::error::error;
+use crate::memory::out_of_memory;
+use crate::{Brief, Numbers, Result};
 
-/// A scalar item or attribute. Floats compare by their bits, so a value equals its round trip.
+/// An item or attribute that is neither a tensor nor a composite.
+///
+/// Floats compare by their bits, so a value equals its round trip.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Value {
@@ -22,6 +25,8 @@ pub enum Value {
     String(String),
     /// Bytes.
     Bytes(Vec<u8>),
+    /// A packed list of numbers. It can be an item, but writers refuse it as an attribute.
+    Numbers(Numbers),
 }
 
 impl Value {
@@ -38,6 +43,16 @@ impl Value {
         match self {
             Self::Bytes(bytes) => Some(bytes),
             _ => None,
+        }
+    }
+
+    /// The bytes of text, bytes or a packed list; none for other values.
+    pub fn payload(&self) -> &[u8] {
+        match self {
+            Self::String(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+            Self::Numbers(numbers) => numbers.as_bytes(),
+            _ => &[],
         }
     }
 
@@ -62,6 +77,7 @@ impl PartialEq for Value {
             (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
             (Self::String(a), Self::String(b)) => a == b,
             (Self::Bytes(a), Self::Bytes(b)) => a == b,
+            (Self::Numbers(a), Self::Numbers(b)) => a == b,
             _ => false,
         }
     }
@@ -72,6 +88,7 @@ impl Eq for Value {}
 macro_rules! value_from {
     ($($source:ty => $variant:ident),+) => {$(
         impl From<$source> for Value {
+            #[inline]
             fn from(source: $source) -> Self {
                 Self::$variant(source.into())
             }
@@ -80,6 +97,7 @@ macro_rules! value_from {
 }
 
 value_from!(bool => Bool, f64 => Float, &str => String, String => String, Vec<u8> => Bytes);
+value_from!(Numbers => Numbers);
 value_from!(Integer => Int, i32 => Int, i64 => Int, i128 => Int, u32 => Int, u64 => Int, u128 => Int);
 
 /// A sign and a 128-bit magnitude, which holds every `i128` and every `u128`.
@@ -109,12 +127,14 @@ impl Integer {
 macro_rules! integer_from {
     ($($signed:ty, $unsigned:ty;)+) => {$(
         impl From<$signed> for Integer {
+            #[inline]
             fn from(int: $signed) -> Self {
                 Self::new(int < 0, int.unsigned_abs().into())
             }
         }
 
         impl From<$unsigned> for Integer {
+            #[inline]
             fn from(int: $unsigned) -> Self {
                 Self::new(false, int.into())
             }
@@ -143,9 +163,18 @@ impl Attributes {
     /// Takes many attributes in linear time, and refuses a name that comes twice.
     pub fn from_entries(entries: Vec<(String, Value)>) -> Result<Self> {
         let mut names = HashSet::new();
+        names.try_reserve(entries.len()).map_err(|_| out_of_memory(8 * entries.len() as u64))?;
         match entries.iter().find(|(name, _)| !names.insert(name)) {
-            Some((name, _)) => Err(error!(Invalid, "duplicate attribute {name:?}")),
+            Some((name, _)) => Err(error!(Invalid, "duplicate attribute \"{}\"", Brief(name))),
             None => Ok(Self(entries)),
+        }
+    }
+
+    /// Refuses a packed list, which has no form within a descriptor.
+    pub(crate) fn check_scalars(&self) -> Result<()> {
+        match self.iter().find(|(_, value)| matches!(value, Value::Numbers(_))) {
+            Some((name, _)) => Err(error!(Invalid, "the attribute \"{}\" is a list", Brief(name))),
+            None => Ok(()),
         }
     }
 

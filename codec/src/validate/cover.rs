@@ -9,6 +9,9 @@
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
+use crate::Result;
+use crate::memory::reserve;
+
 const PRIME: u64 = (1 << 61) - 1;
 
 #[derive(Debug)]
@@ -33,9 +36,11 @@ impl Cover {
     }
 
     /// Adds a box that lies within the shape.
-    pub(super) fn add(&mut self, origin: &[u64], shape: &[u64]) {
+    pub(super) fn add(&mut self, origin: &[u64], shape: &[u64]) -> Result<()> {
+        reserve(&mut self.sides, shape.len())?;
         self.sides.extend(origin.iter().zip(shape).map(|(&start, &len)| start..start + len));
         self.count += 1;
+        Ok(())
     }
 
     /// The first faulty element in row-major order, if there is one.

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::cover::{Cover, Fault};
 use crate::error::error;
+use crate::memory::out_of_memory;
 use crate::model::item::{Node, NodeKind};
-use crate::{Key, Result, Rule, TensorSpec};
+use crate::{Brief, Key, Result, Rule, TensorSpec};
 
 #[derive(Debug)]
 pub(crate) struct MemberCheck {
@@ -54,22 +55,26 @@ impl MemberCheck {
         match (&mut self.duty, &member.label.key) {
             (Duty::NoKeys, None) => {}
             (Duty::NoKeys, Some(key)) => {
-                return Err(error!(Invalid, "member {at} of a list or tuple has the key {key:?}"));
+                let key = Brief(format_args!("{key:?}"));
+                return Err(error!(Invalid, "member {at} of a list or tuple has the key {key}"));
             }
             (Duty::UniqueKeys(_), None) => {
                 return Err(error!(Invalid, "member {at} of a map has no key"));
             }
             (Duty::UniqueKeys(keys), Some(key)) => {
+                let bytes = (size_of::<Key>() * keys.len()) as u64;
+                keys.try_reserve(1).map_err(|_| out_of_memory(bytes))?;
                 if !keys.insert(key.clone()) {
                     return Err(error!(
                         Invalid,
-                        "member {at} of a map has the duplicate key {key:?}"
+                        "member {at} of a map has the duplicate key {}",
+                        Brief(format_args!("{key:?}"))
                     ));
                 }
             }
             (Duty::Partition(whole, cover), _) => {
                 let (origin, shape) = place(whole, member, at)?;
-                cover.add(origin, shape);
+                cover.add(origin, shape)?;
             }
             (Duty::Overlay(whole), _) => {
                 let ((_, shape), full) = (place(whole, member, at)?, whole.shape());

@@ -5,6 +5,7 @@
 
 use super::frame::{Header, mix};
 use crate::error::error;
+use crate::memory::reserve;
 use crate::{Key, Result};
 
 /// An entry's offset, parent, position and descriptor length. Its descriptor and chain value follow.
@@ -68,6 +69,12 @@ impl Ledger {
     /// A ledger that keeps the index itself, for [`into_buffers`](Self::into_buffers).
     pub(crate) fn keeping() -> Self {
         Self { kept: Some(Default::default()), ..Self::default() }
+    }
+
+    /// Makes sure that an entry with a descriptor of this length can be kept.
+    pub(crate) fn make_room(&mut self, descriptor_len: usize) -> Result<()> {
+        let Some((entries, slots)) = &mut self.kept else { return Ok(()) };
+        reserve(entries, ENTRY_PREFIX_LEN + descriptor_len + 8).and_then(|()| reserve(slots, 1))
     }
 
     /// Starts the entry of the item whose first frame this is.

@@ -1,6 +1,7 @@
 //! The byte layouts of the spec, each read and written in one place.
 
 pub(crate) mod crc;
+mod fields;
 pub(crate) mod frame;
 pub(crate) mod framing;
 pub(crate) mod index;
@@ -19,6 +20,9 @@ mod tag {
     pub(super) const TIE: u8 = 8;
     pub(super) const ATTRIBUTES: u8 = 16;
     pub(super) const EXTENSIONS: u8 = 32;
+
+    /// The name of the critical field that makes long bytes a packed list.
+    pub(super) const PACKED_LIST: &str = "packed-list";
 
     pub(super) const TENSOR: u8 = 1;
     pub(super) const VALUE: u8 = 2;

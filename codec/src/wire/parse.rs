@@ -1,26 +1,34 @@
 //! Reads descriptors, in the spec's order. The bytes have passed their CRC but may say anything.
 
-use nom::bytes::complete::take;
-use nom::combinator::all_consuming;
+use nom::combinator::cond;
 use nom::number::complete::{le_f64, le_u8 as byte};
 use nom::{Finish, Parser};
 
+use super::fields::{
+    Parsed, bytes, checked, dims, fail, list, narrow, not_utf8, short_varint, signed, string,
+    unknown, varint, whole, wide_varint,
+};
 use super::frame::{CRITICAL, SAFE_TO_COPY};
 use super::{FORMAT_VERSION, tag};
+use crate::budget::{ATTRIBUTE, FIELD};
 use crate::error::error;
 use crate::model::item::{Extension, Extras, Label, Parts};
 use crate::model::key::ShortText;
 use crate::model::tensor::Dims;
 use crate::{
-    Attributes, Combine, DType, Error, Granularity, Head, IndexType, Integer, Item, Key, Layout,
-    Outline, Preamble, Quantization, Result, Rule, Scheme, TensorSpec, Value,
+    Attributes, Brief, Combine, DType, Error, Granularity, Head, IndexType, Integer, Item, Key,
+    Layout, Limits, Numbers, Outline, Preamble, Quantization, Result, Rule, Scheme, TensorSpec,
+    Value, check_headroom,
 };
+
+/// More than a reader allocates for any item with a short descriptor, its payload aside.
+const ITEM_MEMORY: u64 = 1024;
 
 /// An item's descriptor.
 #[derive(Clone, Debug)]
 pub(crate) struct Described {
     pub(crate) head: Head,
-    /// The length of a string or bytes that travel as payload. The head's value is then empty.
+    /// The length of a value that travels as payload. The head's value is then empty.
     pub(crate) long_value: Option<u64>,
 }
 
@@ -36,17 +44,26 @@ impl Described {
             Outline::Value(Value::String(text)) => {
                 *text = String::from_utf8(payload).map_err(not_utf8)?
             }
+            Outline::Value(Value::Numbers(numbers)) => numbers.set_bytes(payload),
             body => *body = Outline::Value(Value::Bytes(payload)),
         }
         Ok(self.head)
     }
 }
 
-#[inline]
 pub(crate) fn item(descriptor: &[u8]) -> Result<Described> {
+    item_within(descriptor, &Limits::default())
+}
+
+#[inline]
+pub(crate) fn item_within(descriptor: &[u8], limits: &Limits) -> Result<Described> {
+    check_headroom(ITEM_MEMORY + 2 * descriptor.len() as u64)?;
     whole(descriptor, |input| {
-        let (input, label) = label(input)?;
-        let (input, (body, long_value)) = body(input)?;
+        let (input, (label, packing)) = label(input, limits)?;
+        let (input, (body, long_value)) = match packing {
+            Some(numbers) => packed_list(input, numbers),
+            None => body(input, limits),
+        }?;
         Ok((input, Described { head: Item::from_parts(label, body), long_value }))
     })
 }
@@ -115,8 +132,13 @@ impl Simple {
     }
 }
 
-/// The preamble, and whether the stream has an index.
 pub(crate) fn preamble(descriptor: &[u8]) -> Result<(Preamble, bool)> {
+    preamble_within(descriptor, &Limits::default())
+}
+
+/// The preamble, and whether the stream has an index.
+pub(crate) fn preamble_within(descriptor: &[u8], limits: &Limits) -> Result<(Preamble, bool)> {
+    check_headroom(descriptor.len() as u64)?;
     whole(descriptor, |input| {
         let (input, version) = byte(input)?;
         if version != FORMAT_VERSION {
@@ -125,14 +147,17 @@ pub(crate) fn preamble(descriptor: &[u8]) -> Result<(Preamble, bool)> {
                 "format version {version} is not supported: this build reads {FORMAT_VERSION}"
             ));
         }
-        let (input, (extensions, indexed, root)) = (extensions, byte, byte).parse(input)?;
+        let (input, (extensions, None)) = extensions(input, limits)? else {
+            return fail(error!(Invalid, "a preamble cannot be a packed list"));
+        };
+        let (input, (indexed, root)) = (byte, byte).parse(input)?;
         let Some(&root) = tag::ROOTS.get(usize::from(root)) else {
             return unknown("root kind", root);
         };
         if indexed > 1 {
             return fail(error!(Invalid, "the preamble's index flag is {indexed}"));
         }
-        let (input, metadata) = attributes(input)?;
+        let (input, metadata) = attributes(input, limits)?;
         Ok((input, (Preamble { metadata, root, extensions }, indexed == 1)))
     })
 }
@@ -147,51 +172,9 @@ pub(crate) fn extension_name(descriptor: &[u8]) -> Result<&str> {
     string(descriptor).finish().map(|(_, name)| name).map_err(|fault| fault.0)
 }
 
-/// Our error inside nom's, so that no nom type reaches the public one.
-struct Fault(Error);
-
-impl nom::error::ParseError<&[u8]> for Fault {
-    fn from_error_kind(_: &[u8], _: nom::error::ErrorKind) -> Self {
-        Self(error!(Invalid, "a descriptor is shorter or longer than its fields"))
-    }
-
-    fn append(_: &[u8], _: nom::error::ErrorKind, other: Self) -> Self {
-        other
-    }
-}
-
-type Parsed<'a, T> = nom::IResult<&'a [u8], T, Fault>;
-
+/// The label, and an empty list of the kind that it announces, if the item is a packed one.
 #[inline]
-fn whole<'a, T>(input: &'a [u8], parser: impl FnMut(&'a [u8]) -> Parsed<'a, T>) -> Result<T> {
-    all_consuming(parser)
-        .parse_complete(input)
-        .finish()
-        .map(|(_, value)| value)
-        .map_err(|fault| fault.0)
-}
-
-#[cold]
-fn fail<'a, T>(error: Error) -> Parsed<'a, T> {
-    Err(nom::Err::Failure(Fault(error)))
-}
-
-#[cold]
-fn unknown<'a, T>(what: &str, number: u8) -> Parsed<'a, T> {
-    fail(error!(Unsupported, "unknown {what} {number}: the stream needs a newer reader"))
-}
-
-#[inline]
-fn checked<T>(input: &[u8], result: Result<T>) -> Parsed<'_, T> {
-    result.map_or_else(fail, |value| Ok((input, value)))
-}
-
-fn not_utf8(_: impl std::error::Error) -> Error {
-    error!(Invalid, "a string is not UTF-8")
-}
-
-#[inline]
-fn label(input: &[u8]) -> Parsed<'_, Label> {
+fn label<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, (Label, Option<Numbers>)> {
     let (input, parts) = byte(input)?;
     let (input, key) = match parts & (tag::STRING_KEY | tag::INTEGER_KEY | !63) {
         0 => (input, None),
@@ -200,48 +183,63 @@ fn label(input: &[u8]) -> Parsed<'_, Label> {
         _ => return fail(error!(Invalid, "a label cannot have the parts {parts:#04x}")),
     };
     if parts < tag::ORIGIN {
-        return Ok((input, Label { key, extras: None }));
+        return Ok((input, (Label { key, extras: None }, None)));
     }
-    let (input, extras) = extras(input, parts)?;
-    Ok((input, Label { key, extras: Some(extras) }))
-}
-
-fn extras(input: &[u8], parts: u8) -> Parsed<'_, Box<Extras>> {
-    use nom::combinator::cond;
-    let (input, (origin, tie, attributes, extensions)) = (
-        cond(parts & tag::ORIGIN != 0, dims),
+    let (input, (origin, tie, attributes, fields)) = (
+        cond(parts & tag::ORIGIN != 0, |input| list(input, limits, size_of::<u64>(), varint)),
         cond(parts & tag::TIE != 0, varint),
-        cond(parts & tag::ATTRIBUTES != 0, attributes),
-        cond(parts & tag::EXTENSIONS != 0, extensions),
+        cond(parts & tag::ATTRIBUTES != 0, |input| attributes(input, limits)),
+        cond(parts & tag::EXTENSIONS != 0, |input| extensions(input, limits)),
     )
         .parse(input)?;
-    let (attributes, extensions) = (attributes.unwrap_or_default(), extensions.unwrap_or_default());
-    Ok((
-        input,
-        Box::new(Extras { origin: origin.map(Dims::into_vec), tie, attributes, extensions }),
-    ))
+    let (attributes, (extensions, packing)) =
+        (attributes.unwrap_or_default(), fields.unwrap_or_default());
+    let extras = Some(Box::new(Extras { origin, tie, attributes, extensions }));
+    Ok((input, (Label { key, extras }, packing)))
 }
 
-/// Refuses the critical ones, since this build knows none, and keeps those that are safe to copy.
-fn extensions(input: &[u8]) -> Parsed<'_, Vec<Extension>> {
-    let (input, fields) = list(input, |input| {
+/// The unknown fields that are safe to copy, and what the one known field says.
+fn extensions<'a>(
+    input: &'a [u8],
+    limits: &Limits,
+) -> Parsed<'a, (Vec<Extension>, Option<Numbers>)> {
+    let mut packing = None;
+    let (input, fields) = list(input, limits, FIELD, |input| {
         let (input, (flags, name, data)) = (byte, string, bytes).parse(input)?;
-        match flags {
-            0 => Ok((input, None)),
-            SAFE_TO_COPY => Ok((input, Some(Extension { name: name.into(), data: data.into() }))),
+        match (name, flags, data) {
+            (tag::PACKED_LIST, CRITICAL, &[is_tuple @ (0 | 1), code]) if packing.is_none() => {
+                packing = Numbers::empty(code, is_tuple == 1);
+                match packing {
+                    Some(_) => Ok((input, None)),
+                    None => unknown("element type of a packed list", code),
+                }
+            }
+            (tag::PACKED_LIST, ..) => {
+                fail(error!(Invalid, "the field {name:?} is malformed or comes twice"))
+            }
+            (_, 0, _) => Ok((input, None)),
+            (_, SAFE_TO_COPY, _) => {
+                Ok((input, Some(Extension { name: name.into(), data: data.into() })))
+            }
             _ if flags & !SAFE_TO_COPY == CRITICAL => fail(critical(name)),
-            _ => fail(error!(Invalid, "the extension {name:?} cannot have the flags {flags}")),
+            _ => fail(error!(
+                Invalid,
+                "the extension \"{}\" cannot have the flags {flags}",
+                Brief(name)
+            )),
         }
     })?;
-    Ok((input, fields.into_iter().flatten().collect()))
+    Ok((input, (fields.into_iter().flatten().collect(), packing)))
 }
 
 pub(crate) fn critical(name: &str) -> Error {
-    error!(Unsupported, "the stream needs the extension {name:?}, which this reader lacks")
+    let name = Brief(name);
+    error!(Unsupported, "the stream needs the extension \"{name}\", which this reader lacks")
 }
 
-fn attributes(input: &[u8]) -> Parsed<'_, Attributes> {
-    let (input, entries) = list(input, |input| (string.map(String::from), value).parse(input))?;
+fn attributes<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, Attributes> {
+    let entry = |input| (string.map(String::from), value).parse(input);
+    let (input, entries) = list(input, limits, ATTRIBUTE, entry)?;
     checked(input, Attributes::from_entries(entries))
 }
 
@@ -266,13 +264,24 @@ fn value(input: &[u8]) -> Parsed<'_, Value> {
 }
 
 #[inline]
-fn body(input: &[u8]) -> Parsed<'_, (Outline, Option<u64>)> {
+fn body<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, (Outline, Option<u64>)> {
     match byte(input)? {
         (input, tag::TENSOR) => {
-            spec(input).map(|(input, spec)| (input, (Outline::Tensor(spec), None)))
+            spec(input, limits).map(|(input, spec)| (input, (Outline::Tensor(spec), None)))
         }
         (input, kind) => other_body(input, kind),
     }
+}
+
+fn packed_list(input: &[u8], numbers: Numbers) -> Parsed<'_, (Outline, Option<u64>)> {
+    let (input, tag::LONG_BYTES) = byte(input)? else {
+        return fail(error!(Invalid, "the body of a packed list is not long bytes"));
+    };
+    let ((input, len), dtype) = (varint(input)?, numbers.dtype());
+    if !len.is_multiple_of(u64::from(dtype.bits() / 8)) {
+        return fail(error!(Invalid, "a packed list of {dtype} cannot have {len} bytes"));
+    }
+    Ok((input, (Value::Numbers(numbers).into(), Some(len))))
 }
 
 fn other_body(input: &[u8], kind: u8) -> Parsed<'_, (Outline, Option<u64>)> {
@@ -305,12 +314,13 @@ fn plain_spec(input: &[u8]) -> Parsed<'_, TensorSpec> {
 }
 
 #[inline]
-fn spec(input: &[u8]) -> Parsed<'_, TensorSpec> {
+fn spec<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, TensorSpec> {
     let (input, spec) = plain_spec(input)?;
     if let [tag::ROW_MAJOR, tag::UNQUANTIZED, rest @ ..] = input {
         return Ok((rest, spec));
     }
-    let (input, (layout, quantization)) = (layout, quantization).parse(input)?;
+    let (input, (layout, quantization)) =
+        (|input| layout(input, limits), quantization).parse(input)?;
     checked(input, spec.with_detail(layout, quantization))
 }
 
@@ -336,12 +346,12 @@ fn index_type(input: &[u8]) -> Parsed<'_, IndexType> {
     )
 }
 
-fn layout(input: &[u8]) -> Parsed<'_, Layout> {
+fn layout<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, Layout> {
     let (input, kind) = byte(input)?;
     match kind {
         tag::ROW_MAJOR => Ok((input, Layout::RowMajor)),
         tag::COLUMN_MAJOR => Ok((input, Layout::ColumnMajor)),
-        tag::STRIDED => (|input| list(input, signed), varint, varint)
+        tag::STRIDED => (|input| list(input, limits, size_of::<i64>(), signed), varint, varint)
             .map(|(strides, offset, stored)| Layout::Strided { strides, offset, stored })
             .parse(input),
         tag::COO => (index_type, varint, narrow)
@@ -366,13 +376,15 @@ fn layout(input: &[u8]) -> Parsed<'_, Layout> {
                 table_len,
             })
             .parse(input),
-        tag::EXTENSION_LAYOUT => (string, bytes, |input| list(input, varint))
-            .map(|(name, parameters, buffer_lens)| Layout::Extension {
-                name: name.into(),
-                parameters: parameters.into(),
-                buffer_lens,
-            })
-            .parse(input),
+        tag::EXTENSION_LAYOUT => {
+            (string, bytes, |input| list(input, limits, size_of::<u64>(), varint))
+                .map(|(name, parameters, buffer_lens)| Layout::Extension {
+                    name: name.into(),
+                    parameters: parameters.into(),
+                    buffer_lens,
+                })
+                .parse(input)
+        }
         _ => unknown("layout", kind),
     }
 }
@@ -401,86 +413,4 @@ fn quantization(input: &[u8]) -> Parsed<'_, Option<Quantization>> {
         _ => dtype.map(Some).parse(input)?,
     };
     Ok((input, Some(Quantization { scheme, granularity, scale_type, zero_point_type })))
-}
-
-#[inline]
-fn dims(input: &[u8]) -> Parsed<'_, Dims> {
-    let (mut input, rank) = varint(input)?;
-    let mut dims = Dims::new();
-    for _ in 0..rank {
-        let (rest, extent) = varint(input)?;
-        dims.push(extent);
-        input = rest;
-    }
-    Ok((input, dims))
-}
-
-/// A count, then that many elements. Nothing is reserved for the count, which may be a lie.
-fn list<'a, T>(input: &'a [u8], element: impl Fn(&'a [u8]) -> Parsed<'a, T>) -> Parsed<'a, Vec<T>> {
-    nom::multi::length_count(narrow::<usize>, element).parse(input)
-}
-
-#[inline]
-fn string(input: &[u8]) -> Parsed<'_, &str> {
-    let (input, bytes) = bytes(input)?;
-    checked(input, str::from_utf8(bytes).map_err(not_utf8))
-}
-
-#[inline]
-fn bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
-    let (input, len) = narrow::<usize>(input)?;
-    take(len).parse(input)
-}
-
-fn signed(input: &[u8]) -> Parsed<'_, i64> {
-    varint.map(|zigzag| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed()).parse(input)
-}
-
-#[inline(always)]
-fn varint(input: &[u8]) -> Parsed<'_, u64> {
-    short_varint(input).map_or_else(|| narrow(input), Ok)
-}
-
-/// A varint of one to three bytes.
-#[inline(always)]
-fn short_varint(input: &[u8]) -> Option<(&[u8], u64)> {
-    let bits = |byte: u8, place: u32| u64::from(byte & 0x7f) << (7 * place);
-    match *input {
-        [a @ ..0x80, ref rest @ ..] => Some((rest, a.into())),
-        [a, b @ 1..0x80, ref rest @ ..] => Some((rest, bits(a, 0) | bits(b, 1))),
-        [a, b @ 0x80..=0xff, c @ 1..0x80, ref rest @ ..] => {
-            Some((rest, bits(a, 0) | bits(b, 1) | bits(c, 2)))
-        }
-        _ => None,
-    }
-}
-
-#[inline]
-fn narrow<T: TryFrom<u128>>(input: &[u8]) -> Parsed<'_, T> {
-    let (input, wide) = match input {
-        [small @ ..0x80, rest @ ..] => (rest, u128::from(*small)),
-        _ => wide_varint(input)?,
-    };
-    checked(
-        input,
-        T::try_from(wide)
-            .map_err(|_| error!(Invalid, "the number {wide} is too large for its field")),
-    )
-}
-
-/// LEB128 in its shortest form, so that a descriptor has one spelling.
-fn wide_varint(mut input: &[u8]) -> Parsed<'_, u128> {
-    let mut number = 0;
-    for shift in (0..128).step_by(7) {
-        let (rest, next) = byte(input)?;
-        let bits = u128::from(next & 0x7f);
-        if (next == 0 && shift > 0) || bits << shift >> shift != bits {
-            break;
-        }
-        (input, number) = (rest, number | bits << shift);
-        if next < 0x80 {
-            return Ok((input, number));
-        }
-    }
-    fail(error!(Invalid, "a varint is padded or too large"))
 }

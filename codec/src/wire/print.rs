@@ -1,11 +1,11 @@
 //! Writes descriptors; the mirror of [`parse`](super::parse).
 
-use super::frame::SAFE_TO_COPY;
+use super::frame::{CRITICAL, SAFE_TO_COPY};
 use super::{FORMAT_VERSION, tag};
 use crate::model::item::{Extension, Label, Node, NodeKind};
 use crate::model::key::ShortText;
 use crate::{
-    Attributes, Combine, DType, Granularity, Layout, Preamble, Quantization, Rule, Scheme,
+    Attributes, Combine, DType, Granularity, Layout, Numbers, Preamble, Quantization, Rule, Scheme,
     TensorSpec, Value,
 };
 
@@ -51,13 +51,17 @@ impl Printer<'_> {
             .iter()
             .position(|&root| root == preamble.root)
             .expect("every root has a number");
-        self.byte(FORMAT_VERSION).extensions(&preamble.extensions);
+        self.byte(FORMAT_VERSION).extensions(None, &preamble.extensions);
         self.byte(indexed.into()).byte(root as u8).attributes(&preamble.metadata);
     }
 
     /// Writes an item's descriptor with `tie` for its tie number. Returns the payload of a long value.
     pub(crate) fn item<'n>(&mut self, node: &Node<'n>, tie: Option<u64>) -> &'n [u8] {
-        self.label(node.label, tie);
+        let packing = match node.kind {
+            NodeKind::Value(Value::Numbers(numbers)) => Some(numbers),
+            _ => None,
+        };
+        self.label(node.label, tie, packing);
         match node.kind {
             NodeKind::Tensor(spec) => {
                 self.byte(tag::TENSOR)
@@ -73,6 +77,10 @@ impl Printer<'_> {
                 self.byte(tag::LONG_BYTES).len(bytes.len());
                 return bytes;
             }
+            NodeKind::Value(Value::Numbers(numbers)) => {
+                self.byte(tag::LONG_BYTES).len(numbers.as_bytes().len());
+                return numbers.as_bytes();
+            }
             NodeKind::Value(value) => _ = self.byte(tag::VALUE).value(value),
             NodeKind::Composite(rule, count) => {
                 _ = self.rule(rule).varint(count.map_or(0, |n| n.saturating_add(1)))
@@ -81,14 +89,17 @@ impl Printer<'_> {
         &[]
     }
 
-    fn label(&mut self, label: &Label, tie: Option<u64>) {
+    fn label(&mut self, label: &Label, tie: Option<u64>, packing: Option<&Numbers>) {
         let parts_at = self.0.len();
         match label.key.as_ref().map(|key| (key.as_str(), key.as_int())) {
             Some((Some(text), _)) => self.byte(tag::STRING_KEY).bytes(text.as_bytes()),
             Some((_, Some(int))) => self.byte(tag::INTEGER_KEY).signed(int),
             _ => self.byte(0),
         };
-        let Some(extras) = &label.extras else { return };
+        if label.extras.is_none() && packing.is_none() {
+            return;
+        }
+        let extras = label.extras();
         if let Some(origin) = &extras.origin {
             self.list(origin, Self::varint).0[parts_at] |= tag::ORIGIN;
         }
@@ -98,14 +109,18 @@ impl Printer<'_> {
         if !extras.attributes.is_empty() {
             self.attributes(&extras.attributes).0[parts_at] |= tag::ATTRIBUTES;
         }
-        if !extras.extensions.is_empty() {
-            self.extensions(&extras.extensions).0[parts_at] |= tag::EXTENSIONS;
+        if packing.is_some() || !extras.extensions.is_empty() {
+            self.extensions(packing, &extras.extensions).0[parts_at] |= tag::EXTENSIONS;
         }
     }
 
-    fn extensions(&mut self, extensions: &[Extension]) -> &mut Self {
-        let counted = self.len(extensions.len());
-        extensions.iter().fold(counted, |out, field| {
+    fn extensions(&mut self, packing: Option<&Numbers>, unknown: &[Extension]) -> &mut Self {
+        self.len(usize::from(packing.is_some()) + unknown.len());
+        if let Some(numbers) = packing {
+            let data = [numbers.is_tuple().into(), numbers.dtype().code()];
+            self.byte(CRITICAL).bytes(tag::PACKED_LIST.as_bytes()).bytes(&data);
+        }
+        unknown.iter().fold(self, |out, field| {
             out.byte(SAFE_TO_COPY).bytes(field.name.as_bytes()).bytes(&field.data)
         })
     }
@@ -128,6 +143,7 @@ impl Printer<'_> {
             }
             Value::String(text) => self.byte(tag::STRING).bytes(text.as_bytes()),
             Value::Bytes(bytes) => self.byte(tag::BYTES).bytes(bytes),
+            Value::Numbers(_) => unreachable!("the encoder refuses a list as an attribute"),
         }
     }
 

@@ -28,6 +28,8 @@ _GROUPS: dict[type, tuple[str, str | None]] = {
     OrderedDict: ("map", attr.ORDERED_DICT),
     Counter: ("map", attr.COUNTER),
 }
+_LONGEST_UNPACKED = 1024
+"""A longer list or tuple of numbers of one type is one value, and not an item for each number."""
 _tie_numbers = itertools.count()
 
 
@@ -105,8 +107,9 @@ class Planner:
 
     def add(self, item: Any, key: Any, path: Path) -> None:
         try:
-            group = _group(item)
-            head, arrays = (group, []) if group else self._leaf(item)
+            packed = _packed(item)
+            group = None if packed else _group(item)
+            head, arrays = (node, []) if (node := packed or group) else self._leaf(item)
         except TypeError as error:
             raise TypeError(f"cannot save {name_of(path)}: {error}") from None
         head.key = key
@@ -169,6 +172,11 @@ class Planner:
         first = self._seen.setdefault(identity, head)
         if first is not head:
             head.tie = first.tie = next(_tie_numbers) if first.tie is None else first.tie
+
+
+def _packed(item: Any) -> Node | None:
+    is_long = type(item) in (list, tuple) and len(item) > _LONGEST_UNPACKED
+    return Node.numbers(item) if is_long else None
 
 
 def _group(item: Any) -> Node | None:

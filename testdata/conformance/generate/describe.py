@@ -19,6 +19,10 @@ BITS = {
     "float8_e4m3fn": 8, "float8_e4m3fnuz": 8, "float8_e5m2": 8, "float8_e5m2fnuz": 8,
     "float8_e8m0fnu": 8, "float6_e2m3fn": 6, "float6_e3m2fn": 6, "float4_e2m1fn": 4,
 }  # fmt: skip
+STRUCT_CODES = {
+    "bool": "?", "int8": "b", "int16": "h", "int32": "i", "int64": "q", "uint8": "B",
+    "uint16": "H", "uint32": "I", "uint64": "Q", "float64": "d",
+}  # fmt: skip
 DTYPES = [None, *BITS]
 LAYOUTS = ["row-major", "column-major", "strided", "coo", "csr", "csc", "paged"]
 SCHEMES = [None, "affine", "nf4", "mx"]
@@ -181,6 +185,22 @@ def long_value(content: str | bytes, **labels: Any) -> Item:
     kind, data = (b"\x03", content.encode()) if isinstance(content, str) else (b"\x04", content)
     wire = label(**labels)[0] + kind + varint(len(data))
     return Item(wire, value(content, **labels).statement, [data])
+
+
+def packing(dtype: str | int, kind: str | int = "list", flags: int = 1, more: bytes = b"") -> bytes:
+    """The extension field of a packed list."""
+    data = number(["list", "tuple"], kind) + element_type(dtype) + more
+    return bytes([flags]) + blob("packed-list") + blob(data)
+
+
+def packed(
+    dtype: str, numbers: Sequence[Any], kind: str = "list", data: bytes = b"", **labels: Any
+) -> Item:
+    """`data` is for elements whose bytes do not follow from `numbers`."""
+    data = data or pack(STRUCT_CODES[dtype], *numbers)
+    wire, statement = label(**labels, fields=listed([packing(dtype, kind)]))
+    statement |= {"kind": "value", "value": {kind: [scalar(content)[1] for content in numbers]}}
+    return Item(wire + b"\x04" + varint(len(data)), statement, [data])
 
 
 def composite(

@@ -10,9 +10,11 @@ from .describe import (
     coo,
     extension_fields,
     foreign,
+    listed,
     noise,
     octets,
     pack,
+    packing,
     paged,
     quantized,
     strided,
@@ -44,6 +46,10 @@ def raw_value(body: bytes) -> Item:
 
 def long_string(data: bytes) -> Item:
     return Item(b"\x00\x03" + varint(len(data)), buffers=[data])
+
+
+def packed_as(*fields: bytes, body: bytes = b"\x04\x00") -> Item:
+    return Item(b"\x20" + listed(fields) + body)
 
 
 def csr(pointers: list[int], columns: list[int], name: str = "csr", shape: Any = (2, 3)) -> Item:
@@ -92,6 +98,18 @@ def cases() -> dict[str, Case]:
         "critical-field-before-a-strange-body": unknown(
             Item(b"\x20" + extension_fields(1) + b"\x01")
         ),
+        "packed-list-not-critical": bad(packed_as(packing("uint8", flags=0))),
+        "packed-list-twice": bad(packed_as(packing("uint8"), packing("uint8"))),
+        "packed-list-of-kind-2": bad(packed_as(packing("uint8", kind=2))),
+        "packed-list-field-too-long": bad(packed_as(packing("uint8", more=b"\x00"))),
+        "packed-list-of-float32": unknown(packed_as(packing("float32"))),
+        "packed-list-with-another-body": bad(packed_as(packing("uint8"), body=b"\x02\x07\x00")),
+        "packed-list-ends-in-an-element": bad(
+            Item(b"\x20" + listed([packing("int16")]) + b"\x04\x03", buffers=[b"abc"])
+        ),
+        "packed-list-in-the-preamble": Stream(fields=listed([packing("uint8")]))
+        .finish()
+        .fails("Invalid", 0),
         "unknown-item-kind-0": unknown(Item(b"\x00\x00")),
         "unknown-item-kind-11": unknown(Item(b"\x00\x0b")),
         "unknown-value-kind": unknown(raw_value(b"\x08")),

@@ -16,6 +16,7 @@ from .describe import (
     noise,
     octets,
     pack,
+    packed,
     paged,
     quantized,
     strided,
@@ -83,6 +84,18 @@ SHARDS = region("partition", [2, 3], piece([0, 0], 2, 1), piece([0, 1], 2, 2))
 # One stream each, with the default options.
 ITEMS: dict[str, Item | list[Item]] = {
     **{f"dtype-{name}": five(name, bits) for name, bits in BITS.items()},
+    "packed-list-of-integers": [
+        *(packed(f"uint{bits}", [0, 1, 2**bits - 1]) for bits in (8, 16, 32, 64)),
+        *(
+            packed(f"int{bits}", [-(2**bits) // 2, -1, 2**bits // 2 - 1])
+            for bits in (8, 16, 32, 64)
+        ),
+    ],
+    "packed-list-of-floats": packed("float64", [0.1, -0.0, inf, 1.0]),
+    "packed-list-of-bools": packed("bool", [True, False]),
+    "packed-tuple-as-a-member": composite(
+        "map", packed("int16", [-300, 7], "tuple", key="ids", attrs=[("epoch", 2)])
+    ),
     "dtype-extension": [five({"name": f"org.example.{n}", "bits": n}, n) for n in (1, 3, 7, 8, 24)],
     "bool-any-nonzero-byte": tensor("bool", [3], b"\x00\x02\xff"),
     "packed-rows-share-bytes": tensor("int4", [3, 3], b"\x21\x43\x65\x87\x09"),
@@ -343,6 +356,13 @@ STREAMS: dict[str, Stream] = {
     "cancel-between-members": Stream().cancel(SHARDS, after=2).add(SHARDS),
     "cancel-within-a-member": Stream().cancel(nest(2, CSR), after=3).add(value(1)),
     "cancel-an-open-group": Stream().cancel(composite("list", value(1), counted=False), after=2),
+    "packed-list-in-other-spellings": Stream(
+        packed("int64", [1, 2]),
+        packed("float64", []),
+        packed("bool", [False, True, True], data=b"\x00\x02\xff"),
+        canonical=False,
+    ),
+    "packed-list-over-frames": Stream(packed("uint32", range(69_000, 70_100)), index=True, **SMALL),
     "skippable-frames": Stream(value(1)).insert(
         1, extension(0), extension(10, flags=2), extension(255, depth=9, owner=7, position=5)
     ),

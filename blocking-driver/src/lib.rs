@@ -22,23 +22,27 @@ mod follow;
 mod input_file;
 pub mod net;
 mod output_file;
+mod owner;
 mod pages;
 #[cfg(unix)]
 mod pipe;
 mod reader;
 mod recover;
 mod reserve;
+mod url;
 mod writer;
 
 pub use archive::Archive;
 pub use follow::GrowingFile;
 pub use input_file::InputFile;
 pub use output_file::{FileOptions, OutputFile};
+pub use owner::Owner;
 #[cfg(unix)]
 pub use pipe::{PipeSink, widen_pipe};
 pub use reader::Reader;
 pub use recover::recover;
 pub use tensorwire_codec::*;
+pub use url::refuse_url;
 pub use writer::Writer;
 
 #[cfg(doctest)]

@@ -67,6 +67,7 @@ impl OutputFile {
     /// Starts a file that is to be `path`.
     pub fn create(path: impl AsRef<Path>, options: FileOptions) -> io::Result<Self> {
         let path = path.as_ref();
+        crate::refuse_url(path)?;
         Self::start(path, options).map_err(|error| unwritable(path, &error))
     }
 

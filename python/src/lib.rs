@@ -33,9 +33,16 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
     module.add_function(wrap_pyfunction!(archive::recover, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_function(wrap_pyfunction!(refuse_url, module)?)?;
     module.add_wrapped(pyo3::wrap_pymodule!(mesh::module))?;
     module.add_wrapped(pyo3::wrap_pymodule!(ranks::module))?;
     Ok(())
+}
+
+/// Raises `UnsupportedError` if `path` is a URL.
+#[pyfunction]
+fn refuse_url(path: std::path::PathBuf) -> error::Result<()> {
+    Ok(tensorwire_blocking_driver::refuse_url(path)?)
 }
 
 /// Runs the `tensorwire` command, and returns its exit status.

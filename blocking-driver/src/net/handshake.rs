@@ -29,11 +29,22 @@ pub fn handshake(
     side: Side,
     options: &NetOptions,
 ) -> Result<Vec<u8>> {
+    handshake_if(stream, side, options, || Ok(()))
+}
+
+/// As [`handshake`]. `admit` has its say after the other end's hello, while that end waits.
+pub(super) fn handshake_if(
+    stream: &mut (impl Read + Write),
+    side: Side,
+    options: &NetOptions,
+    admit: impl FnOnce() -> Result<()>,
+) -> Result<Vec<u8>> {
     let ours = hello(&options.greeting)?;
     if side == Side::Dialer {
         send(stream, &ours)?;
     }
     let (theirs, greeting) = receive_hello(stream)?;
+    admit()?;
     let proof = |prover: Side| {
         let mac =
             Hmac::<Sha256>::new_from_slice(&options.secret).expect("HMAC takes keys of any length");
@@ -98,9 +109,10 @@ fn receive<const N: usize>(stream: &mut impl Read) -> Result<[u8; N]> {
 
 fn receive_into(stream: &mut impl Read, bytes: &mut [u8]) -> Result<()> {
     stream.read_exact(bytes).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => {
-            refused("the other end closed the connection during the handshake")
-        }
+        io::ErrorKind::UnexpectedEof => refused(
+            "the other end closed the connection during the handshake, as it does to another \
+                 user when there is no secret",
+        ),
         _ => error.into(),
     })
 }

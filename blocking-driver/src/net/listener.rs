@@ -1,15 +1,15 @@
 //! Accepts connections so that no stray or silent one can hold up another.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, mem, thread};
 
 use super::{Connection, NetOptions, Side};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Owner, Result};
 
 /// Past this many unfinished handshakes, the oldest is cut off.
 const MAX_PENDING: usize = 256;
@@ -20,6 +20,8 @@ pub struct Listener {
     address: SocketAddr,
     arrivals: Mutex<Receiver<Result<Connection>>>,
     shared: Arc<Shared>,
+    socket: Weak<TcpListener>,
+    owner: Owner,
 }
 
 #[derive(Debug)]
@@ -32,11 +34,11 @@ struct Shared {
 
 impl Listener {
     /// Binds `address`. Any but a loopback address needs a secret, or
-    /// [`with_insecure`](NetOptions::with_insecure).
+    /// [`with_insecure`](NetOptions::with_insecure). With neither, only this user and root get in.
     pub fn bind(address: impl ToSocketAddrs, options: &NetOptions) -> Result<Self> {
         let addresses: Vec<_> = address.to_socket_addrs()?.collect();
         let exposed = addresses.iter().find(|address| !address.ip().to_canonical().is_loopback());
-        if let (Some(exposed), [], false) = (exposed, &options.secret[..], options.insecure) {
+        if let Some(exposed) = exposed.filter(|_| options.trusts_only_own_user()) {
             let message = format!(
                 "refusing to listen on {exposed} without a secret: it is not a loopback address"
             );
@@ -45,6 +47,7 @@ impl Listener {
         let socket = TcpListener::bind(&addresses[..]).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot listen on {addresses:?}: {error}"))
         })?;
+        let socket = Arc::new(socket);
         let shared = Arc::new(Shared {
             options: options.clone(),
             closed: false.into(),
@@ -55,6 +58,8 @@ impl Listener {
             address: socket.local_addr()?,
             arrivals: arrivals.into(),
             shared: shared.clone(),
+            socket: Arc::downgrade(&socket),
+            owner: Owner::current(),
         };
         thread::Builder::new()
             .name("tensorwire-listen".into())
@@ -70,6 +75,7 @@ impl Listener {
     /// Waits for the next handshake to end. One that failed gives [`ErrorKind::Refused`], which a
     /// server should note and then call this again. After [`close`](Self::close) it gives `Misuse`.
     pub fn accept(&self) -> Result<Connection> {
+        self.owner.check("listener")?;
         lock(&self.arrivals)
             .recv()
             .unwrap_or_else(|_| Err(Error::new(ErrorKind::Misuse, "the listener is closed")))
@@ -77,26 +83,21 @@ impl Listener {
 
     /// Stops listening, as dropping does, and wakes a thread that waits in [`accept`](Self::accept).
     pub fn close(&self) {
-        if self.shared.closed.swap(true, Ordering::SeqCst) {
+        if self.owner.is_inherited() || self.shared.closed.swap(true, Ordering::SeqCst) {
             return;
         }
         lock(&self.shared.pending).values().for_each(cut_off);
-        // A connection is the one portable way to wake a thread from `accept`.
-        let mut own = self.address;
-        if own.ip().is_unspecified() {
-            own.set_ip(if own.is_ipv4() {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            });
-        }
-        let _ = TcpStream::connect_timeout(&own, Duration::from_secs(1));
+        self.socket.upgrade().inspect(|socket| _ = stop_listening(socket));
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         self.close();
+        if self.owner.is_inherited() {
+            // Dropping the channel takes its locks, which a thread of the parent may have held.
+            mem::forget(mem::replace(&mut self.arrivals, mpsc::channel().1.into()));
+        }
     }
 }
 
@@ -144,6 +145,25 @@ impl Shared {
             }
         }
     }
+}
+
+/// Wakes the thread in `accept`, and frees the port even if a forked child holds the socket too.
+#[cfg(target_os = "linux")]
+fn stop_listening(socket: &TcpListener) -> io::Result<()> {
+    Ok(rustix::net::shutdown(socket, rustix::net::Shutdown::Both)?)
+}
+
+/// A connection is the one portable way to wake a thread from `accept`.
+#[cfg(not(target_os = "linux"))]
+fn stop_listening(socket: &TcpListener) -> io::Result<()> {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+
+    let mut own = socket.local_addr()?;
+    if own.ip().is_unspecified() {
+        let is_ipv4 = own.is_ipv4();
+        own.set_ip(if is_ipv4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    TcpStream::connect_timeout(&own, Duration::from_secs(1)).map(drop)
 }
 
 fn cut_off(stream: &TcpStream) {

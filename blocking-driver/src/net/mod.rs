@@ -1,4 +1,5 @@
-//! TCP connections on which both ends have proved a shared secret.
+//! TCP connections on which both ends have proved a shared secret, or without one belong to the
+//! same user of one machine.
 //!
 //! The handshake keeps strangers from connecting. It neither encrypts nor authenticates what
 //! follows; for that, wrap the stream in TLS.
@@ -20,6 +21,9 @@
 
 mod handshake;
 mod listener;
+mod peer;
+#[cfg(target_os = "linux")]
+mod socket_table;
 
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
@@ -71,18 +75,26 @@ impl NetOptions {
         Self { timeout: timeout.into(), ..self }
     }
 
-    /// With `true`, a listener may bind an address other than loopback without a secret.
+    /// With `true`, anyone may be at the other end although there is no secret, and a listener may
+    /// bind any address. Otherwise it must be loopback, and the other end this user or root. Only
+    /// Linux tells whose a socket is, so other systems need this or a secret.
     #[must_use]
     pub fn with_insecure(self, insecure: bool) -> Self {
         Self { insecure, ..self }
     }
 
-    fn open(&self, mut stream: TcpStream, side: Side) -> Result<Connection> {
+    fn trusts_only_own_user(&self) -> bool {
+        self.secret.is_empty() && !self.insecure
+    }
+
+    fn open(&self, stream: TcpStream, side: Side) -> Result<Connection> {
         // Writers batch for themselves, and a flush should leave at once.
         stream.set_nodelay(true)?;
         stream.set_read_timeout(self.timeout)?;
         stream.set_write_timeout(self.timeout)?;
-        let greeting = handshake(&mut stream, side, self)?;
+        let greeting = handshake::handshake_if(&mut &stream, side, self, || {
+            if self.trusts_only_own_user() { peer::check_user(&stream, side) } else { Ok(()) }
+        })?;
         Ok(Connection { stream, greeting })
     }
 }

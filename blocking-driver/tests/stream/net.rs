@@ -66,3 +66,49 @@ fn a_silent_listener_times_out() {
         connect(silent.local_addr().unwrap(), &secret("").with_timeout(Duration::from_millis(50)));
     assert_eq!(error.unwrap_err().kind(), ErrorKind::TimedOut);
 }
+
+/// Linux lets each thread have its own user, which the threads that it starts inherit.
+#[cfg(target_os = "linux")]
+mod users {
+    use rustix::process::{Uid, geteuid};
+
+    use super::*;
+
+    fn as_user<T: Send>(user: u32, action: impl FnOnce() -> T + Send) -> T {
+        let run = || {
+            rustix::thread::set_thread_uid(Uid::from_raw(user)).unwrap();
+            action()
+        };
+        std::thread::scope(|scope| scope.spawn(run).join().unwrap())
+    }
+
+    #[test]
+    fn without_a_secret_only_the_same_user_or_root_is_at_the_other_end() {
+        if !geteuid().is_root() {
+            assert!(std::env::var_os("CI").is_none(), "this test needs root");
+            return eprintln!("skipped: only root can be other users");
+        }
+        let (plain, open, guarded) = (secret(""), secret("").with_insecure(true), secret("s"));
+        for (host, listening, guest, dialling, admitted) in [
+            (1001, &plain, 1001, &plain, true),
+            (65534, &plain, 65534, &plain, true),
+            (1001, &plain, 0, &plain, true),
+            (1001, &plain, 1002, &plain, false),
+            (1001, &plain, 1002, &open, false),
+            (0, &plain, 1002, &plain, false),
+            (0, &open, 1002, &plain, true),
+            (1001, &open, 1002, &plain, false),
+            (1001, &open, 1002, &open, true),
+            (1001, &guarded, 1002, &guarded, true),
+        ] {
+            let listener = as_user(host, || Listener::bind("127.0.0.1:0", listening).unwrap());
+            let dialled = as_user(guest, || connect(listener.local_addr(), dialling));
+            for outcome in [dialled, listener.accept()] {
+                let refusal = outcome.err().map(|error| error.kind());
+                assert_eq!(refusal, (!admitted).then_some(ErrorKind::Refused), "{guest} to {host}");
+            }
+            as_user(host, || connect(listener.local_addr(), listening).unwrap());
+            assert!(listener.accept().is_ok(), "the listener goes on");
+        }
+    }
+}

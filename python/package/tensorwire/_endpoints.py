@@ -8,6 +8,8 @@ import stat
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
+from . import _native
+
 T = TypeVar("T")
 StrPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -122,7 +124,13 @@ def path_of(target: object) -> str | None:
     """The path that `target` is, if it is one."""
     if isinstance(target, bytes) and b"\0" in target:
         raise TypeError("bytes are taken as a path: use loads() for a stream that is in memory")
-    return os.fsdecode(target) if isinstance(target, str | bytes | os.PathLike) else None
+    return local_path(target) if isinstance(target, str | bytes | os.PathLike) else None
+
+
+def local_path(path: StrPath) -> str:
+    """A user's path as text. A URL raises `UnsupportedError`."""
+    _native.refuse_url(text := os.fsdecode(path))
+    return text
 
 
 def is_regular(path: str) -> bool:

@@ -72,6 +72,7 @@ impl ReadAt for InputFile {
 
 /// Opens a file or a pipe, and names it in the error.
 pub(crate) fn open_to_read(path: &Path) -> io::Result<File> {
+    crate::refuse_url(path)?;
     let opened = File::open(path).and_then(|file| match file.metadata()?.is_dir() {
         true => Err(io::ErrorKind::IsADirectory.into()),
         false => Ok(file),

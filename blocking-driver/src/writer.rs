@@ -1,12 +1,16 @@
 //! Moves the encoder's output to a `Write`.
 
 use std::io::{self, IoSlice, Write};
+use std::mem;
 use std::path::Path;
 
 use crate::{
     Encoder, Error, FileOptions, Flat, Head, Item, Key, Output, OutputFile, Result, Summary,
     TensorSpec, WriteOptions,
 };
+
+/// A copy of this size is still in cache when it is checksummed and written.
+const MAX_COPY: usize = 512 << 10;
 
 /// Writes one stream.
 ///
@@ -17,15 +21,19 @@ use crate::{
 pub struct Writer<W> {
     encoder: Encoder,
     outlet: Outlet<W>,
+    /// The piece of changing memory that is being written.
+    copy: Vec<u8>,
 }
 
 #[derive(Debug)]
 struct Outlet<W> {
     sink: W,
-    /// Present if the sink is an [`OutputFile`] that this writer made.
-    as_file: Option<fn(&mut W) -> &mut OutputFile>,
     failure: Option<Error>,
 }
+
+#[allow(unsafe_code)]
+// SAFETY: the type has no lifetime parameter.
+unsafe impl castaway::LifetimeFree for OutputFile {}
 
 impl Writer<OutputFile> {
     /// Writes a file with an index. It appears under `path`, whole, at [`finish`](Self::finish).
@@ -42,7 +50,7 @@ impl Writer<OutputFile> {
         let sink = OutputFile::create(path, file_options)?;
         let encoder =
             if sink.is_temporary() { Encoder::seekable(options) } else { Encoder::new(options) }?;
-        Ok(Self { encoder, outlet: Outlet { sink, as_file: Some(|file| file), failure: None } })
+        Ok(Self::start(sink, encoder))
     }
 }
 
@@ -54,10 +62,11 @@ impl<W: Write> Writer<W> {
 
     /// As [`new`](Self::new), with other options.
     pub fn with_options(sink: W, options: WriteOptions) -> Result<Self> {
-        Ok(Self {
-            encoder: Encoder::new(options)?,
-            outlet: Outlet { sink, as_file: None, failure: None },
-        })
+        Ok(Self::start(sink, Encoder::new(options)?))
+    }
+
+    fn start(sink: W, encoder: Encoder) -> Self {
+        Self { encoder, outlet: Outlet { sink, failure: None }, copy: Vec::new() }
     }
 
     /// Writes a whole item: at the top level, or as the next member of an open composite.
@@ -117,6 +126,22 @@ impl<W: Write> Writer<W> {
         }
     }
 
+    /// As [`write_payload`](Self::write_payload), for memory that code in another language may
+    /// change meanwhile. Each byte is read once, into a small buffer, so the bytes that are
+    /// checksummed are the bytes that are written.
+    pub fn write_changing(&mut self, mut payload: &[u8]) -> Result<()> {
+        let mut copy = mem::take(&mut self.copy);
+        while !payload.is_empty() {
+            let len = self.encoder()?.room(payload.len().min(MAX_COPY));
+            copy.clear();
+            copy.extend_from_slice(&payload[..len]);
+            self.write_payload(&copy)?;
+            payload = &payload[len..];
+        }
+        self.copy = copy;
+        Ok(())
+    }
+
     /// Ends the innermost group, which began without a count.
     pub fn close_group(&mut self) -> Result<()> {
         self.encoder()?.close_group()?;
@@ -148,7 +173,7 @@ impl<W: Write> Writer<W> {
         self.flush()
     }
 
-    /// Completes the stream and flushes. A file from [`create`](Writer::create) is committed.
+    /// Completes the stream and flushes. A sink that is an [`OutputFile`] is committed.
     pub fn finish(&mut self) -> Result<Summary> {
         let summary = self.encoder()?.finish()?;
         self.flush()?;
@@ -191,7 +216,7 @@ impl<W: Write> Outlet<W> {
     }
 
     fn file(&mut self) -> Option<&mut OutputFile> {
-        self.as_file.map(|as_file| as_file(&mut self.sink))
+        castaway::cast!(&mut self.sink, &mut OutputFile).ok()
     }
 
     fn send(&mut self, output: &Output<'_>) -> Result<()> {

@@ -111,7 +111,7 @@ fn receive_into(stream: &mut impl Read, bytes: &mut [u8]) -> Result<()> {
     stream.read_exact(bytes).map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => refused(
             "the other end closed the connection during the handshake, as it does to another \
-                 user when there is no secret",
+             user when there is no secret",
         ),
         _ => error.into(),
     })

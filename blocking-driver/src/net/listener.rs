@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 use std::{io, mem, thread};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::{Connection, NetOptions, Side};
 use crate::{Error, ErrorKind, Owner, Result};
@@ -18,7 +19,7 @@ const MAX_PENDING: usize = 256;
 #[derive(Debug)]
 pub struct Listener {
     address: SocketAddr,
-    arrivals: Mutex<Receiver<Result<Connection>>>,
+    arrivals: Receiver<Result<Connection>>,
     shared: Arc<Shared>,
     socket: Weak<TcpListener>,
     owner: Owner,
@@ -53,10 +54,10 @@ impl Listener {
             closed: false.into(),
             pending: Mutex::default(),
         });
-        let (sender, arrivals) = mpsc::sync_channel(MAX_PENDING);
+        let (sender, arrivals) = crossbeam_channel::bounded(MAX_PENDING);
         let listener = Self {
             address: socket.local_addr()?,
-            arrivals: arrivals.into(),
+            arrivals,
             shared: shared.clone(),
             socket: Arc::downgrade(&socket),
             owner: Owner::current(),
@@ -75,10 +76,21 @@ impl Listener {
     /// Waits for the next handshake to end. One that failed gives [`ErrorKind::Refused`], which a
     /// server should note and then call this again. After [`close`](Self::close) it gives `Misuse`.
     pub fn accept(&self) -> Result<Connection> {
+        self.accept_timeout(Duration::MAX)
+    }
+
+    /// As [`accept`](Self::accept), but gives [`ErrorKind::TimedOut`] if no handshake has ended
+    /// within `timeout`. The listener goes on.
+    pub fn accept_timeout(&self, timeout: Duration) -> Result<Connection> {
         self.owner.check("listener")?;
-        lock(&self.arrivals)
-            .recv()
-            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Misuse, "the listener is closed")))
+        self.arrivals.recv_timeout(timeout).map_err(|error| match error {
+            RecvTimeoutError::Timeout => {
+                Error::new(ErrorKind::TimedOut, format!("no one connected within {timeout:?}"))
+            }
+            RecvTimeoutError::Disconnected => {
+                Error::new(ErrorKind::Misuse, "the listener is closed")
+            }
+        })?
     }
 
     /// Stops listening, as dropping does, and wakes a thread that waits in [`accept`](Self::accept).
@@ -96,13 +108,13 @@ impl Drop for Listener {
         self.close();
         if self.owner.is_inherited() {
             // Dropping the channel takes its locks, which a thread of the parent may have held.
-            mem::forget(mem::replace(&mut self.arrivals, mpsc::channel().1.into()));
+            mem::forget(mem::replace(&mut self.arrivals, crossbeam_channel::never()));
         }
     }
 }
 
 impl Shared {
-    fn serve(self: Arc<Self>, socket: &TcpListener, arrivals: &SyncSender<Result<Connection>>) {
+    fn serve(self: Arc<Self>, socket: &TcpListener, arrivals: &Sender<Result<Connection>>) {
         for number in 0.. {
             let accepted = socket.accept();
             let mut pending = lock(&self.pending);
@@ -130,7 +142,7 @@ impl Shared {
         number: u64,
         stream: TcpStream,
         peer: SocketAddr,
-        arrivals: &SyncSender<Result<Connection>>,
+        arrivals: &Sender<Result<Connection>>,
     ) {
         let outcome = self.options.open(stream, Side::Listener);
         lock(&self.pending).remove(&number);

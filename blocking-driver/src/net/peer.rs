@@ -22,7 +22,7 @@ pub(super) fn check_user(stream: &TcpStream, side: Side) -> Result<()> {
         Ok(peer) => format!("the other end belongs to another user (id {peer})"),
         Err(error) => format!("the system cannot tell which user is at the other end ({error})"),
     };
-    Err(Error::new(ErrorKind::Refused, format!("{cause}, and there is no secret")))
+    Err(Error::new(ErrorKind::Refused, format!("{cause}, which takes a secret or `insecure`")))
 }
 
 /// Root may connect to anyone's listener, so it does not ask whose that is.

@@ -24,8 +24,8 @@ Examples:
 /// Take one stream from `send`, store it, and confirm it
 ///
 /// Prints `listening on HOST:PORT` to standard error, and waits for a sender that holds the same
-/// TENSORWIRE_SECRET. The secret is optional on loopback. It keeps strangers out, but nothing is
-/// encrypted.
+/// TENSORWIRE_SECRET. Without one it listens only on loopback, and admits only this user and root.
+/// Nothing is encrypted.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -34,7 +34,7 @@ pub(crate) struct Args {
     listen: String,
     #[command(flatten)]
     output: OutputArgs,
-    /// Listen beyond loopback without a secret, so that anyone who can connect can write OUT
+    /// Do without a secret on any address, so that anyone who can connect can write OUT
     #[arg(long)]
     insecure: bool,
     #[command(flatten)]

@@ -28,7 +28,7 @@ Examples:
 /// Send a stream to `recv`, and wait until it is stored
 ///
 /// Exits 0 only once the receiver has confirmed the stream's length and checksums. Both sides must
-/// hold the same TENSORWIRE_SECRET, which is optional on loopback.
+/// hold the same TENSORWIRE_SECRET, which one user needs only between machines.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -45,7 +45,9 @@ impl Args {
     pub(crate) fn run(self) -> Result {
         let bar = Bar::new("sending");
         let progress = bar.clone();
-        let sent = send(move || self.input.open(progress), &self.address, self.link.options());
+        // The user has named the receiver, so it is the receiver that decides who may connect.
+        let options = self.link.options().with_insecure(true);
+        let sent = send(move || self.input.open(progress), &self.address, options);
         bar.clear();
         note!("sent to {} and confirmed: {}", escaped(&self.address), sent?);
         Ok(())

@@ -168,6 +168,11 @@ impl Encoder {
         if payload.is_empty() { Ok(self.framer.outbox.due()) } else { self.put_some(payload) }
     }
 
+    /// How many of `offered` payload bytes the next [`put`](Self::put) would take.
+    pub fn room(&mut self, offered: usize) -> usize {
+        if self.framer.is_busy() { self.framer.room(offered) } else { offered }
+    }
+
     fn put_some<'a>(&'a mut self, payload: &'a [u8]) -> Result<Output<'a>> {
         self.check_open()?;
         if !self.framer.is_busy() {

@@ -141,6 +141,7 @@ impl OutputArgs {
         let options = options.with_format(self.to);
         if self.output == *STANDARD_STREAM {
             tensorwire_convert::convert_to_writer(input, &mut binary_stdout()?, &options)
+                .map_err(|error| error.blame_output("standard output".as_ref()))
         } else {
             tensorwire_convert::convert(input, &self.output, &options)
         }

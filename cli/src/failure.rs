@@ -1,9 +1,7 @@
 //! How a command fails: one `error:` line, perhaps a `hint:` line, and an exit status.
 
-use std::ffi::OsString;
 use std::{fmt, io};
 
-use clap::CommandFactory;
 use tensorwire_blocking_driver::{Error as StreamError, ErrorKind};
 
 use crate::show::{escaped, note};
@@ -61,13 +59,8 @@ impl Failure {
         self.status
     }
 
-    /// Sockets report through `link`, so a broken pipe here is a reader of our output that has seen
-    /// enough.
     fn caused_by(cause: &StreamError, message: impl fmt::Display) -> Self {
         let failure = Self::new(message);
-        if cause.io_error().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return Self { status: 0, quiet: true, ..failure };
-        }
         let limit = LIMIT_HINTS.iter().find(|(name, _)| cause.message().contains(name));
         match (limit, cause.kind()) {
             (Some(&(_, hint)), ErrorKind::OverLimit) => failure.with_hint(hint),
@@ -99,23 +92,4 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         StreamError::from(error).into()
     }
-}
-
-/// Shows the help or version that was asked for, or puts clap's complaint in our two lines.
-pub(crate) fn explain_usage(error: &clap::Error, first_argument: Option<&OsString>) -> Result {
-    let text = error.to_string();
-    let Some(complaint) = text.strip_prefix("error: ") else {
-        error.print()?;
-        return if error.use_stderr() { Err(Failure::status(2)) } else { Ok(()) };
-    };
-    let cause = complaint.split("\n\n").next().unwrap_or(complaint);
-    let tip = complaint.lines().find_map(|line| line.trim().strip_prefix("tip: "));
-    let hint = match (tip, first_argument) {
-        (Some(tip), _) => tip.into(),
-        (None, Some(name)) if crate::Cli::command().find_subcommand(name).is_some() => {
-            format!("see `tensorwire {} --help`", name.display())
-        }
-        (None, _) => "see `tensorwire --help`".into(),
-    };
-    Err(Failure::usage(Vec::from_iter(cause.lines().map(str::trim)).join(" ")).with_hint(hint))
 }

@@ -12,10 +12,11 @@ mod interrupt;
 mod link;
 mod progress;
 mod show;
+mod usage;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::commands::Command;
 use crate::failure::Failure;
@@ -41,8 +42,10 @@ struct Cli {
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
     let outcome = match Cli::try_parse_from(["tensorwire".into()].iter().chain(&arguments)) {
-        Ok(cli) => interrupt::watch().map_err(Failure::from).and_then(|()| cli.command.run()),
-        Err(error) => failure::explain_usage(&error, arguments.first()),
+        Ok(cli) => {
+            interrupt::watch().map_err(Failure::from).and_then(|()| cli.command.run(Cli::command))
+        }
+        Err(error) => usage::explain(&error, &Cli::command(), arguments.first()),
     };
     outcome.map_or_else(Failure::report, |()| 0)
 }

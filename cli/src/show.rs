@@ -19,11 +19,18 @@ pub(crate) fn warn(warning: impl Display) {
     note!("warning: {}", escaped(warning));
 }
 
-/// Lends `print` a buffered standard output, and flushes it.
+/// Lends `print` a buffered standard output for a report, and flushes it.
 pub(crate) fn to_stdout(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    print(&mut out)?;
-    out.flush()
+    unless_closed(print(&mut out).and_then(|()| out.flush()))
+}
+
+/// Forgives a reader of a report who has seen enough, as `head` has. Data that is cut is a failure.
+pub(crate) fn unless_closed(printed: io::Result<()>) -> io::Result<()> {
+    match printed {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
 }
 
 /// `text` with its control characters escaped, so that it cannot steer a terminal.

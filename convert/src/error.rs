@@ -55,7 +55,8 @@ impl Error {
     }
 
     /// Names `output` in a failure of the system that no input has claimed.
-    pub(crate) fn blame_output(self, output: &Path) -> Self {
+    #[must_use]
+    pub fn blame_output(self, output: &Path) -> Self {
         let of_system = self.cause.io_error().and_then(io::Error::raw_os_error).is_some();
         if of_system && self.places.is_empty() { self.within(output) } else { self }
     }
@@ -94,7 +95,7 @@ impl From<tensorwire_codec::Error> for Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        tensorwire_codec::Error::from(error).into()
+        error.downcast().unwrap_or_else(|error| tensorwire_codec::Error::from(error).into())
     }
 }
 

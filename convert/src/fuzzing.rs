@@ -5,11 +5,12 @@ use std::io::Cursor;
 
 use tensorwire_codec::{Flat, Limits};
 
-use crate::input::Context;
+use crate::context::Context;
 use crate::numpy::{self, npy as lone};
 use crate::pump::{Discard, pump};
-use crate::table::{Table, Window};
+use crate::table::Table;
 use crate::walk::Walk;
+use crate::window::Window;
 use crate::{Result, Totals, read_tensor, sniff};
 
 /// Reads a safetensors file, payloads included.
@@ -25,7 +26,7 @@ pub fn safetensors_index(bytes: &[u8]) -> Result<usize> {
 /// Reads an `.npy` file, payload included.
 pub fn npy(bytes: &[u8]) -> Result<Totals> {
     if !bytes.starts_with(numpy::MAGIC) {
-        return Err(sniff::refusal(&sniff::read_start(bytes)?, None, "a NumPy array"));
+        return Err(sniff::refusal(&sniff::read_start(bytes)?, "a NumPy array"));
     }
     read(bytes, |file| lone::open(file, None))
 }

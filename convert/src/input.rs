@@ -6,18 +6,20 @@
 use std::fmt::{self, Debug};
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::{env, mem};
 
 use tensorwire_codec::{Key, Limits, Summary, WriteOptions};
 
+use crate::context::{Context, Progress};
 use crate::error::error;
 use crate::numpy::{self, npy, npz};
 use crate::pump::pump;
 use crate::safetensors::{self, folder};
-use crate::table::Window;
+pub(crate) use crate::twr::Access;
 use crate::walk::Walk;
+use crate::window::Window;
 use crate::{Result, Sink, Source, Totals, checkpoint, hurray, sniff, twr};
 
 const EXPECTED: &str = "a tensorwire, safetensors, NumPy or Hurray file";
@@ -27,25 +29,6 @@ const EXPECTED: &str = "a tensorwire, safetensors, NumPy or Hurray file";
 pub struct Input {
     origin: Origin,
     context: Context,
-}
-
-/// Follows the payload bytes that an operation reads, as a progress bar does.
-pub trait Progress {
-    /// A pass over the input begins, of about `total_bytes` if that is known.
-    fn start(&self, total_bytes: Option<u64>);
-
-    /// That many more bytes have been read or skipped.
-    fn advance(&self, bytes: u64);
-}
-
-/// What a [`Walk`] knows of its input besides the items.
-#[derive(Clone, Default)]
-pub(crate) struct Context {
-    /// What errors call the input.
-    pub(crate) name: Option<PathBuf>,
-    pub(crate) progress: Option<Rc<dyn Progress>>,
-    pub(crate) limits: Limits,
-    pub(crate) spool_folder: Option<PathBuf>,
 }
 
 enum Origin {
@@ -59,17 +42,6 @@ enum Origin {
     /// A tensorwire stream that we wrote ourselves, from verified items.
     Spooled(File),
     Spent,
-}
-
-/// What a pass needs of a `.twr` input. Other formats are read in one way only.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    /// Every byte is verified, in order. An item may turn out to have been cancelled.
-    Stream,
-    /// Likewise, but the cancelled items of a file are left out ahead.
-    Settled,
-    /// Of a file, only what is asked for is read.
-    Random,
 }
 
 impl Input {
@@ -203,7 +175,7 @@ impl Input {
             Some(Kind::Hurray) if !hurray::is_file(&start) => {
                 Ok(hurray::open_stream(pipe, self.context.limits))
             }
-            None | Some(Kind::Index) => Err(sniff::refusal(&start, None, EXPECTED)),
+            None | Some(Kind::Index) => Err(sniff::refusal(&start, EXPECTED)),
             Some(_) => {
                 let mut file = self.context.spool_file()?;
                 io::copy(&mut pipe, &mut file)?;
@@ -249,7 +221,7 @@ impl Kind {
             _ if hurray::recognise(start) => Self::Hurray,
             _ if start.starts_with(numpy::MAGIC) => Self::Npy,
             _ if safetensors::recognise(start) => Self::Safetensors,
-            _ if npz::recognise(start) => Self::Npz,
+            _ if sniff::is_zip(start) => Self::Npz,
             _ if sniff::as_text(start).starts_with('{') => Self::Index,
             _ => return None,
         })
@@ -288,31 +260,11 @@ fn open_file(
         (Some(Kind::Safetensors), _) => safetensors::open(Window::new(file)?)?,
         (Some(Kind::Index), Some(parent)) => folder::open_index(file, parent)?,
         _ if path.and_then(Path::extension).is_some_and(|extension| extension == "json") => {
-            return Err(sniff::refusal(&start, None, "a valid JSON index of safetensors shards"));
+            return Err(sniff::refusal(&start, "a valid JSON index of safetensors shards"));
         }
-        _ => return Err(sniff::refusal(&start, None, EXPECTED)),
+        _ => return Err(sniff::refusal(&start, EXPECTED)),
     };
     Ok(Box::new(table))
-}
-
-impl Context {
-    /// Names the input in `error`.
-    pub(crate) fn locate(&self, error: crate::Error) -> crate::Error {
-        self.name.iter().fold(error, crate::Error::within)
-    }
-
-    /// A file without a name, so that nothing is left however the process ends.
-    pub(crate) fn spool_file(&self) -> Result<File> {
-        let folder = self.spool_folder.clone().unwrap_or_else(env::temp_dir);
-        tempfile::tempfile_in(&folder)
-            .map_err(|cause| error!(Io, "cannot make a temporary file: {cause}").within(folder))
-    }
-}
-
-impl Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name.fmt(f)
-    }
 }
 
 impl Debug for Origin {

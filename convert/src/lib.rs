@@ -15,6 +15,7 @@
 //! ```
 
 mod checkpoint;
+mod context;
 mod error;
 mod flat;
 mod format;
@@ -33,10 +34,12 @@ mod stream;
 mod table;
 mod twr;
 mod walk;
+mod window;
 
+pub use context::Progress;
 pub use error::{Error, Result};
 pub use format::Format;
-pub use input::{Input, Items, Progress};
+pub use input::{Input, Items};
 pub use ops::convert::{ConvertOptions, Converted, convert, convert_to_writer};
 pub use ops::diff::{Diff, diff};
 pub use ops::digest::{Digests, TensorDigest, digest};

@@ -4,8 +4,8 @@ use std::fmt;
 
 use tensorwire_codec::{ErrorKind, Flat, Head, ItemPath, Outline, TensorSpec};
 
-use crate::walk::Walk;
-use crate::{Result, Sink, Source, flat, show};
+use crate::walk::{Walk, stored_spec};
+use crate::{Result, Sink, Source, show};
 
 /// How much an input or output holds. A partition or overlay is one tensor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Tally {
         let totals = &mut self.totals;
         totals.bytes = totals.bytes.saturating_add(head.as_spec().map_or(0, TensorSpec::byte_len));
         if self.tensor_depth.is_none_or(|tensor_depth| depth <= tensor_depth) {
-            self.tensor_depth = flat::stored_spec(head).map(|_| depth);
+            self.tensor_depth = stored_spec(head).map(|_| depth);
             totals.tensors += u64::from(self.tensor_depth.is_some());
             totals.values += u64::from(matches!(head.body(), Outline::Value(_)));
         }

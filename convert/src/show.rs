@@ -37,6 +37,16 @@ pub(crate) fn brief(value: &Value) -> String {
     }
 }
 
+/// The first few of `names` as a list, and a count of the rest; `None` if there are none.
+pub(crate) fn some_names<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let first: Vec<_> = names.by_ref().take(8).collect();
+    let more = match names.count() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    (!first.is_empty()).then(|| format!("{first:?}{more}"))
+}
+
 /// The type that users are shown.
 pub(crate) fn dtype(stored: &DType) -> &DType {
     if *stored == DType::Bit { &DType::Bool } else { stored }

@@ -4,8 +4,7 @@
 use std::io::Read;
 
 use crate::error::{DOWNLOAD_AGAIN, error};
-use crate::numpy::npz;
-use crate::table::{Window, read_error};
+use crate::window::read_error;
 use crate::{Error, Result};
 
 /// The first bytes of an input, by which it is recognised.
@@ -13,6 +12,11 @@ pub(crate) fn read_start(input: impl Read) -> Result<Vec<u8>> {
     let mut start = Vec::new();
     input.take(512).read_to_end(&mut start).map_err(read_error)?;
     Ok(start)
+}
+
+/// A zip archive starts with a member or, if it has none, with its end record.
+pub(crate) fn is_zip(start: &[u8]) -> bool {
+    start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06")
 }
 
 /// The refusal of `what`, which only Python's unpickler can read.
@@ -23,17 +27,14 @@ pub(crate) fn pickled(what: &str) -> Error {
 }
 
 /// Why an input that begins with `start` is not the `expected` kind of file.
-pub(crate) fn refusal(start: &[u8], file: Option<Window>, expected: &str) -> Error {
+pub(crate) fn refusal(start: &[u8], expected: &str) -> Error {
     const UNPACK: &str = "unpack it first";
     const EXPORT: &str = "export its tensors as safetensors or .npz first";
     let text = as_text(start).to_ascii_lowercase();
     let (what, hint) = match start {
         [] => return error!(Empty, "the input is empty (0 bytes)"),
         [0x80, 2..=5, ..] => return pickled("a Python pickle, as from an old torch.save"),
-        _ if npz::recognise(start) => match file.map(npz::open_zip) {
-            Some(Err(error)) => return error,
-            _ => ("a zip archive", UNPACK),
-        },
+        _ if is_zip(start) => ("a zip archive", UNPACK),
         [b'G', b'G', b'U', b'F', ..] => ("a GGUF model", EXPORT),
         [0x89, b'H', b'D', b'F', ..] => ("an HDF5 file", EXPORT),
         [b'P', b'A', b'R', b'1', ..] => ("a Parquet file", EXPORT),

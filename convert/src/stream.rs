@@ -75,6 +75,9 @@ pub trait Sink {
         Err(error!(Unsupported, "the output's format cannot withdraw a cancelled item"))
     }
 
+    /// Makes sure, as far as the output still works, that no reader takes it for complete.
+    fn abort(&mut self, _reason: &str) {}
+
     /// What the format had no place for so far, a line each.
     fn warnings(&self) -> Vec<String> {
         Vec::new()

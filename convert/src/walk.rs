@@ -5,7 +5,7 @@ use tensorwire_codec::{
     WriteOptions,
 };
 
-use crate::input::Context;
+use crate::context::Context;
 use crate::{Result, Source};
 
 /// One pass over an input.
@@ -187,6 +187,14 @@ impl Place {
 /// Whether `head` starts a list, a tuple or a map. A partition or overlay is a tensor instead.
 pub(crate) fn is_group(head: &Head) -> bool {
     matches!(head.body(), Outline::Composite(rule, _) if rule.spec().is_none())
+}
+
+/// The spec of a tensor, or of the tensor that a partition or overlay stands for.
+pub(crate) fn stored_spec(head: &Head) -> Option<&TensorSpec> {
+    match head.body() {
+        Outline::Composite(rule, _) => rule.spec(),
+        _ => head.as_spec(),
+    }
 }
 
 /// Maps each head of `walk` to at most one result, and forgets the results of cancelled items.

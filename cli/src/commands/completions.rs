@@ -1,6 +1,5 @@
 //! `tensorwire completions`
 
-use clap::CommandFactory;
 use clap_complete::{Shell, generate};
 
 use crate::failure::Result;
@@ -20,10 +19,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self) -> Result {
+    pub(crate) fn run(self, mut grammar: clap::Command) -> Result {
         // `generate` would panic on a closed pipe.
         let mut script = Vec::new();
-        generate(self.shell, &mut crate::Cli::command(), "tensorwire", &mut script);
+        generate(self.shell, &mut grammar, "tensorwire", &mut script);
         Ok(to_stdout(|out| out.write_all(&script))?)
     }
 }

@@ -1,6 +1,6 @@
 //! `tensorwire demo`
 
-use std::io::{self, Cursor, Write};
+use std::io::{Cursor, Write};
 use std::path::Path;
 use std::{fs, panic, thread};
 
@@ -13,6 +13,7 @@ use super::send::send;
 use crate::args::{LimitArgs, OutputArgs};
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
+use crate::show::to_stdout;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,7 +28,13 @@ pub(crate) struct Args {}
 
 impl Args {
     pub(crate) fn run(self) -> Result {
-        let mut out = io::stdout().lock();
+        let mut report = Vec::new();
+        let toured = Self::tour(&mut report);
+        to_stdout(|out| out.write_all(&report))?;
+        toured
+    }
+
+    fn tour(out: &mut dyn Write) -> Result {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("model.twr");
 

@@ -1,6 +1,5 @@
 //! `tensorwire diff`
 
-use std::io::ErrorKind::BrokenPipe;
 use std::path::PathBuf;
 
 use crate::args::{LimitArgs, STANDARD_STREAM};
@@ -35,11 +34,7 @@ impl Args {
         }
         let a = self.limits.open(&self.a)?.with_progress(Bar::new("comparing"));
         let diff = tensorwire_convert::diff(a, self.limits.open(&self.b)?)?;
-        match to_stdout(|out| write!(out, "{diff}")) {
-            // The verdict stands even if nobody reads all of the report.
-            Err(error) if error.kind() != BrokenPipe => Err(error.into()),
-            _ if diff.is_same() => Ok(()),
-            _ => Err(Failure::status(1)),
-        }
+        to_stdout(|out| write!(out, "{diff}"))?;
+        if diff.is_same() { Ok(()) } else { Err(Failure::status(1)) }
     }
 }

@@ -32,7 +32,8 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self) -> Result {
+    /// `grammar` gives the whole command line, which completions describe.
+    pub(crate) fn run(self, grammar: fn() -> clap::Command) -> Result {
         match self {
             Self::Convert(args) => args.run(),
             Self::Ls(args) => args.run(),
@@ -45,7 +46,7 @@ impl Command {
             Self::Shard(args) => args.run(),
             Self::Plan(args) => args.run(),
             Self::Demo(args) => args.run(),
-            Self::Completions(args) => args.run(),
+            Self::Completions(args) => args.run(grammar()),
         }
     }
 }

@@ -11,7 +11,7 @@ use tensorwire_convert::{ConvertOptions, Converted, Error, Input, counted};
 use crate::args::{LimitArgs, OutputArgs, STANDARD_STREAM};
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
-use crate::show::{escaped, to_stdout, warn};
+use crate::show::{escaped, to_stdout, unless_closed, warn};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,7 +44,7 @@ impl Args {
             .map_err(|error| Error::from(error).within(self.input_name()))?;
         self.store(&recovery, limits.with_max_item_bytes(largest))?.warnings.iter().for_each(warn);
         let reported = if self.output.output == *STANDARD_STREAM {
-            report(&mut io::stderr(), &recovery)
+            unless_closed(report(&mut io::stderr(), &recovery))
         } else {
             to_stdout(|out| report(out, &recovery))
         };

@@ -127,15 +127,12 @@ fn names_cannot_steer_a_terminal() {
 }
 
 #[test]
-fn a_closed_pipe_ends_quietly() {
+fn a_report_to_a_closed_pipe_ends_quietly() {
     let sandbox = Sandbox::with_model(1);
     sandbox.write("empty.twr", stream([]));
     for (arguments, status) in [
         ("ls model.twr", 0),
         ("digest model.twr --json", 0),
-        ("convert model.twr -", 0),
-        ("convert model.twr - --to npz", 0),
-        ("convert model.twr - --to hrry", 0),
         ("completions bash", 0),
         ("demo", 0),
         ("--help", 0),
@@ -144,6 +141,34 @@ fn a_closed_pipe_ends_quietly() {
         let outcome = sandbox.run(&format!("exec > >(:); wait $! || :; tensorwire {arguments}"));
         assert_eq!((outcome.status, &*outcome.stderr), (status, ""), "{arguments}");
     }
+}
+
+#[test]
+fn data_that_is_cut_is_a_failure() {
+    let sandbox = Sandbox::new();
+    // Longer than any pipe holds.
+    sandbox.write("in.twr", stream([bytes("w", &[1; 3 << 20])]));
+    sandbox.run("mkfifo fifo").ok();
+    for format in ["twr", "safetensors", "npy", "npz", "hrry", "hurray-stream"] {
+        for command in ["convert", "recover"] {
+            let start = format!("tensorwire {command} in.twr --to {format}");
+            for (script, output) in [
+                (format!("{start} >(head -c 9 >/dev/null)"), "/dev/fd/"),
+                (format!("head -c 9 fifo >/dev/null & {start} fifo"), "fifo"),
+                (format!("{start} - | head -c 9 >/dev/null"), "standard output"),
+            ] {
+                sandbox.run(&script).fails(1, &[output, "Broken pipe"]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_conversion_that_fails_leaves_no_stream_that_passes_for_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.twr", stream([bytes("w", b"abc"), Item::keyed("step", Value::from(7))]));
+    sandbox.run("tensorwire convert in.twr - --to hurray-stream > cut").fails(1, &["'step'"]);
+    sandbox.run("tensorwire verify cut").fails(1, &["truncated"]);
 }
 
 #[test]

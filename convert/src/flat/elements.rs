@@ -8,7 +8,7 @@ use tensorwire_codec::{Assembler, DType, Flat, Head, Item, ItemPath, Layout, Lim
 use super::bands::Bands;
 use crate::error::error;
 use crate::limits::check_item_bytes;
-use crate::walk::Walk;
+use crate::walk::{Walk, stored_spec};
 use crate::{Error, PIECE_BYTES, Result, Source, hurray, read_tensor};
 
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl<'a> Elements<'a> {
             _ => densify(walk, head).map(|tensor| Feed::Memory { tensor, buffer: 0, start: 0 }),
         };
         let feed = feed.map_err(|error: Error| error.with_path(path.clone()))?;
-        let packed = super::stored_spec(head).filter(|spec| *spec.dtype() == DType::Bit);
+        let packed = stored_spec(head).filter(|spec| *spec.dtype() == DType::Bit);
         Ok(Self { feed, bits: packed.map(|spec| (spec.element_count(), Vec::new())) })
     }
 

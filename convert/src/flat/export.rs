@@ -1,20 +1,22 @@
 //! What a flat format's writer is given: the list of tensors, known ahead so that a header can come
 //! first and a refusal before any output, and then their bytes.
 
+use std::fs::File;
 use std::io::Write;
 use std::rc::Rc;
 
 use tensorwire_codec::{Attributes, DType, Flat, Head, ItemPath, Layout, Outline, TensorSpec};
 
-use super::{Content, Elements, Leaf, by_name, dense_spec, stored_spec};
+use super::elements::Elements;
+use super::leaf::{Content, Leaf, by_name, dense_spec};
 use crate::error::{KEEP_IN_TWR, error};
-use crate::walk::{self, Walk};
-use crate::{Result, Source, Totals};
+use crate::walk::{self, Walk, stored_spec};
+use crate::{Result, Source, Totals, show};
 
 /// A tensor's path, and the spec of the bytes that are to be written for it.
 pub(crate) type Planned = (ItemPath, TensorSpec);
 
-/// Writes every tensor of an export, in order, or refuses before it writes anything.
+/// Writes every tensor of an export, or refuses before it writes anything.
 pub(crate) type WriteFlat = fn(&mut Export, &mut dyn Write) -> Result<()>;
 
 #[derive(Debug)]
@@ -76,15 +78,19 @@ impl Export {
         self.walk.preamble().metadata()
     }
 
+    /// A temporary file, for tensors that are written later than they are read.
+    pub(crate) fn spool_file(&self) -> Result<File> {
+        self.walk.context().spool_file()
+    }
+
     pub(crate) fn warn(&mut self, warning: String) {
         self.warnings.push(warning);
     }
 
     /// Says that the format has no place for the metadata, if there is any.
     pub(crate) fn drop_metadata(&mut self) {
-        let names: Vec<_> = self.metadata().iter().map(|(name, _)| name).collect();
-        if !names.is_empty() {
-            self.warn(format!("{} cannot hold metadata; left out: {names:?}", self.format));
+        if let Some(names) = show::some_names(self.metadata().iter().map(|(name, _)| name)) {
+            self.warn(format!("{} cannot hold metadata; left out: {names}", self.format));
         }
     }
 

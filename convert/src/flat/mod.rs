@@ -7,82 +7,10 @@
 mod bands;
 mod elements;
 mod export;
-
-use std::collections::HashMap;
-
-use tensorwire_codec::{DType, Head, ItemPath, Layout, Outline, TensorSpec, Value};
+mod leaf;
 
 pub(crate) use elements::Elements;
-pub(crate) use export::{Export, WriteFlat, changed};
+pub(crate) use export::{Export, Planned, WriteFlat, changed};
+pub(crate) use leaf::{Content, Leaf, by_name, dense_spec};
 
-use crate::error::error;
-use crate::walk::Walk;
-use crate::{Result, hurray};
-
-/// A tensor or a value, and where it is.
-#[derive(Debug)]
-pub(crate) struct Leaf {
-    pub(crate) path: ItemPath,
-    /// The number of its head, in wire order.
-    pub(crate) number: usize,
-    pub(crate) content: Content,
-}
-
-#[derive(Debug)]
-pub(crate) enum Content {
-    /// A tensor, with the spec of its dense form.
-    Tensor(TensorSpec),
-    Value(Value),
-}
-
-impl Leaf {
-    /// The leaf that `head`, the walk's last, starts; `None` for a group. Members are skipped.
-    pub(crate) fn skim(walk: &mut Walk, head: &Head) -> Result<Option<Self>> {
-        let (path, number) = (walk.path(), walk.head_count() - 1);
-        let content = match (head.body(), stored_spec(head)) {
-            (Outline::Value(value), _) => Content::Value(value.clone()),
-            (_, Some(spec)) => {
-                Content::Tensor(dense_spec(spec).map_err(|e| e.with_path(path.clone()))?)
-            }
-            (_, None) => return Ok(None),
-        };
-        walk.skip_members()?;
-        Ok(Some(Self { path, number, content }))
-    }
-}
-
-/// The spec of a tensor, or of the tensor that a partition or overlay stands for.
-pub(crate) fn stored_spec(head: &Head) -> Option<&TensorSpec> {
-    match head.body() {
-        Outline::Composite(rule, _) => rule.spec(),
-        _ => head.as_spec(),
-    }
-}
-
-/// The spec of the bytes that [`Elements`] gives for a tensor that is stored as `spec`.
-pub(crate) fn dense_spec(spec: &TensorSpec) -> Result<TensorSpec> {
-    Ok(match spec.dtype() {
-        _ if hurray::is_opaque(spec) => spec.clone(),
-        DType::Bit => TensorSpec::new(DType::Bool, spec.shape())?,
-        _ => spec.clone().with_layout(Layout::RowMajor)?,
-    })
-}
-
-/// Each path's position by its name. Two paths with one name are refused.
-pub(crate) fn by_name<'a>(
-    paths: impl Iterator<Item = &'a ItemPath> + Clone,
-) -> Result<HashMap<String, usize>> {
-    let mut positions = HashMap::with_capacity(paths.size_hint().0);
-    for (position, path) in paths.clone().enumerate() {
-        if let Some(first) =
-            positions.insert(path.name(), position).and_then(|at| paths.clone().nth(at))
-        {
-            return Err(error!(
-                Ambiguous,
-                "duplicate name '{path}': both {first:?} and {path:?} have it"
-            )
-            .with_hint("only a .twr file keeps such items apart"));
-        }
-    }
-    Ok(positions)
-}
+pub(crate) use crate::walk::stored_spec;

@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use bytes::{Buf, BufMut, TryGetError};
+use bytes::{Buf, BufMut};
 use tensorwire_codec::{Attributes, Limits};
 
 use super::attributes::{self, FILE_ALIGNMENT, SORTED_INDEX};
-use super::{cannot_hold, metadata, narrow};
+use super::fields::{Fields, check_name, put_name};
+use super::metadata;
+use super::refusal::{cannot_hold, narrow};
+use crate::Result;
 use crate::error::error;
 use crate::limits::{check_descriptor_bytes, check_limit};
-use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"HRRYFILE";
 const HEADER_BYTES: u64 = 64;
@@ -233,65 +235,5 @@ impl Footer {
         bytes.put_u32_le(0);
         bytes.put_slice(&hurray_core::MAGIC);
         Ok(bytes)
-    }
-}
-
-fn check_name(name: &str) -> Result<u16> {
-    if name.is_empty() {
-        return Err(cannot_hold("an empty name"));
-    }
-    narrow(name.len() as u64, "the length of a name")
-}
-
-/// The reverse of [`Fields::name`].
-pub(super) fn put_name(bytes: &mut Vec<u8>, name: &str) -> Result<()> {
-    bytes.put_u16_le(check_name(name)?);
-    bytes.put_slice(name.as_bytes());
-    Ok(())
-}
-
-/// The unread fields of the index or the metadata.
-pub(super) struct Fields<'a> {
-    rest: &'a [u8],
-    section: &'static str,
-}
-
-impl<'a> Fields<'a> {
-    pub(super) fn new(rest: &'a [u8], section: &'static str) -> Self {
-        Self { rest, section }
-    }
-
-    pub(super) fn read<T>(
-        &mut self,
-        get: fn(&mut &'a [u8]) -> Result<T, TryGetError>,
-    ) -> Result<T> {
-        get(&mut self.rest).map_err(|_| self.fault("it ends inside an entry"))
-    }
-
-    pub(super) fn bytes(&mut self, len: usize) -> Result<&'a [u8]> {
-        self.rest.split_off(..len).ok_or_else(|| self.fault("it ends inside an entry"))
-    }
-
-    pub(super) fn text(&mut self, len: usize) -> Result<&'a str> {
-        str::from_utf8(self.bytes(len)?).map_err(|_| self.fault("its text is not UTF-8"))
-    }
-
-    pub(super) fn name(&mut self) -> Result<&'a str> {
-        match self.read(Buf::try_get_u16_le)? {
-            0 => Err(self.fault("a name is empty")),
-            len => self.text(len.into()),
-        }
-    }
-
-    /// Refuses anything but padding after the last entry, as a damaged count leaves.
-    pub(super) fn finish(self) -> Result<()> {
-        if self.rest.iter().any(|&byte| byte != 0) {
-            return Err(self.fault("it holds more entries than it counts"));
-        }
-        Ok(())
-    }
-
-    pub(super) fn fault(&self, cause: &str) -> Error {
-        error!(Invalid, "the Hurray {} is damaged: {cause}", self.section)
     }
 }

@@ -4,8 +4,9 @@ use hurray_core::{LayoutDescriptor, TensorDescriptor};
 use tensorwire_codec::{Attributes, Buffer, Layout, Limits, Tensor, TensorSpec};
 
 use super::elements::{copy_element, take};
+use super::refusal::invalid;
 use super::tensor::{carried, native, parameter_count};
-use super::{invalid, layout, sparse};
+use super::{layout, sparse};
 use crate::Result;
 use crate::error::error;
 use crate::limits::check_item_bytes;

@@ -4,7 +4,7 @@ use hurray_core::{ElementType, ExtensionTypeDescriptor, TensorDescriptor};
 use tensorwire_codec::{Attributes, DType};
 
 use super::attributes::{self, EXTENSION_TYPE};
-use super::{cannot_hold, narrow};
+use super::refusal::{cannot_hold, narrow};
 use crate::Result;
 use crate::error::error;
 

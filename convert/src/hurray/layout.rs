@@ -13,7 +13,8 @@ use tensorwire_codec::{Attributes, DType, Granularity, IndexType, Layout, Tensor
 
 use super::attributes::{self, KV_ROLE, LAYER, LAYOUT, UNPADDED};
 use super::elements::{Buffers, read_indices, rearrange, stored_len, take, write_indices};
-use super::{cannot_hold, narrow, sparse};
+use super::refusal::{cannot_hold, narrow};
+use super::sparse;
 use crate::Result;
 use crate::error::error;
 

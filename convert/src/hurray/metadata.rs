@@ -7,8 +7,8 @@ use bytes::{Buf, BufMut};
 use serde_json::{Map, Value as Json};
 use tensorwire_codec::{Attributes, Value};
 
-use super::container::{Fields, put_name};
-use super::{cannot_hold, narrow};
+use super::fields::{Fields, put_name};
+use super::refusal::{cannot_hold, narrow};
 use crate::Result;
 use crate::error::error;
 

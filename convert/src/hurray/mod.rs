@@ -8,8 +8,10 @@
 mod attributes;
 mod container;
 mod densify;
+mod descriptor;
 mod dtype;
 mod elements;
+mod fields;
 mod input;
 mod layout;
 mod metadata;
@@ -17,6 +19,7 @@ mod nesting;
 mod output;
 mod quantization;
 mod read;
+mod refusal;
 mod sparse;
 mod tensor;
 mod write;
@@ -30,12 +33,9 @@ pub use self::densify::densify;
 pub(crate) use self::densify::is_opaque;
 use self::input::Input;
 use self::read::Reader;
+pub(crate) use self::tensor::LAYOUT;
 use self::write::Writer;
-use crate::error::error;
-use crate::{Error, Result, Sink, Source};
-
-/// The name of the extension layout.
-pub(crate) const LAYOUT: &str = "hurray";
+use crate::{Result, Sink, Source};
 
 /// Whether these are the first bytes of a file or of a stream.
 pub(crate) fn recognise(start: &[u8]) -> bool {
@@ -74,19 +74,4 @@ pub fn create_stream<'a>(
     preamble: &Preamble,
 ) -> Result<Box<dyn Sink + 'a>> {
     Ok(Box::new(Writer::new(out, None, preamble)))
-}
-
-/// hurray-core's objection to what was read.
-fn invalid(cause: hurray_core::Error) -> Error {
-    error!(Invalid, "bad Hurray descriptor: {cause}")
-}
-
-/// The refusal of what was to be written.
-fn cannot_hold(what: impl std::fmt::Display) -> Error {
-    error!(Unsupported, "Hurray cannot hold {what}")
-}
-
-/// `number` in the narrower type of a Hurray field.
-fn narrow<T: TryFrom<u64>>(number: u64, field: &str) -> Result<T> {
-    number.try_into().map_err(|_| cannot_hold(format_args!("{number} as {field}")))
 }

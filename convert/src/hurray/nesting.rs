@@ -15,7 +15,8 @@ use tensorwire_codec::{
 };
 
 use super::attributes::{self, GROUP_SHAPE, GROUP_TYPE, NAME, PARENT_SHAPE, ROLE};
-use super::{cannot_hold, dtype, narrow};
+use super::refusal::{cannot_hold, narrow};
+use super::{descriptor, dtype};
 use crate::Result;
 use crate::error::error;
 
@@ -226,13 +227,13 @@ pub(super) fn export_head(
     attributes: &Attributes,
 ) -> Result<TensorDescriptor> {
     let mut descriptor = match rule.spec() {
-        Some(whole) => attributes::blank(dtype::export(whole.dtype(), attributes)?, whole.shape())?,
+        Some(whole) => descriptor::blank(dtype::export(whole.dtype(), attributes)?, whole.shape())?,
         None => {
             let tag = attributes::typed(attributes, GROUP_TYPE, |tag| {
                 ElementType::from_tag(tag.as_int()?).ok()
             })?;
             let shape = attributes::list(attributes, GROUP_SHAPE)?.unwrap_or_default();
-            attributes::blank(tag.unwrap_or(USUAL_GROUP_TYPE), &shape)?
+            descriptor::blank(tag.unwrap_or(USUAL_GROUP_TYPE), &shape)?
         }
     };
     let rule = match rule {

@@ -59,6 +59,15 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    /// Writes past whatever is held, as the last bytes of an output that has failed.
+    pub(super) fn write_last(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.sink.write_all(bytes)?)
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        self.held.is_some()
+    }
+
     fn target(&mut self) -> &mut dyn Write {
         match &mut self.held {
             Some((file, _)) => file,

@@ -14,8 +14,9 @@ use hurray_core::{
 use tensorwire_codec::{Attributes, DType, Granularity, Quantization, Scheme, TensorSpec, Value};
 
 use super::attributes::{self, QUANTIZATION};
+use super::dtype;
 use super::elements::{Buffers, read_indices, take, transpose, write_indices};
-use super::{cannot_hold, dtype, narrow};
+use super::refusal::{cannot_hold, narrow};
 use crate::Result;
 
 /// `plain` with the descriptor's quantization, and the buffers of its parameters; `None` for a

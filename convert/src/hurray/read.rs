@@ -13,7 +13,8 @@ use tensorwire_codec::{Attributes, Buffer, Flat, Head, Key, Limits, Outline, Pre
 use super::container::{Contents, Entry, MAGIC, Options};
 use super::input::Input;
 use super::nesting::{Nesting, import_head};
-use super::{attributes, invalid, tensor};
+use super::refusal::invalid;
+use super::{descriptor, tensor};
 use crate::error::error;
 use crate::limits::{check_descriptor_bytes, check_item_bytes};
 use crate::{PIECE_BYTES, Result, Source};
@@ -83,7 +84,7 @@ impl<R: Read> Reader<R> {
         let encoded = self.read_descriptor(entry)?;
         let descriptor = TensorDescriptor::decode(&encoded).map_err(invalid)?;
         descriptor.layout.validate_against_shape(&descriptor.shape).map_err(invalid)?;
-        let mut attributes = attributes::record(&descriptor, &encoded)?;
+        let mut attributes = descriptor::record(&descriptor, &encoded)?;
         if let (Some(index), 0) = (&self.index, self.end) {
             index.options.record(&mut attributes);
         }

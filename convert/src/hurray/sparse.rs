@@ -10,8 +10,8 @@ use hurray_core::{CsfLayout, LayoutDescriptor};
 use tensorwire_codec::{Attributes, DType, IndexType, Layout, TensorSpec};
 
 use super::attributes::{self, UNSORTED};
-use super::cannot_hold;
 use super::elements::{Buffers, read_indices, rearrange, take, transpose, write_indices};
+use super::refusal::cannot_hold;
 use crate::error::error;
 use crate::{Error, Result};
 

@@ -7,9 +7,13 @@ use hurray_core::{DYNAMIC, LayoutDescriptor, TensorDescriptor};
 use tensorwire_codec::{Attributes, Buffer, DType, Layout, Tensor, TensorSpec};
 
 use super::elements::{Buffers, pack, stored_len};
-use super::{LAYOUT, attributes, cannot_hold, dtype, invalid, layout, quantization};
+use super::refusal::{cannot_hold, invalid};
+use super::{descriptor, dtype, layout, quantization};
 use crate::Result;
 use crate::error::error;
+
+/// The name of the extension layout.
+pub(crate) const LAYOUT: &str = "hurray";
 
 /// The spec of a tensor whose payload is Hurray's buffers as they are, or `None` for one that must
 /// be loaded and given to [`import`].
@@ -253,6 +257,6 @@ fn outline(spec: &TensorSpec, attributes: &Attributes) -> Result<TensorDescripto
         (None, Layout::Extension { name, .. }) => {
             Err(cannot_hold(format_args!("the layout {name:?}")))
         }
-        (None, _) => attributes::blank(dtype::export(spec.dtype(), attributes)?, spec.shape()),
+        (None, _) => descriptor::blank(dtype::export(spec.dtype(), attributes)?, spec.shape()),
     }
 }

@@ -15,7 +15,8 @@ use super::container::{Entry, Footer, Options};
 use super::elements::pack;
 use super::nesting::{Parent, Place, export_head};
 use super::output::Output;
-use super::{attributes, cannot_hold, tensor};
+use super::refusal::cannot_hold;
+use super::{descriptor, tensor};
 use crate::error::error;
 use crate::{Result, Sink};
 
@@ -99,7 +100,7 @@ impl<'a> Writer<'a> {
         attributes: &Attributes,
     ) -> Result<()> {
         let start = self.output.position();
-        self.output.write(&attributes::encode(place.apply(descriptor)?, lens, attributes)?)?;
+        self.output.write(&descriptor::encode(place.apply(descriptor)?, lens, attributes)?)?;
         let alignment = self.options.map_or(1, |options| options.alignment.into());
         let descriptor = start..self.output.position();
         let data_start = descriptor.end.next_multiple_of(alignment);
@@ -250,9 +251,16 @@ impl Sink for Writer<'_> {
         let Open { parent, head: (place, attributes, offset) } =
             open.ok_or_else(|| error!(Misuse, "no group of unknown length is open"))?;
         let descriptor = place.apply(export_head(&parent.rule, parent.seen, &attributes)?)?;
-        self.output.rewrite(offset, &attributes::encode(descriptor, &[], &attributes)?)?;
+        self.output.rewrite(offset, &descriptor::encode(descriptor, &[], &attributes)?)?;
         self.close_full_composites();
         Ok(())
+    }
+
+    fn abort(&mut self, _: &str) {
+        // A stream has no end mark, so one that stops between tensors would pass for whole.
+        if self.output.is_holding() || self.unwritten.iter().all(Range::is_empty) {
+            let _ = self.output.write_last(&hurray_core::MAGIC);
+        }
     }
 
     fn warnings(&self) -> Vec<String> {

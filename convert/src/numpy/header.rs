@@ -15,7 +15,7 @@ use tensorwire_codec::{Layout, TensorSpec};
 use super::dtype;
 use crate::Result;
 use crate::error::{DOWNLOAD_AGAIN, error};
-use crate::table::read_error;
+use crate::window::read_error;
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 

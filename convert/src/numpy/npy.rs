@@ -4,11 +4,12 @@ use std::io::Write;
 
 use tensorwire_codec::{Head, Key, Preamble};
 
-use super::{MAGIC, header};
+use super::header::{self, MAGIC};
 use crate::Result;
 use crate::error::error;
 use crate::flat::Export;
-use crate::table::{Entry, Table, Window};
+use crate::table::{Entry, Table};
+use crate::window::Window;
 
 /// Opens a file that starts with [`MAGIC`].
 pub(crate) fn open(file: Window, key: Option<Key>) -> Result<Table> {

@@ -10,18 +10,14 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 
-use super::{MAGIC, header};
+use super::header::{self, MAGIC};
 use crate::error::{DOWNLOAD_AGAIN, error};
 use crate::flat::Export;
-use crate::table::{Entry, Member, Table, Window, read_error};
+use crate::table::{Entry, Member, Table};
+use crate::window::{Window, read_error};
 use crate::{Error, Result, sniff};
 
 const SUFFIX: &str = ".npy";
-
-/// An archive starts with a member or, if it has none, with its end record.
-pub(crate) fn recognise(start: &[u8]) -> bool {
-    start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06")
-}
 
 pub(crate) fn open(file: Window) -> Result<Table> {
     let mut archive = open_zip(file.clone())?;
@@ -99,7 +95,7 @@ fn read_member(
             return Ok(None);
         }
         let start = sniff::read_start(magic.chain(bytes))?;
-        return Err(sniff::refusal(&start, None, "a NumPy array"));
+        return Err(sniff::refusal(&start, "a NumPy array"));
     }
     let header = header::read(bytes, member.size())?;
     Ok(Some(Entry {

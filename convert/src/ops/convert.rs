@@ -11,11 +11,11 @@ use tensorwire_codec::{Summary, WriteOptions};
 
 use crate::flat::Export;
 use crate::format::Family;
-use crate::input::Access;
 use crate::pump::pump;
 use crate::select::Selection;
+use crate::twr::Access;
 use crate::walk::Walk;
-use crate::{Format, Input, PIECE_BYTES, Result, Source, Totals};
+use crate::{Format, Input, PIECE_BYTES, Result, Sink, Source, Totals};
 
 /// What to convert, and to what.
 #[derive(Clone, Debug, Default)]
@@ -131,7 +131,8 @@ impl Job {
                 self.spool_pipe()?;
                 let mut walk = self.open(Access::Settled)?;
                 let mut sink = create(&mut output, walk.preamble())?;
-                let totals = pump(&mut walk, &mut *sink)?;
+                let totals = pump(&mut walk, &mut *sink)
+                    .inspect_err(|error| sink.abort(&error.to_string()))?;
                 let warnings = sink.warnings();
                 sink.finish()?;
                 Converted { warnings, ..self.report(&walk, totals) }
@@ -150,10 +151,8 @@ impl Job {
         }
         let mut walk = self.open(Access::Stream)?;
         let mut writer = create(walk.write_options())?;
-        let totals = pump(&mut walk, &mut &mut writer).inspect_err(|error| {
-            // If the reason cannot be sent, the stream is still cut short, and so refused.
-            let _ = writer.abort(&error.to_string());
-        })?;
+        let sink: &mut dyn Sink = &mut &mut writer;
+        let totals = pump(&mut walk, sink).inspect_err(|error| sink.abort(&error.to_string()))?;
         Ok(Converted { written: Some(writer.finish()?), ..self.report(&walk, totals) })
     }
 

@@ -9,7 +9,7 @@ use tensorwire_codec::{Attributes, Flat, Head, ItemPath, Key, TensorSpec};
 
 use super::compare::compare;
 use crate::flat::{self, Content, Elements, Leaf};
-use crate::input::Access;
+use crate::twr::Access;
 use crate::walk::{self, Walk};
 use crate::{Input, Result, Source, show};
 
@@ -93,7 +93,7 @@ fn open_seekable(input: &mut Input) -> Result<Walk> {
 /// Goes forward to `leaf`, whose dense form was listed as `spec`.
 fn elements<'a>(walk: &'a mut Walk, leaf: &Leaf, spec: &TensorSpec) -> Result<Elements<'a>> {
     let as_listed = |head: &Head| {
-        flat::stored_spec(head)
+        walk::stored_spec(head)
             .is_some_and(|stored| flat::dense_spec(stored).is_ok_and(|dense| dense == *spec))
     };
     while let Some(flat) = walk.next_head()? {

@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 use tensorwire_codec::{Attributes, ItemPath, Layout, Outline, TensorSpec};
 
 use crate::flat::{self, Elements};
-use crate::input::Access;
 use crate::show::{self, Json};
+use crate::twr::Access;
 use crate::{Input, Result, Source, walk};
 
 /// The digests of an input's tensors, in stored order.
@@ -41,7 +41,7 @@ pub fn digest(mut input: Input) -> Result<Digests> {
     let mut walk = input.open(Access::Stream)?;
     let leaves = walk::collect(&mut walk, |walk, head| {
         let path = walk.path();
-        let Some(stored) = flat::stored_spec(&head) else {
+        let Some(stored) = walk::stored_spec(&head) else {
             return Ok(matches!(head.body(), Outline::Value(_)).then_some((path, None)));
         };
         let spec = flat::dense_spec(stored).map_err(|error| error.with_path(path.clone()))?;

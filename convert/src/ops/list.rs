@@ -7,10 +7,9 @@ use serde::{Serialize, Serializer};
 use tensorwire_codec::{Attributes, Head, ItemPath, Key, Layout, Outline, TensorSpec, Value};
 use unicode_width::UnicodeWidthStr;
 
-use crate::flat::stored_spec;
-use crate::input::Access;
 use crate::show::{self, Json};
-use crate::walk::{self, is_group};
+use crate::twr::Access;
+use crate::walk::{self, is_group, stored_spec};
 use crate::{Input, Result, Source, Totals};
 
 /// A column grows no wider than this for the sake of one long cell.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::input::Access;
 use crate::pump::{Discard, pump};
+use crate::twr::Access;
 use crate::{Input, Result, Source, Totals};
 
 /// What a sound input holds.

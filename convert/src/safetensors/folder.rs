@@ -10,9 +10,12 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use tensorwire_codec::{Attributes, Key, Preamble, Value};
 
-use super::Pairs;
+use super::pairs::Pairs;
+use super::read::{read_header, recognise};
 use crate::error::{DOWNLOAD_AGAIN, error};
-use crate::table::{Entry, Table, Window};
+use crate::numpy::npz;
+use crate::table::{Entry, Table};
+use crate::window::Window;
 use crate::{Result, sniff};
 
 const INDEX_SUFFIX: &str = ".safetensors.index.json";
@@ -139,10 +142,14 @@ fn read_shard(path: &Path, listed: &HashSet<String>) -> Result<(Attributes, Vec<
     }
     let file = Window::new(File::open(path)?)?;
     let start = sniff::read_start(file.clone())?;
-    if !super::recognise(&start) {
-        return Err(sniff::refusal(&start, Some(file), "a safetensors file"));
+    if !recognise(&start) {
+        if sniff::is_zip(&start) {
+            // This tells an archive from `torch.save`, and a cut one, from any other.
+            npz::open_zip(file)?;
+        }
+        return Err(sniff::refusal(&start, "a safetensors file"));
     }
-    let (metadata, entries) = super::read::read_header(file)?;
+    let (metadata, entries) = read_header(file)?;
     let found = || entries.iter().filter_map(|entry| entry.head.key().and_then(Key::as_str));
     let present: HashSet<_> = found().collect();
     if let Some(name) = listed.iter().filter(|name| !present.contains(name.as_str())).min() {

@@ -8,10 +8,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tensorwire_codec::{Attributes, Head, ItemPath, Preamble, TensorSpec};
 
-use super::{DTYPES, MAX_HEADER_BYTES, METADATA_KEY, Pairs};
+use super::pairs::Pairs;
+use super::rules::{DTYPES, MAX_HEADER_BYTES, METADATA_KEY, check_whole_bytes};
 use crate::Result;
 use crate::error::{DOWNLOAD_AGAIN, error};
-use crate::table::{Entry, Table, Window, read_error};
+use crate::table::{Entry, Table};
+use crate::window::{Window, read_error};
 
 #[derive(Deserialize)]
 struct Described<'a> {
@@ -88,7 +90,7 @@ fn parse_entry(name: &str, json: &RawValue, data_start: u64) -> Result<Entry> {
         return Err(error!(Unsupported, "unknown safetensors element type {dtype:?}"));
     };
     let spec = TensorSpec::new(dtype.clone(), shape)?;
-    super::write::check_whole_bytes(&spec)?;
+    check_whole_bytes(&spec)?;
     let needed = spec.byte_len();
     match end.checked_add(data_start) {
         Some(file_end) if end.checked_sub(start) == Some(needed) => {

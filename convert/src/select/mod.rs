@@ -1,18 +1,15 @@
 //! `--root` and `--only`, as sources that pass on part of another. What they leave out is skipped,
 //! not read.
 
+mod names;
 mod only;
 mod subtree;
 
-pub(crate) use only::Glob;
+use names::SEPARATORS;
+pub(crate) use names::{Glob, LIST_NAMES};
 
 use crate::Result;
 use crate::walk::Walk;
-
-/// What may stand between a prefix and the rest of a name.
-const SEPARATORS: [char; 2] = ['.', '/'];
-
-pub(crate) const LIST_NAMES: &str = "`tensorwire ls` shows the names";
 
 /// The part of an input that is wanted; by default, all of it.
 #[derive(Clone, Debug, Default)]

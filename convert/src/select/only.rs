@@ -4,10 +4,9 @@
 
 use std::collections::VecDeque;
 
-use glob::Pattern;
 use tensorwire_codec::{ErrorKind, Flat, Head, Outline, Preamble, Root, Rule, Summary};
 
-use super::{LIST_NAMES, SEPARATORS};
+use super::names::{Glob, LIST_NAMES, SEPARATORS};
 use crate::error::error;
 use crate::walk::{Walk, is_group};
 use crate::{Result, Source};
@@ -24,33 +23,6 @@ pub(super) struct Only {
     /// The depth of the match whose members are passing.
     passing: Option<usize>,
     due: VecDeque<Flat>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Glob {
-    pub(crate) text: String,
-    /// `None` for text that is not a valid glob, which may still be a name.
-    pattern: Option<Pattern>,
-    pub(crate) matched: bool,
-}
-
-impl Glob {
-    pub(crate) fn new(text: &str) -> Self {
-        // `*` crosses separators already, and the glob crate reserves `**` for paths.
-        let mut chars: Vec<_> = text.chars().collect();
-        chars.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-        let pattern = Pattern::new(&String::from_iter(chars)).ok();
-        Self { text: text.into(), pattern, matched: false }
-    }
-
-    pub(crate) fn takes(&self, name: &str, group: bool) -> bool {
-        let matches =
-            |name: &str| self.pattern.as_ref().is_some_and(|pattern| pattern.matches(name));
-        // `layers.*` takes every member of `layers`, which can then stay the list that it is.
-        self.text == name
-            || matches(name)
-            || (group && self.text.ends_with('*') && matches(&format!("{name}.")))
-    }
 }
 
 impl Only {

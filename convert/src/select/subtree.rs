@@ -4,7 +4,7 @@
 
 use tensorwire_codec::{Flat, Head, ItemPath, Key, Outline, Preamble, Root, Rule};
 
-use super::{LIST_NAMES, SEPARATORS};
+use super::names::{LIST_NAMES, SEPARATORS};
 use crate::error::error;
 use crate::walk::{Walk, is_group};
 use crate::{Result, Source};

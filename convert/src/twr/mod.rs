@@ -10,12 +10,22 @@ use std::io::{Read, Seek, Write};
 use tensorwire_blocking_driver::{Archive, Reader, Writer};
 use tensorwire_codec::{Head, ItemPath, Limits, SIGNATURE};
 
-use crate::input::Access;
 use crate::pump::pump;
 use crate::walk::Walk;
 use crate::{Result, Sink, Source};
 use indexed::Indexed;
 use stream::Stream;
+
+/// What a pass needs of a `.twr` input. Other formats are read in one way only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Every byte is verified, in order. An item may turn out to have been cancelled.
+    Stream,
+    /// Likewise, but the cancelled items of a file are left out ahead.
+    Settled,
+    /// Of a file, only what is asked for is read.
+    Random,
+}
 
 pub(crate) fn recognise(start: &[u8]) -> bool {
     start.starts_with(&SIGNATURE)
@@ -78,6 +88,11 @@ impl<W: Write> Sink for &mut Writer<W> {
 
     fn cancel(&mut self) -> Result<()> {
         Ok(Writer::cancel(self)?)
+    }
+
+    fn abort(&mut self, reason: &str) {
+        // If the reason cannot be sent, the stream is still cut short, and so refused.
+        let _ = Writer::abort(self, reason);
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

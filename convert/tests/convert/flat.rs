@@ -178,3 +178,33 @@ fn files_from_numpy_and_safetensors_come_back_byte_for_byte() {
         assert!(fs::read(scratch.path(name)).unwrap() == fs::read(case(name)).unwrap(), "{name}");
     }
 }
+
+#[test]
+fn safetensors_are_aligned_and_reordered_only_if_they_must_be() {
+    use DType::{Complex64, Float16, Float32, Float64, UInt8};
+
+    let scratch = Scratch::new();
+    let table: [(&[_], _); 6] = [
+        (&[(Float32, 1), (UInt8, 3)], "01"),
+        (&[(UInt8, 3), (UInt8, 1), (Float32, 1)], "012"),
+        (&[(UInt8, 3), (Float32, 4)], "10"),
+        (&[(UInt8, 3), (Float32, 0), (UInt8, 4)], "120"),
+        (&[(Float32, 1), (Complex64, 1)], "10"),
+        (&[(UInt8, 1), (Float16, 3), (UInt8, 8), (Float32, 1), (Float64, 1), (UInt8, 5)], "243105"),
+    ];
+    for (tensors, order) in table {
+        let items = tensors.iter().zip(0..).map(|((dtype, len), at): (_, u8)| {
+            let data = vec![at + 1; dtype.byte_len(*len).unwrap() as usize];
+            Item::new(Tensor::copy_from(dtype.clone(), [*len], &data).unwrap())
+        });
+        let source = scratch.twr("in.twr", &items.collect::<Vec<_>>());
+        let out = scratch.path("out.safetensors");
+        convert(&source, &out).unwrap();
+        assert_eq!(names(&out).concat(), order);
+        assert!(diff(Input::new(&source), Input::new(&out)).unwrap().is_same());
+
+        let (mut bytes, options) = (Vec::new(), options().with_format("safetensors".parse().ok()));
+        tensorwire_convert::convert_to_writer(piped(&source), &mut bytes, &options).unwrap();
+        assert!(bytes == fs::read(out).unwrap());
+    }
+}

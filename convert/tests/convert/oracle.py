@@ -85,6 +85,10 @@ def check(folder):
         with safe_open(folder / f"{name}.out.safetensors", "np") as file:
             assert file.metadata() == metadata
             assert_same({key: file.get_tensor(key) for key in file.offset_keys()}, MOST)
+            offset = 0
+            for key in file.offset_keys():
+                assert offset % MOST[key].itemsize == 0, (name, key, offset)
+                offset += MOST[key].nbytes
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 //! What hurray-io writes comes back byte for byte after going through our format.
 
-use std::fs;
 use std::io::Write;
+use std::path::PathBuf;
+use std::{env, fs};
 
 use hurray_core::{
     CompositionRule, ElementType, LayoutDescriptor, TensorDescriptor, buffer_size_bytes,
@@ -188,26 +189,27 @@ fn sample_files() {
 
 #[test]
 fn conformance_vectors() {
-    let folder = repository("../shared/hurray-vectors");
-    let Ok(manifest) = fs::read(folder.join("manifest.json")) else {
+    // They are another project's files, so not even CI has them.
+    let Some(folder) = env::var_os("TENSORWIRE_HURRAY_VECTORS").map(PathBuf::from) else {
         // The harness would swallow an `eprintln!`.
         _ = writeln!(
             std::io::stderr(),
-            "skipped: Hurray's conformance vectors are not at {}",
-            folder.display()
+            "skipped: set TENSORWIRE_HURRAY_VECTORS to Hurray's conformance/vectors folder"
         );
         return;
     };
+    let manifest = fs::read(folder.join("manifest.json")).expect("the vectors have a manifest");
     let manifest: serde_json::Value = serde_json::from_slice(&manifest).unwrap();
     let read = |entry: &serde_json::Value| {
         let name = entry["file"].as_str().unwrap().to_owned();
         (fs::read(folder.join(&name)).unwrap(), name)
     };
-    for (file, name) in manifest["files"].as_array().unwrap().iter().map(read) {
+    let listed = |kind: &str| manifest[kind].as_array().filter(|all| !all.is_empty()).unwrap();
+    for (file, name) in listed("files").iter().map(read) {
         assert_comes_back(&name, &file);
     }
     // The vectors are descriptors alone, so each gets data or members that fit it.
-    for (encoded, name) in manifest["descriptors"].as_array().unwrap().iter().map(read) {
+    for (encoded, name) in listed("descriptors").iter().map(read) {
         let descriptor = TensorDescriptor::decode(&encoded).unwrap();
         let half = |at| {
             let stored =

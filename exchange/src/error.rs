@@ -1,22 +1,45 @@
 //! The crate's one error type, which can travel from the rank that met it to the others.
 
-use std::{fmt, io};
+use std::error::Error as StdError;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io, iter};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use tensorwire_blocking_driver as driver;
+use tensorwire_blocking_driver::{self as driver, Brief, ItemPath, Key};
 use tensorwire_mesh as mesh;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, and at which rank.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What went wrong, at which rank, and in which file, item and byte where those are known.
+///
+/// All of that reaches the other ranks. The [`source`](StdError::source) stays on the rank that met
+/// it, unless it is the system's error code, and plays no part in comparisons.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{facts}")]
 pub struct Error {
+    facts: Box<Facts>,
+    #[source]
+    cause: Option<Cause>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Facts {
     kind: ErrorKind,
     message: String,
     rank: Option<usize>,
+    file: Option<PathBuf>,
+    path: Option<ItemPath>,
+    offset: Option<u64>,
+    os_error: Option<i32>,
+    message_has_place: bool,
     dirty: Vec<String>,
 }
+
+/// Not an error itself, unlike an `Arc` of one, so that the source can be downcast.
+#[derive(Clone, Debug)]
+struct Cause(Arc<dyn StdError + Send + Sync>);
 
 /// The class of an [`Error`]. Match on this; the wording of messages may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,44 +102,132 @@ pub(crate) struct Report {
     kind: u8,
     rank: Option<usize>,
     message: String,
+    file: Option<String>,
+    path: Vec<ReportedKey>,
+    offset: Option<u64>,
+    os_error: Option<i32>,
+    message_has_place: bool,
+}
+
+#[derive(BorshSerialize, BorshDeserialize)]
+enum ReportedKey {
+    Int(i64),
+    Text(String),
 }
 
 impl Error {
     /// An error of the caller's own, for [`Group::agree`](crate::Group::agree) or an all-gather.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), rank: None, dirty: Vec::new() }
+        let facts = Facts {
+            kind,
+            message: message.into(),
+            rank: None,
+            file: None,
+            path: None,
+            offset: None,
+            os_error: None,
+            message_has_place: false,
+            dirty: Vec::new(),
+        };
+        Self { facts: Box::new(facts), cause: None }
+    }
+
+    /// Adds the file or URL, unless the error has one.
+    #[must_use]
+    pub fn with_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.facts.file.get_or_insert(file.into());
+        self
+    }
+
+    /// Adds the item's path, unless the error has one or the path is empty.
+    #[must_use]
+    pub fn with_path(mut self, path: ItemPath) -> Self {
+        if !path.keys().is_empty() {
+            self.facts.path.get_or_insert(path);
+        }
+        self
+    }
+
+    /// Adds the byte offset, unless the error has one.
+    #[must_use]
+    pub fn with_offset(mut self, offset: u64) -> Self {
+        self.facts.offset.get_or_insert(offset);
+        self
+    }
+
+    /// Says that the message names the file, item and offset, so `Display` does not repeat them.
+    #[must_use]
+    pub fn with_place_in_message(mut self) -> Self {
+        self.facts.message_has_place = true;
+        self
+    }
+
+    /// Sets the error from which this one follows.
+    #[must_use]
+    pub fn with_cause(mut self, cause: impl StdError + Send + Sync + 'static) -> Self {
+        let chain = iter::successors(Some(&cause as &dyn StdError), |&error| error.source());
+        self.facts.os_error =
+            chain.filter_map(|error| error.downcast_ref()).find_map(io::Error::raw_os_error);
+        Self { cause: Some(Cause(Arc::new(cause))), ..self }
     }
 
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.facts.kind
+    }
+
+    /// What went wrong, without the rank and the place that `Display` adds.
+    pub fn message(&self) -> &str {
+        &self.facts.message
     }
 
     /// The rank at fault, counted in the whole job.
     pub fn rank(&self) -> Option<usize> {
-        self.rank
+        self.facts.rank
+    }
+
+    /// The file or URL at fault.
+    pub fn file(&self) -> Option<&Path> {
+        self.facts.file.as_deref()
+    }
+
+    /// The path of the item at fault.
+    pub fn path(&self) -> Option<&ItemPath> {
+        self.facts.path.as_ref()
+    }
+
+    /// The offset, in the file or on the link, of the frame or block at fault.
+    pub fn offset(&self) -> Option<u64> {
+        self.facts.offset
+    }
+
+    /// The system's error code on the rank at fault, if the system was the cause.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.facts.os_error
     }
 
     /// After a failed update in place, this rank's destinations that were written to. They hold
     /// unspecified bytes; the others are unchanged.
     pub fn dirty(&self) -> &[String] {
-        &self.dirty
+        &self.facts.dirty
     }
 
     /// Names the rank at fault, unless one is named already.
     pub(crate) fn at(mut self, rank: usize) -> Self {
-        self.rank.get_or_insert(rank);
+        self.facts.rank.get_or_insert(rank);
         self
     }
 
     /// Adds to the message.
-    pub(crate) fn noting(self, note: impl fmt::Display) -> Self {
-        Self { message: format!("{}; {note}", self.message), ..self }
+    pub(crate) fn noting(mut self, note: impl fmt::Display) -> Self {
+        self.facts.message += &format!("; {note}");
+        self
     }
 
-    pub(crate) fn with_dirty(self, dirty: Vec<String>) -> Self {
-        Self { dirty, ..self }
+    pub(crate) fn with_dirty(mut self, dirty: Vec<String>) -> Self {
+        self.facts.dirty = dirty;
+        self
     }
 
     /// What a fault on the link to `peer` says about that rank.
@@ -130,16 +241,43 @@ impl Error {
             }
             _ => fault.clone().into(),
         };
-        error.at(peer)
+        error.with_cause(fault.clone()).at(peer)
     }
 }
 
-impl fmt::Display for Error {
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        self.facts == other.facts
+    }
+}
+
+impl Eq for Error {}
+
+impl std::ops::Deref for Cause {
+    type Target = dyn StdError + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl fmt::Display for Facts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(rank) = self.rank {
             write!(f, "rank {rank}: ")?;
         }
+        let shows_place = !self.message_has_place;
+        if let Some(file) = self.file.as_ref().filter(|_| shows_place) {
+            write!(f, "{}: ", Brief(file.display()))?;
+        }
         f.write_str(&self.message)?;
+        match (self.path.as_ref().map(Brief), self.offset) {
+            _ if !shows_place => {}
+            (Some(path), Some(offset)) => write!(f, " (in '{path}', at byte {offset})")?,
+            (Some(path), None) => write!(f, " (in '{path}')")?,
+            (None, Some(offset)) => write!(f, " (at byte {offset})")?,
+            (None, None) => {}
+        }
         match &self.dirty[..] {
             [] => Ok(()),
             [name] => write!(f, " ({name:?} is dirty)"),
@@ -148,26 +286,45 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
-
 impl From<&Error> for Report {
     fn from(error: &Error) -> Self {
-        let kind = KINDS.iter().position(|&kind| kind == error.kind).unwrap_or(0) as u8;
-        Self { kind, rank: error.rank, message: error.message.clone() }
+        let key = |key: &Key| match key.as_int() {
+            Some(number) => ReportedKey::Int(number),
+            None => ReportedKey::Text(key.as_str().unwrap_or_default().to_owned()),
+        };
+        Self {
+            kind: KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0) as u8,
+            rank: error.rank(),
+            message: error.message().to_owned(),
+            file: error.file().map(|file| file.display().to_string()),
+            path: error.path().iter().flat_map(|path| path.keys()).map(key).collect(),
+            offset: error.offset(),
+            os_error: error.raw_os_error(),
+            message_has_place: error.facts.message_has_place,
+        }
     }
 }
 
 impl From<Report> for Error {
-    fn from(Report { kind, rank, message }: Report) -> Self {
+    fn from(report: Report) -> Self {
+        let Report { kind, rank, message, file, path, offset, os_error, message_has_place } =
+            report;
         let kind = KINDS.get(usize::from(kind)).copied().unwrap_or(ErrorKind::Other);
-        Self { rank, ..Self::new(kind, message) }
+        let keys = path.into_iter().map(|key| match key {
+            ReportedKey::Int(number) => Key::from(number),
+            ReportedKey::Text(text) => Key::from(text),
+        });
+        let mut error = Self::new(kind, message).with_path(keys.collect());
+        let file = file.map(PathBuf::from);
+        *error.facts = Facts { rank, file, offset, message_has_place, ..*error.facts };
+        os_error.map(io::Error::from_raw_os_error).into_iter().fold(error, Self::with_cause)
     }
 }
 
 impl From<driver::Error> for Error {
-    fn from(error: driver::Error) -> Self {
+    fn from(cause: driver::Error) -> Self {
         use driver::ErrorKind::*;
-        let kind = match error.kind() {
+        let kind = match cause.kind() {
             Empty | NotAStream | Truncated | TornComposite | Damaged | OutOfSequence
             | TrailingBytes | Aborted => ErrorKind::Damaged,
             Mismatch => ErrorKind::Mismatch,
@@ -179,30 +336,33 @@ impl From<driver::Error> for Error {
             Io | OutOfMemory => ErrorKind::Io,
             _ => ErrorKind::Invalid,
         };
-        Self::new(kind, error.to_string())
+        let mut error = Self::new(kind, cause.message());
+        (error.facts.path, error.facts.offset) = (cause.path().cloned(), cause.offset());
+        error.facts.file = cause.file().map(Path::to_owned);
+        error.with_cause(cause)
     }
 }
 
 impl From<mesh::Error> for Error {
-    fn from(error: mesh::Error) -> Self {
-        let kind = match error.kind() {
+    fn from(cause: mesh::Error) -> Self {
+        let kind = match cause.kind() {
             mesh::ErrorKind::Mismatch => ErrorKind::Mismatch,
             _ => ErrorKind::Invalid,
         };
-        Self::new(kind, error.to_string())
+        Self::new(kind, cause.to_string()).with_cause(cause)
     }
 }
 
 impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Self {
-        Self::new(ErrorKind::Io, error.to_string())
+    fn from(cause: io::Error) -> Self {
+        Self::new(ErrorKind::Io, cause.to_string()).with_cause(cause)
     }
 }
 
 /// Builds an [`Error`] from a kind's name and a format string.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
     };
 }
 pub(crate) use error;

@@ -40,6 +40,7 @@
 //! ```
 
 pub mod checkpoint;
+mod deadline;
 mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -55,6 +56,7 @@ mod schedule;
 mod sparse;
 mod transport;
 
+pub use deadline::within;
 pub use error::{Error, ErrorKind, Result};
 pub use group::Group;
 pub use job::{Job, Traffic};

@@ -10,7 +10,7 @@ use crate::error::{Report, error};
 use crate::{Error, Result};
 
 /// Ranks whose versions differ refuse each other.
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 const SIGNATURE: [u8; 4] = *b"TWRK";
 /// A shorter time-out would have peers do nothing but ping.
 pub(crate) const MIN_TIMEOUT_MS: u64 = 10;

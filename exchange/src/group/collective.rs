@@ -1,6 +1,8 @@
 //! Collective calls on small data. All but the all-to-all go up and down one binary tree, so a rank
 //! talks to three others at most, and all members get the same outcome.
 
+use std::collections::BTreeSet;
+
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::Group;
@@ -39,6 +41,26 @@ impl Group {
     pub fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         let own = Ok(vec![(self.rank, bytes.to_vec())]);
         self.check_gathered(self.reduce("all_gather", own, concatenate, in_rank_order)?, bytes)
+    }
+
+    /// Gives every member the result of merging all their `bytes`, two at a time and in no
+    /// particular order. A rank merges twice at most, whatever the group's size. If `merge` fails
+    /// on any member, all get that error, and the job goes on.
+    pub fn reduce_bytes(
+        &self,
+        bytes: Vec<u8>,
+        merge: impl FnMut(Vec<u8>, Vec<u8>) -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        self.all_reduce("reduce_bytes", Ok(bytes), merge)
+    }
+
+    /// Gives every member the set of all their `items`. Equal ones merge on the way, so the cost
+    /// follows the size of the set, and not that of the group.
+    pub fn distinct(&self, items: impl IntoIterator<Item = Vec<u8>>) -> Result<BTreeSet<Vec<u8>>> {
+        self.all_reduce("distinct", Ok(BTreeSet::from_iter(items)), |mut ours, mut theirs| {
+            ours.append(&mut theirs);
+            Ok(ours)
+        })
     }
 
     /// Takes some bytes for each member, and returns those that each had for this one.
@@ -95,8 +117,11 @@ impl Group {
         Ok(all)
     }
 
-    /// Only rank 0 calls `conclude`.
-    fn reduce<T: BorshSerialize + BorshDeserialize, U: BorshSerialize + BorshDeserialize>(
+    /// As [`all_reduce`](Self::all_reduce), but all get what rank 0 concludes from the result.
+    pub(crate) fn reduce<
+        T: BorshSerialize + BorshDeserialize,
+        U: BorshSerialize + BorshDeserialize,
+    >(
         &self,
         name: &str,
         own: Result<T>,

@@ -168,10 +168,16 @@ impl Node {
             if peer != self.identity.rank && self.link(&mut state, peer).phase == Phase::Closed {
                 return Err(error!(Left, "has left the job").at(peer));
             }
+            let left =
+                crate::deadline::current().map(|at| at.saturating_duration_since(Instant::now()));
+            let left = left.unwrap_or(Duration::MAX);
+            if left.is_zero() {
+                return Err(error!(TimedOut, "did not answer within the call's time-out").at(peer));
+            }
             let due_in = state.next_interrupt_check.saturating_duration_since(Instant::now());
             state = match &self.interrupt {
-                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
-                Some(_) if !due_in.is_zero() => sleep(&self.changed, state, due_in),
+                None => sleep(&self.changed, state, left),
+                Some(_) if !due_in.is_zero() => sleep(&self.changed, state, due_in.min(left)),
                 Some(interrupted) => {
                     state.next_interrupt_check = Instant::now() + INTERRUPT_PERIOD;
                     drop(state);

@@ -134,8 +134,8 @@ fn another_protocol_version_or_a_senseless_greeting_is_refused() {
     // After an empty job name: epoch, size, rank and time-out.
     let restless = [0u64, 2, 1, 0].map(u64::to_le_bytes).concat();
     for (greeting, expected) in [
-        (b"TWRK\x02\0".to_vec(), "rank 1: speaks protocol version 2, not 1"),
-        ([b"TWRK\x01\0\0\0\0\0", &restless[..]].concat(), "rank 1: has a time-out under 10 ms"),
+        (b"TWRK\x01\0".to_vec(), "rank 1: speaks protocol version 1, not 2"),
+        ([b"TWRK\x02\0\0\0\0\0", &restless[..]].concat(), "rank 1: has a time-out under 10 ms"),
     ] {
         let options = NetOptions::default().with_greeting(greeting);
         let listener = Listener::bind("127.0.0.1:0", &options).unwrap();

@@ -11,6 +11,8 @@ class Error(Exception):
     """The keys from the top level down to the item at fault, where they are known."""
     offset: int | None = None
     """The offset in the stream of the frame or block at fault, where it is known."""
+    file: str | None = None
+    """In a checkpoint, the file at fault."""
     rank: int | None = None
     """In a job, the rank at fault, counted in the whole job."""
     dirty: tuple[str, ...] = ()

@@ -1,9 +1,14 @@
 //! Turns the exchange crate's errors into Python exceptions, and carries exceptions through it.
 
 use std::cell::RefCell;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
-use tensorwire_exchange::{Error, ErrorKind, driver, mesh};
+use tensorwire_exchange::{Error, ErrorKind, driver, mesh, within};
+
+use super::deadline::time_left;
+use crate::value::{key_from_python, path_to_python};
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
 
@@ -23,20 +28,38 @@ pub(super) fn call_back<T>(code: impl FnOnce(Python<'_>) -> PyResult<T>) -> Opti
     Python::try_attach(code)?.map_err(|exception| RAISED.set(Some(exception))).ok()
 }
 
-/// Runs `call` with the GIL released.
+/// Runs `call` with the GIL released, within the time-out of the Python call that it is part of.
 pub(super) fn detached<T: Send>(
     py: Python<'_>,
     call: impl FnOnce() -> tensorwire_exchange::Result<T> + Send,
 ) -> Result<T> {
-    let outcome = py.detach(call);
+    let outcome = py.detach(|| within(time_left(), call));
     RAISED.take().map_or(outcome.map_err(Fault::Exchange), |raised| Err(raised.into()))
 }
 
-/// The error that other ranks get for an exception of this one.
-pub(super) fn reported(kind: &str, message: String) -> Error {
-    use ErrorKind::*;
-    let kinds = [Invalid, Mismatch, NotFound, Unsupported, OverLimit, Damaged, Io, Interrupted];
-    Error::new(kinds.into_iter().find(|k| format!("{k:?}") == kind).unwrap_or(Other), message)
+/// An exception of this rank, as `_errors.Report` describes it for the others.
+#[derive(FromPyObject)]
+pub(crate) struct Report<'py> {
+    kind: String,
+    message: String,
+    file: Option<PathBuf>,
+    path: Vec<Bound<'py, PyAny>>,
+    offset: Option<u64>,
+    errno: Option<i32>,
+}
+
+impl From<Report<'_>> for Error {
+    fn from(Report { kind, message, file, path, offset, errno }: Report<'_>) -> Self {
+        use ErrorKind::*;
+        let kinds = [Invalid, Mismatch, NotFound, Unsupported, OverLimit, Damaged, Io, TimedOut];
+        let kind = kinds.into_iter().find(|known| format!("{known:?}") == kind).unwrap_or(Other);
+        // A key that the format cannot hold may be the very fault.
+        let path = path.iter().map_while(|key| key_from_python(key).ok()).collect();
+        let error =
+            file.into_iter().fold(Self::new(kind, message).with_path(path), Self::with_file);
+        let error = offset.into_iter().fold(error, Self::with_offset).with_place_in_message();
+        errno.map(io::Error::from_raw_os_error).into_iter().fold(error, Self::with_cause)
+    }
 }
 
 impl From<Error> for Fault {
@@ -69,9 +92,11 @@ impl From<Fault> for PyErr {
             Fault::Exchange(error) => error,
             Fault::Python(exception) => return exception,
         };
-        let kind = format!("{:?}", error.kind());
-        let arguments = (kind, error.to_string(), error.rank(), error.dirty());
         Python::attach(|py| {
+            let path = error.path().map(|path| path_to_python(py, path)).transpose()?;
+            let place = (error.file().map(Path::as_os_str), path, error.offset());
+            let (kind, errno) = (format!("{:?}", error.kind()), error.raw_os_error());
+            let arguments = (kind, error.to_string(), error.rank(), place, errno, error.dirty());
             let errors = py.import("tensorwire.distributed._errors")?;
             errors.call_method1("of_kind", arguments).map(PyErr::from_value)
         })

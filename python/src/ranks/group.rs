@@ -9,7 +9,7 @@ use tensorwire_exchange::driver::{
     self, Assembler, Body, Buffer, Head, Item, Limits, Tensor, TensorSpec,
 };
 
-use super::fault::{Result, detached, reported};
+use super::fault::{Report, Result, detached};
 use crate::memory::Borrowed;
 use crate::node::{Node, Origin};
 
@@ -51,9 +51,8 @@ impl Group {
         detached(py, || self.0.barrier())
     }
 
-    /// `failure` is the kind and message of this rank's exception, if it had one.
-    fn agree(&self, py: Python<'_>, failure: Option<(String, String)>) -> Result<()> {
-        let outcome = failure.map_or(Ok(()), |(kind, message)| Err(reported(&kind, message)));
+    fn agree(&self, py: Python<'_>, failure: Option<Report<'_>>) -> Result<()> {
+        let outcome = failure.map_or(Ok(()), |report| Err(report.into()));
         detached(py, || self.0.agree(outcome))
     }
 
@@ -63,6 +62,11 @@ impl Group {
 
     fn all_gather(&self, py: Python<'_>, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         detached(py, || self.0.all_gather(bytes))
+    }
+
+    /// The sorted set of all members' `items`.
+    fn distinct(&self, py: Python<'_>, items: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        Ok(Vec::from_iter(detached(py, || self.0.distinct(items))?))
     }
 
     fn all_to_all(&self, py: Python<'_>, pieces: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {

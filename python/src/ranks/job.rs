@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use tensorwire_exchange::{self as exchange, Error, ErrorKind, JoinOptions};
 
+use super::deadline::duration;
 use super::fault::{Result, call_back, detached};
 use super::group::Group;
 use crate::value::limits_from_python;
@@ -96,9 +96,4 @@ impl Job {
         let job = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
         job.ok_or_else(|| Error::new(ErrorKind::Left, "this rank has left the job"))
     }
-}
-
-fn duration(seconds: f64) -> exchange::Result<Duration> {
-    Duration::try_from_secs_f64(seconds)
-        .map_err(|_| Error::new(ErrorKind::Invalid, format!("{seconds} is not a time-out")))
 }

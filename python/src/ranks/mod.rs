@@ -3,6 +3,7 @@
 //! Every call that waits releases the GIL. `distributed/_core.pyi` describes the module.
 
 mod checkpoint;
+mod deadline;
 mod exchanges;
 mod fault;
 mod group;
@@ -17,6 +18,8 @@ use pyo3::prelude::*;
 pub(crate) mod module {
     #[pymodule_export]
     use super::checkpoint::{Checkpoint, save};
+    #[pymodule_export]
+    use super::deadline::Deadline;
     #[pymodule_export]
     use super::exchanges::{HaloExchange, NeighborExchange, SparseExchange};
     #[pymodule_export]

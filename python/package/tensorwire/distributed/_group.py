@@ -93,6 +93,22 @@ class Group:
             return {sender: own.receive(sender) for sender, has in enumerate(notices) if has}
 
     @contextlib.contextmanager
+    def _collective(self, timeout: float | None) -> Iterator[None]:
+        """Makes the steps in the block one call, which may wait `timeout` seconds in all.
+
+        Every member gets an `Error` alike. Any other exception, such as Ctrl-C between two steps,
+        would leave this rank out of step with the others, so it fails the job.
+        """
+        with _core.Deadline(timeout):
+            try:
+                yield
+            except Error:
+                raise
+            except BaseException as error:
+                self._membership.core.abort(report(error).message)
+                raise
+
+    @contextlib.contextmanager
     def _agreeing(self) -> Iterator[None]:
         """Collective. If the block raises on any rank, all get an error, and the job goes on."""
         with self._aborting():
@@ -112,7 +128,7 @@ class Group:
         try:
             yield
         except on as error:
-            self._membership.core.abort(report(error)[1])
+            self._membership.core.abort(report(error).message)
             raise
 
 
@@ -176,7 +192,7 @@ def _finalize(core: _core.Job, pid: int) -> None:
 
 def _close(core: _core.Job, error: BaseException | None) -> None:
     if error is not None:
-        core.abort(report(error)[1])
+        core.abort(report(error).message)
     with contextlib.suppress(Error):
         core.leave()
 

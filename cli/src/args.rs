@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use tensorwire_blocking_driver::{FileOptions, Limits, OutputFile};
+use tensorwire_blocking_driver::{Error, FileOptions, Limits, OutputFile, refuse_url};
 use tensorwire_convert::{ConvertOptions, Converted, Format, Input};
 
 use crate::failure::{Failure, Result};
@@ -72,9 +72,9 @@ impl LimitArgs {
 
     /// The input at `path`, under these limits.
     pub(crate) fn open(self, path: &Path) -> Result<Input> {
+        refuse_url(path)?;
         if path != STANDARD_STREAM {
-            path.metadata()
-                .map_err(|error| Failure::new(format!("{}: {error}", path.display())))?;
+            path.metadata().map_err(|error| Error::from(error).with_file(path))?;
         } else if io::stdin().is_terminal() {
             let failure = Failure::usage("standard input is a terminal, not a stream");
             return Err(failure.with_hint("pipe a stream in, or name a file in place of -"));
@@ -104,6 +104,7 @@ pub(crate) struct OutputArgs {
 impl OutputArgs {
     /// Finds out, before any work or waiting, whether the output can be written.
     pub(crate) fn check(&self) -> Result {
+        refuse_url(&self.output)?;
         if self.to.is_none() {
             Format::of_path(&self.output).map_err(|error| Failure::from(error).into_usage())?;
         }

@@ -18,9 +18,12 @@ const LIMIT_HINTS: [(&str, &str); 2] = [
 ];
 
 /// Why a command stopped early.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct Failure {
     message: String,
+    #[source]
+    cause: Option<StreamError>,
     hint: Option<String>,
     status: u8,
     quiet: bool,
@@ -29,7 +32,7 @@ pub(crate) struct Failure {
 impl Failure {
     /// Something was damaged, refused or failed.
     pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), hint: None, status: 1, quiet: false }
+        Self { message: message.to_string(), cause: None, hint: None, status: 1, quiet: false }
     }
 
     /// The arguments make no sense.
@@ -60,18 +63,12 @@ impl Failure {
     }
 
     fn caused_by(cause: &StreamError, message: impl fmt::Display) -> Self {
-        let failure = Self::new(message);
+        let failure = Self { cause: Some(cause.clone()), ..Self::new(message) };
         let limit = LIMIT_HINTS.iter().find(|(name, _)| cause.message().contains(name));
         match (limit, cause.kind()) {
             (Some(&(_, hint)), ErrorKind::OverLimit) => failure.with_hint(hint),
             _ => failure,
         }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.message.fmt(f)
     }
 }
 

@@ -39,8 +39,9 @@ impl Context {
     /// A file without a name, so that nothing is left however the process ends.
     pub(crate) fn spool_file(&self) -> Result<File> {
         let folder = self.spool_folder.clone().unwrap_or_else(env::temp_dir);
-        tempfile::tempfile_in(&folder)
-            .map_err(|cause| error!(Io, "cannot make a temporary file: {cause}").within(folder))
+        tempfile::tempfile_in(&folder).map_err(|cause| {
+            error!(Io, "cannot make a temporary file: {cause}").with_cause(cause).within(folder)
+        })
     }
 }
 

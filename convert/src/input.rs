@@ -10,10 +10,12 @@ use std::mem;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use tensorwire_codec::{Key, Limits, Summary, WriteOptions};
+use tensorwire_blocking_driver::refuse_url;
+use tensorwire_codec::{Key, Limits, Summary, WriteOptions, check_headroom};
 
 use crate::context::{Context, Progress};
 use crate::error::error;
+use crate::memory::attribute_bytes;
 use crate::numpy::{self, npy, npz};
 use crate::pump::pump;
 use crate::safetensors::{self, folder};
@@ -93,7 +95,13 @@ impl Input {
 
     /// Starts a pass.
     pub(crate) fn open(&mut self, access: Access) -> Result<Walk> {
+        if let Origin::Path(path) = &self.origin {
+            refuse_url(path)?;
+        }
         let source = self.source(access).map_err(|error| self.context.locate(error))?;
+        // Selections and writers take copies of the preamble as soon as they start.
+        check_headroom(2 * attribute_bytes(source.preamble().metadata()))
+            .map_err(|error| self.context.locate(error.into()))?;
         Ok(Walk::new(source, self.context.clone()))
     }
 
@@ -254,11 +262,11 @@ fn open_file(
         (Some(Kind::Hurray), _) => return hurray::open_file(file, limits),
         (Some(Kind::Npy), _) => {
             let stem = path.and_then(Path::file_stem);
-            npy::open(Window::new(file)?, stem.map(|stem| Key::from(&*stem.to_string_lossy())))?
+            npy::open(Window::of_file(file)?, stem.map(|stem| Key::from(&*stem.to_string_lossy())))?
         }
-        (Some(Kind::Npz), _) => npz::open(Window::new(file)?)?,
-        (Some(Kind::Safetensors), _) => safetensors::open(Window::new(file)?)?,
-        (Some(Kind::Index), Some(parent)) => folder::open_index(file, parent)?,
+        (Some(Kind::Npz), _) => npz::open(Window::of_file(file)?)?,
+        (Some(Kind::Safetensors), _) => safetensors::open(Window::of_file(file)?, &limits)?,
+        (Some(Kind::Index), Some(parent)) => folder::open_index(file, parent, &limits)?,
         _ if path.and_then(Path::extension).is_some_and(|extension| extension == "json") => {
             return Err(sniff::refusal(&start, "a valid JSON index of safetensors shards"));
         }

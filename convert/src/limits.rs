@@ -22,3 +22,16 @@ pub(crate) fn check_limit(what: &str, bytes: u64, limit: u64, name: &str) -> Res
     }
     Ok(())
 }
+
+/// Bounds what the long names of an input come to in all.
+pub(crate) fn check_name_bytes(limits: &Limits, bytes: u64) -> Result<()> {
+    const DESCRIPTORS: u64 = 16;
+    let limit = (limits.max_descriptor_bytes() as u64).saturating_mul(DESCRIPTORS);
+    if bytes > limit {
+        return Err(error!(
+            OverLimit,
+            "the items' names come to over {limit} bytes, which is {DESCRIPTORS} times the limit on one (max_descriptor_bytes)"
+        ));
+    }
+    Ok(())
+}

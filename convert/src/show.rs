@@ -1,23 +1,35 @@
 //! How values, paths and sizes are shown, in text and in JSON.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-use serde::ser::{Error, Serialize, Serializer};
+use serde::ser::{Error, Serialize, SerializeSeq, Serializer};
 use serde_json::value::RawValue;
 use tensorwire_codec::{
-    Attributes, DType, Granularity, ItemPath, Key, Quantization, Scheme, Value,
+    Attributes, Brief, DType, Granularity, ItemPath, Key, Quantization, Scheme, Value,
 };
 
 /// A value as text, whole: a string as it is, bytes in hex, the rest as in JSON.
-pub(crate) fn text(value: &Value) -> String {
-    match value {
-        Value::Bool(flag) => flag.to_string(),
-        Value::Int(int) => int.to_string(),
-        Value::Float(float) => format!("{float:?}"),
-        Value::String(text) => text.clone(),
-        Value::Bytes(bytes) => hex::encode(bytes),
-        _ => "null".into(),
+pub(crate) struct Text<'a>(pub(crate) &'a Value);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Value::Bool(flag) => write!(f, "{flag}"),
+            Value::Int(int) => write!(f, "{int}"),
+            Value::Float(float) => write!(f, "{float:?}"),
+            Value::String(text) => f.write_str(text),
+            Value::Bytes(bytes) => {
+                bytes.chunks(4096).try_for_each(|c| f.write_str(&hex::encode(c)))
+            }
+            _ => f.write_str("null"),
+        }
+    }
+}
+
+impl Serialize for Text<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -33,18 +45,30 @@ pub(crate) fn brief(value: &Value) -> String {
             format!("<{}>", counted(bytes.len() as u64, "byte"))
         }
         Value::Bytes(bytes) => format!("<{}>", hex::encode(bytes)),
-        _ => text(value),
+        Value::Numbers(numbers) => {
+            let first: Vec<_> = numbers.iter().take(4).map(|number| brief(&number)).collect();
+            let more = if numbers.len() > first.len() { ", …" } else { "" };
+            let (open, close) = if numbers.is_tuple() { ('(', ')') } else { ('[', ']') };
+            let count = counted(numbers.len() as u64, "number");
+            format!("{open}{}{more}{close} ({count})", first.join(", "))
+        }
+        _ => Text(value).to_string(),
     }
+}
+
+/// A path with its keys apart, for a message about two that have one name.
+pub(crate) fn keys(path: &ItemPath) -> impl Display {
+    Brief(fmt::from_fn(move |f| write!(f, "{path:?}")))
 }
 
 /// The first few of `names` as a list, and a count of the rest; `None` if there are none.
 pub(crate) fn some_names<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
-    let first: Vec<_> = names.by_ref().take(8).collect();
+    let first: Vec<_> = names.by_ref().take(8).map(|name| format!("\"{}\"", Brief(name))).collect();
     let more = match names.count() {
         0 => String::new(),
         count => format!(" and {count} more"),
     };
-    (!first.is_empty()).then(|| format!("{first:?}{more}"))
+    (!first.is_empty()).then(|| format!("[{}]{more}", first.join(", ")))
 }
 
 /// The type that users are shown.
@@ -119,13 +143,18 @@ impl Serialize for Json<'_, Value> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::String(text) => serializer.serialize_str(text),
-            Value::Bytes(_) => serializer.collect_map([("hex", text(self.0))]),
+            Value::Bytes(_) => serializer.collect_map([("hex", Text(self.0))]),
+            Value::Numbers(numbers) => {
+                let mut list = serializer.serialize_seq(Some(numbers.len()))?;
+                numbers.iter().try_for_each(|number| list.serialize_element(&Json(&number)))?;
+                list.end()
+            }
             Value::Float(float) if !float.is_finite() => {
-                serializer.collect_map([("float", text(self.0))])
+                serializer.collect_map([("float", Text(self.0))])
             }
-            other => {
-                RawValue::from_string(text(other)).map_err(S::Error::custom)?.serialize(serializer)
-            }
+            other => RawValue::from_string(Text(other).to_string())
+                .map_err(S::Error::custom)?
+                .serialize(serializer),
         }
     }
 }

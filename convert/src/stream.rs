@@ -88,7 +88,7 @@ pub trait Sink {
 }
 
 /// Reads into memory the whole payload of the tensor whose head `source` gave last.
-pub fn read_tensor(source: &mut dyn Source, spec: &TensorSpec) -> Result<Tensor> {
+pub(crate) fn read_tensor(source: &mut dyn Source, spec: &TensorSpec) -> Result<Tensor> {
     let buffers = spec.buffer_lens().iter().map(|&len| Buffer::zeroed(len));
     let mut buffers = buffers.collect::<Result<Vec<_>, _>>()?;
     let mut unfilled = buffers.iter_mut().map(|buffer| &mut buffer[..]);

@@ -7,13 +7,17 @@ use std::fmt::{self, Debug};
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use tensorwire_codec::{Flat, Head, Preamble, TensorSpec};
 
 use crate::error::error;
 use crate::window::{Window, read_error};
 use crate::{Error, PIECE_BYTES, Result, Source};
+
+/// At most what an entry's head takes on the heap, besides its name.
+pub(crate) const ENTRY_BYTES: usize = 1024;
 
 /// One tensor, and where its bytes are.
 #[derive(Debug)]
@@ -46,12 +50,36 @@ impl Entry {
     }
 }
 
+/// One of a folder's files, as it was when its header was read.
+#[derive(Debug)]
+pub(crate) struct Shard {
+    pub(crate) name: PathBuf,
+    version: (u64, Option<SystemTime>),
+}
+
+impl Shard {
+    pub(crate) fn open(folder: &Path, name: &Path) -> Result<(Self, Window)> {
+        let file = File::open(folder.join(name))?;
+        let found = file.metadata()?;
+        let version = (found.len(), found.modified().ok());
+        Ok((Self { name: name.into(), version }, Window::of_file(file)?))
+    }
+
+    /// Without checksums, only this keeps a later export's bytes from passing for the listed ones.
+    fn reopen(&self, folder: &Path) -> Result<Window> {
+        match Self::open(folder, &self.name)? {
+            (now, file) if now.version == self.version => Ok(file),
+            _ => Err(error!(Mismatch, "the shard was changed while the folder was being read")),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Table {
     preamble: Preamble,
     entries: Vec<Entry>,
-    /// The folder and names of the shards, which are opened one at a time.
-    shards: (PathBuf, Vec<PathBuf>),
+    /// The shards and their folder. They are opened one at a time.
+    shards: (PathBuf, Vec<Shard>),
     open: Option<(usize, Window)>,
     next: usize,
     payload: Payload,
@@ -81,9 +109,9 @@ impl Table {
         preamble: Preamble,
         entries: Vec<Entry>,
         folder: PathBuf,
-        names: Vec<PathBuf>,
+        shards: Vec<Shard>,
     ) -> Self {
-        let (shards, piece) = ((folder, names), vec![0; PIECE_BYTES]);
+        let (shards, piece) = ((folder, shards), vec![0; PIECE_BYTES]);
         Self { preamble, entries, shards, open: None, next: 0, payload: Payload::Done, piece }
     }
 
@@ -92,8 +120,8 @@ impl Table {
         let file = match &mut self.open {
             Some((shard, file)) if *shard == entry.shard => file,
             open => {
-                let file = File::open(self.shards.0.join(&self.shards.1[entry.shard]))?;
-                &mut open.insert((entry.shard, Window::new(file)?)).1
+                let file = self.shards.1[entry.shard].reopen(&self.shards.0)?;
+                &mut open.insert((entry.shard, file)).1
             }
         };
         let mut bytes =
@@ -153,7 +181,12 @@ impl Source for Table {
         let len = self.fill_piece().map_err(|error| {
             let entry = &self.entries[self.next - 1];
             let error = error.with_offset(entry.span.start);
-            self.shards.1.get(entry.shard).into_iter().fold(error, Error::within)
+            self.shards
+                .1
+                .get(entry.shard)
+                .map(|shard| &shard.name)
+                .into_iter()
+                .fold(error, Error::within)
         })?;
         Ok((len > 0).then(|| &self.piece[..len]))
     }

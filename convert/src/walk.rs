@@ -1,11 +1,13 @@
 //! Follows a source down and up its tree, so that each head has a path and each error a place.
 
 use tensorwire_codec::{
-    ErrorKind, Flat, Head, ItemPath, Key, Limits, Outline, Preamble, Summary, TensorSpec,
-    WriteOptions,
+    ErrorKind, Flat, Head, ItemPath, Key, Limits, Numbers, Outline, Preamble, Rule, Summary,
+    TensorSpec, Value, WriteOptions, check_headroom,
 };
 
 use crate::context::Context;
+use crate::limits::check_name_bytes;
+use crate::memory::{Grow, attribute_bytes, head_bytes};
 use crate::{Result, Source};
 
 /// One pass over an input.
@@ -18,6 +20,10 @@ pub(crate) struct Walk {
     context: Context,
     /// The bytes of the last payload that progress has not counted yet.
     unread: u64,
+    /// What the names so far come to, past the usual length of each.
+    name_bytes: u64,
+    /// The packed list that is being given member by member, and the next position in it.
+    unpacked: Option<(Numbers, usize)>,
 }
 
 #[derive(Debug, Default)]
@@ -41,7 +47,7 @@ impl Walk {
         if let Some(progress) = &context.progress {
             progress.start(source.total_bytes());
         }
-        Self { source, place: Place::default(), context, unread: 0 }
+        Self { source, place: Place::default(), context, unread: 0, name_bytes: 0, unpacked: None }
     }
 
     /// A walk over a source that is made from this one, which goes on reporting progress and errors.
@@ -49,6 +55,7 @@ impl Walk {
         self,
         adapt: impl FnOnce(Self) -> Result<S>,
     ) -> Result<Self> {
+        check_headroom(2 * attribute_bytes(self.preamble().metadata()))?;
         let context = Context { name: None, progress: None, ..self.context.clone() };
         Ok(Self::new(Box::new(adapt(self)?), context))
     }
@@ -71,6 +78,32 @@ impl Walk {
         self.place.keys.iter().collect()
     }
 
+    /// That path, for a caller that will spell out its name.
+    ///
+    /// A group's key is stored once but is part of every name below it, so a small input could
+    /// otherwise stand for terabytes of names.
+    pub(crate) fn path_to_name(&mut self) -> Result<ItemPath> {
+        const USUAL_BYTES: usize = 1024;
+        let len: usize = self.place.keys.iter().filter_map(Key::as_str).map(str::len).sum();
+        self.name_bytes += len.saturating_sub(USUAL_BYTES) as u64;
+        let room = check_name_bytes(&self.context.limits, self.name_bytes)
+            .and_then(|()| Ok(check_headroom(2 * len as u64)?));
+        room.map_err(|error| self.context.locate(error.with_path(self.path())))?;
+        Ok(self.path())
+    }
+
+    /// Turns the last head, if it is a packed list, into that of a list whose members follow.
+    pub(crate) fn unpack(&mut self, head: Head) -> Head {
+        let Some(numbers) = packed(&head) else { return head };
+        let declared = Some(numbers.len() as u64);
+        if !numbers.is_empty() {
+            self.place.open.push(Level { declared, seen: 0 });
+            self.unpacked = Some((numbers.clone(), 0));
+        }
+        let rule = if numbers.is_tuple() { Rule::Tuple } else { Rule::List };
+        head.with_body(Outline::Composite(rule, declared))
+    }
+
     /// The last step of that path: the head's key, or its position.
     pub(crate) fn step(&self) -> Option<Key> {
         self.place.keys.last().cloned()
@@ -86,7 +119,7 @@ impl Walk {
         self.place.open.len()
     }
 
-    /// How many heads have come.
+    /// How many heads have come from the source.
     pub(crate) fn head_count(&self) -> usize {
         self.place.heads
     }
@@ -105,8 +138,25 @@ impl Walk {
         let moved = self.source.seek(head).map_err(|error| self.context.locate(error))?;
         if moved {
             (self.place, self.unread) = (Place { heads: head, ..Place::default() }, 0);
+            self.unpacked = None;
         }
         Ok(moved)
+    }
+
+    fn advance(&mut self) -> Result<Option<Flat>> {
+        if let Some((numbers, position)) = self.unpacked.take()
+            && let Some(number) = numbers.get(position)
+        {
+            self.unpacked = Some((numbers, position + 1));
+            return Ok(Some(Head::new(number).into()));
+        }
+        let flat = self.source.next_head()?;
+        if let Some(Flat::Head(head)) = &flat {
+            self.place.heads += 1;
+            // Room for a copy of the head and of its path, which most operations make.
+            check_headroom(head_bytes(head) + size_of_val(&self.place.keys[..]) as u64)?;
+        }
+        Ok(flat)
     }
 }
 
@@ -120,8 +170,7 @@ impl Source for Walk {
             progress.advance(self.unread);
         }
         self.unread = 0;
-        let flat =
-            self.source.next_head().map_err(|error| self.place.fail(error, &self.context))?;
+        let flat = self.advance().map_err(|error| self.place.fail(error, &self.context))?;
         match &flat {
             Some(Flat::Head(head)) => {
                 self.unread = head.as_spec().map_or(0, TensorSpec::byte_len);
@@ -168,7 +217,6 @@ impl Place {
         let seen = self.open.last_mut().map_or(&mut self.top_level, |level| &mut level.seen);
         self.keys.push(head.key().cloned().unwrap_or(Key::from(seen.cast_signed())));
         *seen += 1;
-        self.heads += 1;
         if let Outline::Composite(_, declared) = *head.body() {
             self.open.push(Level { declared, seen: 0 });
         }
@@ -187,6 +235,14 @@ impl Place {
 /// Whether `head` starts a list, a tuple or a map. A partition or overlay is a tensor instead.
 pub(crate) fn is_group(head: &Head) -> bool {
     matches!(head.body(), Outline::Composite(rule, _) if rule.spec().is_none())
+}
+
+/// The numbers of a packed list.
+pub(crate) fn packed(head: &Head) -> Option<&Numbers> {
+    match head.body() {
+        Outline::Value(Value::Numbers(numbers)) => Some(numbers),
+        _ => None,
+    }
 }
 
 /// The spec of a tensor, or of the tensor that a partition or overlay stands for.
@@ -215,7 +271,8 @@ pub(crate) fn collect<T>(
             other => other.map(|_| None),
         };
         match result {
-            Ok(result) => results.extend(result),
+            Ok(None) => {}
+            Ok(Some(result)) => results.grow(0).map_err(|e| walk.context.locate(e))?.push(result),
             Err(error) if error.kind() == ErrorKind::Cancelled => results.truncate(settled),
             Err(error) => return Err(error),
         }

@@ -1,12 +1,13 @@
 //! Ranges of one file that are read side by side, as the members of an archive are.
 
-use std::cell::RefCell;
 use std::fmt::{self, Debug};
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use flate2::read::DeflateDecoder;
+use tensorwire_blocking_driver::{InputFile, ReadAt};
 
 use crate::Error;
 use crate::error::error;
@@ -16,34 +17,28 @@ pub(crate) fn read_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => error!(Truncated, "truncated: the data ends early"),
         io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
-            error!(Damaged, "damaged: {error}")
+            error!(Damaged, "damaged: {error}").with_cause(error)
         }
         _ => error.into(),
     }
 }
 
-/// A range of a file, with a position of its own. All windows on a file share one read buffer.
+/// A range of a file, with a position of its own, so that threads and forks do not disturb it.
 #[derive(Clone)]
 pub(crate) struct Window {
-    file: Rc<RefCell<Buffered>>,
+    file: Arc<dyn ReadAt>,
     range: Range<u64>,
     position: u64,
 }
 
-struct Buffered {
-    reader: BufReader<Box<dyn ReadSeek>>,
-    position: u64,
-}
-
-trait ReadSeek: Read + Seek {}
-impl<T: Read + Seek> ReadSeek for T {}
-
 impl Window {
     /// All of `file`.
-    pub(crate) fn new(mut file: impl Read + Seek + 'static) -> io::Result<Self> {
-        let len = file.seek(SeekFrom::End(0))?;
-        let file = Buffered { reader: BufReader::new(Box::new(file)), position: len };
-        Ok(Self { file: Rc::new(RefCell::new(file)), range: 0..len, position: 0 })
+    pub(crate) fn new(file: impl ReadAt + 'static) -> io::Result<Self> {
+        Ok(Self { range: 0..file.byte_len()?, file: Arc::new(file), position: 0 })
+    }
+
+    pub(crate) fn of_file(file: File) -> io::Result<Self> {
+        Self::new(InputFile::from(file))
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -52,7 +47,7 @@ impl Window {
 
     /// Another window on the same file; `range` counts from the file's start.
     pub(crate) fn slice(&self, range: Range<u64>) -> Self {
-        Self { file: Rc::clone(&self.file), range, position: 0 }
+        Self { file: Arc::clone(&self.file), range, position: 0 }
     }
 
     /// The window's bytes, inflated if they are `deflated`.
@@ -67,13 +62,9 @@ impl Read for Window {
         if wanted == 0 {
             return Ok(0);
         }
-        let (file, start) = (&mut *self.file.borrow_mut(), self.range.start + self.position);
-        file.reader.seek_relative(start.wrapping_sub(file.position).cast_signed())?;
-        file.position = start;
-        let len = file.reader.read(&mut out[..wanted])?;
-        file.position += len as u64;
-        self.position += len as u64;
-        Ok(len)
+        self.file.read_exact_at(&mut out[..wanted], self.range.start + self.position)?;
+        self.position += wanted as u64;
+        Ok(wanted)
     }
 }
 

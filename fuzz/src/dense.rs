@@ -19,7 +19,7 @@ pub(crate) fn check(item: &Item) {
             check_result(real, &DType::Float32, spec.shape());
         }
         // The parameters of this extension layout are a Hurray descriptor.
-        if let Ok(native) = tensorwire_convert::hurray::densify(tensor, &limits()) {
+        if let Ok(native) = tensorwire_convert::fuzzing::hurray::densify(tensor, &limits()) {
             assert_eq!((native.dtype(), native.shape()), (spec.dtype(), spec.shape()));
         }
     }

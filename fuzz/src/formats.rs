@@ -3,7 +3,8 @@
 use std::hint::black_box;
 
 use tensorwire_codec::{Flat, ItemPath};
-use tensorwire_convert::{Result, Source, fuzzing, hurray as format};
+use tensorwire_convert::fuzzing::hurray::{self as format, Source};
+use tensorwire_convert::{Result, fuzzing};
 
 use crate::reference::{Reading, payload};
 use crate::small_limits;

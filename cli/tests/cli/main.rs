@@ -8,6 +8,7 @@ mod golden;
 mod large;
 mod limits;
 mod manual;
+mod memory;
 mod recover;
 mod shard;
 mod support;

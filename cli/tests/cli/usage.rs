@@ -217,3 +217,28 @@ fn every_command_has_examples_and_completions() {
         );
     }
 }
+
+#[test]
+fn every_command_refuses_a_url_and_does_not_repeat_it() {
+    let sandbox = Sandbox::with_model(1);
+    for arguments in [
+        "ls URL",
+        "digest URL",
+        "verify URL",
+        "diff model.twr URL",
+        "convert URL out.twr",
+        "convert model.twr URL",
+        "convert model.twr URL.twr",
+        "recover URL out.twr",
+        "recover model.twr URL.twr",
+        "shard URL out --mesh a=2",
+        "shard model.twr URL --mesh a=2",
+        "recv --listen 127.0.0.1:0 URL.twr",
+    ] {
+        let arguments = arguments.replace("URL", "nosuchscheme://secret@bucket/run");
+        let outcome = sandbox.run(&format!("tensorwire {arguments}"));
+        assert!(!outcome.stderr.contains("secret"), "{outcome:?}");
+        outcome.fails(1, &["URL"]);
+    }
+    assert_eq!(sandbox.names(), ["model.twr"]);
+}

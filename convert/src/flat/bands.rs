@@ -4,7 +4,7 @@
 use std::io::{BufWriter, Write};
 
 use memmap2::Mmap;
-use tensorwire_codec::{Layout, StridedView, TensorSpec, copy_strided};
+use tensorwire_codec::{Layout, StridedView, TensorSpec, check_headroom, copy_strided};
 
 use crate::limits::check_item_bytes;
 use crate::walk::Walk;
@@ -61,6 +61,7 @@ impl Bands {
         let steps: Vec<_> = (0..shape.len()).map(|axis| bytes_in(&shape[axis + 1..])).collect();
         let axis = steps.partition_point(|step| step.cast_unsigned() > BAND_BYTES);
         let (stored, width) = (spool(walk)?, width.cast_unsigned());
+        check_headroom(2 * BAND_BYTES)?;
         Ok(Self {
             stored,
             shape,

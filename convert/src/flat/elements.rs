@@ -3,7 +3,9 @@
 //! A row-major tensor streams, and a large column-major or strided one is rearranged from disk, so
 //! neither is ever held whole. Any other is densified in memory.
 
-use tensorwire_codec::{Assembler, DType, Flat, Head, Item, ItemPath, Layout, Limits, Tensor};
+use tensorwire_codec::{
+    Assembler, DType, Flat, Head, Item, ItemPath, Layout, Limits, Tensor, check_headroom,
+};
 
 use super::bands::Bands;
 use crate::error::error;
@@ -47,7 +49,9 @@ impl<'a> Elements<'a> {
     pub(crate) fn next_piece(&mut self) -> Result<Option<&[u8]>> {
         let Some(piece) = self.feed.next_piece()? else { return Ok(None) };
         let Some((left, bools)) = &mut self.bits else { return Ok(Some(piece)) };
-        bools.resize((*left).min(8 * piece.len() as u64) as usize, 0);
+        let len = (*left).min(8 * piece.len() as u64);
+        check_headroom(len.saturating_sub(bools.len() as u64))?;
+        bools.resize(len as usize, 0);
         *left -= bools.len() as u64;
         DType::Bit.unpack(piece, bools)?;
         Ok(Some(bools))

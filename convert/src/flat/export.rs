@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io::Write;
 use std::rc::Rc;
 
-use tensorwire_codec::{Attributes, DType, Flat, Head, ItemPath, Layout, Outline, TensorSpec};
+use tensorwire_codec::{
+    Attributes, Brief, DType, Flat, Head, ItemPath, Layout, Outline, TensorSpec,
+};
 
 use super::elements::Elements;
 use super::leaf::{Content, Leaf, by_name, dense_spec};
@@ -192,7 +194,7 @@ impl Losses {
         }
         let warning = |(kind, first, count): &(_, _, u64)| {
             let more = if *count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-            format!("{format} cannot hold {kind}; left out at '{first}'{more}")
+            format!("{format} cannot hold {kind}; left out at '{}'{more}", Brief(first))
         };
         self.kinds.iter().map(warning).collect()
     }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use tensorwire_codec::{DType, Head, ItemPath, Layout, Outline, TensorSpec, Value};
+use tensorwire_codec::{Brief, DType, Head, ItemPath, Layout, Outline, TensorSpec, Value};
 
 use crate::error::error;
+use crate::memory::Grow;
 use crate::walk::{Walk, stored_spec};
-use crate::{Result, hurray};
+use crate::{Result, hurray, show};
 
 /// A tensor or a value, and where it is.
 #[derive(Debug)]
@@ -27,7 +28,7 @@ pub(crate) enum Content {
 impl Leaf {
     /// The leaf that `head`, the walk's last, starts; `None` for a group. Members are skipped.
     pub(crate) fn skim(walk: &mut Walk, head: &Head) -> Result<Option<Self>> {
-        let (path, number) = (walk.path(), walk.head_count() - 1);
+        let (path, number) = (walk.path_to_name()?, walk.head_count() - 1);
         let content = match (head.body(), stored_spec(head)) {
             (Outline::Value(value), _) => Content::Value(value.clone()),
             (_, Some(spec)) => {
@@ -53,14 +54,15 @@ pub(crate) fn dense_spec(spec: &TensorSpec) -> Result<TensorSpec> {
 pub(crate) fn by_name<'a>(
     paths: impl Iterator<Item = &'a ItemPath> + Clone,
 ) -> Result<HashMap<String, usize>> {
-    let mut positions = HashMap::with_capacity(paths.size_hint().0);
+    let mut positions = HashMap::new();
     for (position, path) in paths.clone().enumerate() {
-        if let Some(first) =
-            positions.insert(path.name(), position).and_then(|at| paths.clone().nth(at))
-        {
+        let name = path.name();
+        let earlier = positions.grow(name.len())?.insert(name, position);
+        if let Some(first) = earlier.and_then(|at| paths.clone().nth(at)) {
+            let (name, first, second) = (Brief(path), show::keys(first), show::keys(path));
             return Err(error!(
                 Ambiguous,
-                "duplicate name '{path}': both {first:?} and {path:?} have it"
+                "duplicate name '{name}': both {first} and {second} have it"
             )
             .with_hint("only a .twr file keeps such items apart"));
         }

@@ -1,11 +1,12 @@
 //! What a Hurray file has around its tensors: a header, then metadata, an index and a trailer.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
-use tensorwire_codec::{Attributes, Limits};
+use tensorwire_codec::{Attributes, Brief, Limits};
 
 use super::attributes::{self, FILE_ALIGNMENT, SORTED_INDEX};
 use super::fields::{Fields, check_name, put_name};
@@ -14,10 +15,13 @@ use super::refusal::{cannot_hold, narrow};
 use crate::Result;
 use crate::error::error;
 use crate::limits::{check_descriptor_bytes, check_limit};
+use crate::memory::Grow;
 
 pub(super) const MAGIC: &[u8] = b"HRRYFILE";
 const HEADER_BYTES: u64 = 64;
 const TRAILER_BYTES: u64 = 40;
+/// An entry of the index, without its name.
+const ENTRY_BYTES: usize = 34;
 const MAX_INDEX_BYTES: u64 = 1 << 30;
 const USUAL_ALIGNMENT: u32 = 4096;
 
@@ -141,10 +145,14 @@ fn read_index(bytes: &[u8], tensors_end: u64) -> Result<(Vec<Entry>, HashSet<Str
             span(fields.read(Buf::try_get_u64_le)?, fields.read(Buf::try_get_u32_le)?.into());
         let data = span(fields.read(Buf::try_get_u64_le)?, fields.read(Buf::try_get_u64_le)?);
         let _reserved = fields.read(Buf::try_get_u32_le)?;
-        if !names.insert(name.to_owned()) {
-            return Err(error!(Invalid, "the Hurray index has the duplicate name {name:?}"));
+        if !names.grow(name.len())?.insert(name.to_owned()) {
+            return Err(error!(
+                Invalid,
+                "the Hurray index has the duplicate name \"{}\"",
+                Brief(name)
+            ));
         }
-        entries.push(Entry { name: name.to_owned(), descriptor, data });
+        entries.grow(name.len())?.push(Entry { name: name.to_owned(), descriptor, data });
     }
     fields.finish()?;
     entries.sort_unstable_by_key(|entry| entry.descriptor.start);
@@ -153,8 +161,9 @@ fn read_index(bytes: &[u8], tensors_end: u64) -> Result<(Vec<Entry>, HashSet<Str
         if data.is_empty() {
             *data = descriptor.end..descriptor.end;
         }
-        check_within(&format!("the descriptor of {name:?}"), descriptor, free..tensors_end)?;
-        check_within(&format!("the data of {name:?}"), data, descriptor.end..tensors_end)?;
+        let name = Brief(name);
+        check_within(format_args!("the descriptor of \"{name}\""), descriptor, free..tensors_end)?;
+        check_within(format_args!("the data of \"{name}\""), data, descriptor.end..tensors_end)?;
         free = data.end;
     }
     Ok((entries, names))
@@ -164,7 +173,7 @@ fn span(start: u64, len: u64) -> Range<u64> {
     start..start.saturating_add(len)
 }
 
-fn check_within(what: &str, range: &Range<u64>, room: Range<u64>) -> Result<()> {
+fn check_within(what: impl Display, range: &Range<u64>, room: Range<u64>) -> Result<()> {
     if range.start < room.start || range.end > room.end {
         return Err(error!(
             Invalid,
@@ -201,10 +210,13 @@ impl Footer {
 
     pub(super) fn add(&mut self, entry: Entry) -> Result<()> {
         check_name(&entry.name)?;
-        if !self.names.insert(entry.name.clone()) {
-            return Err(cannot_hold(format_args!("two items with the name {:?}", entry.name)));
+        if !self.names.grow(entry.name.len())?.insert(entry.name.clone()) {
+            return Err(cannot_hold(format_args!(
+                "two items with the name \"{}\"",
+                Brief(entry.name)
+            )));
         }
-        self.entries.push(entry);
+        self.entries.grow(0)?.push(entry);
         Ok(())
     }
 
@@ -213,6 +225,10 @@ impl Footer {
         let metadata_len = narrow(self.metadata.len() as u64, "the metadata's length")?;
         let mut bytes = self.metadata;
         let index_start = bytes.len().next_multiple_of(8);
+        let index_len: usize =
+            self.entries.iter().map(|entry| entry.name.len() + ENTRY_BYTES).sum();
+        let rest = index_len + 16 + TRAILER_BYTES as usize;
+        bytes.try_reserve_exact(rest).map_err(std::io::Error::from)?;
         bytes.resize(index_start, 0);
         if options.is_sorted {
             self.entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));

@@ -3,7 +3,7 @@
 use hurray_core::{LayoutDescriptor, TensorDescriptor};
 use tensorwire_codec::{Attributes, Buffer, Layout, Limits, Tensor, TensorSpec};
 
-use super::elements::{copy_element, take};
+use super::elements::{check_room, copy_element, take};
 use super::refusal::invalid;
 use super::tensor::{carried, native, parameter_count};
 use super::{layout, sparse};
@@ -24,6 +24,7 @@ pub fn densify(tensor: &Tensor, limits: &Limits) -> Result<Tensor> {
     let spec = tensor.spec().clone().with_layout(Layout::RowMajor)?;
     let buffers: Vec<_> = tensor.buffers().iter().map(|buffer| &buffer[..]).collect();
     let (parameters, own) = buffers.split_at(parameter_count(&spec));
+    check_room(own.first().map_or(0, |values| values.len() as u64), tensor.spec().byte_len())?;
     if let Some((layout, ours)) = layout::import(&descriptor, &spec, own, &mut Attributes::new())? {
         return native(&spec, layout, &ours, parameters);
     }

@@ -2,13 +2,20 @@
 
 use std::borrow::Cow;
 
-use tensorwire_codec::DType;
+use tensorwire_codec::{DType, check_headroom};
 
 use crate::Result;
 use crate::error::error;
 
 /// A tensor's buffers, borrowed where both formats store the same bytes.
 pub(super) type Buffers<'a> = Vec<Cow<'a, [u8]>>;
+
+/// Checks that there is room to translate a tensor that has `values` bytes of elements among `all`
+/// its bytes. The elements are copied a few times; indices and scales are also widened and sorted.
+pub(super) fn check_room(values: u64, all: u64) -> Result<()> {
+    let rest = all.saturating_sub(values).saturating_mul(16);
+    Ok(check_headroom(values.saturating_mul(3).saturating_add(rest))?)
+}
 
 /// The bytes that Hurray gives to `count` elements: those of 6 bits come in whole groups of four.
 pub(super) fn stored_len(dtype: &DType, count: u64) -> Option<u64> {

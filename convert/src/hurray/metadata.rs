@@ -5,12 +5,13 @@
 
 use bytes::{Buf, BufMut};
 use serde_json::{Map, Value as Json};
-use tensorwire_codec::{Attributes, Value};
+use tensorwire_codec::{Attributes, Brief, Value, check_headroom};
 
 use super::fields::{Fields, put_name};
 use super::refusal::{cannot_hold, narrow};
 use crate::Result;
 use crate::error::error;
+use crate::memory::{Grow, OVERHEAD, attribute_bytes};
 
 const TYPES: &str = "hurray.types";
 
@@ -30,8 +31,10 @@ fn is_reserved(key: &str) -> bool {
 }
 
 pub(super) fn import(bytes: &[u8]) -> Result<Attributes> {
+    // As text, a bool takes six bytes, in a string that doubles.
+    check_headroom(12 * bytes.len() as u64)?;
     let mut fields = Fields::new(bytes, "metadata");
-    let (mut entries, mut types) = (Vec::new(), Map::new());
+    let (mut entries, mut types) = (Vec::new(), Vec::new());
     for _ in 0..fields.read(Buf::try_get_u32_le)? {
         let key = fields.name()?;
         let key = if is_reserved(key) { format!("{key}_") } else { key.to_owned() };
@@ -41,10 +44,13 @@ pub(super) fn import(bytes: &[u8]) -> Result<Attributes> {
                 let name = TYPE_NAMES.get(usize::from(tag.wrapping_sub(1)));
                 let name = name.ok_or_else(|| fields.fault("an array has an unknown type"))?;
                 let count = fields.read(Buf::try_get_u32_le)?;
-                let elements =
-                    (0..count).map(|_| Ok(to_json(read_scalar(tag, &mut fields)?).to_string()));
-                let text = format!("[{}]", elements.collect::<Result<Vec<_>>>()?.join(","));
-                (text.into(), Some(format!("{name}[]")))
+                let mut text = String::from("[");
+                for at in 0..count {
+                    let element = read_scalar(tag, &mut fields)?;
+                    check_headroom((size_of::<Json>() * element.payload().len()) as u64)?;
+                    text.extend([if at > 0 { "," } else { "" }, &to_json(element).to_string()]);
+                }
+                ((text + "]").into(), Some(format!("{name}[]")))
             }
             tag => {
                 let value = read_scalar(tag, &mut fields)?;
@@ -52,12 +58,13 @@ pub(super) fn import(bytes: &[u8]) -> Result<Attributes> {
                 (value, is_unusual.then(|| TYPE_NAMES[usize::from(tag - 1)].to_owned()))
             }
         };
-        types.extend(type_name.map(|name| (key.clone(), name.into())));
-        entries.push((key, value));
+        types.grow(key.len())?.extend(type_name.map(|name| (key.clone(), name)));
+        entries.grow(key.len() + value.payload().len())?.push((key, value));
     }
     fields.finish()?;
     if !types.is_empty() {
-        entries.push((TYPES.to_owned(), Json::Object(types).to_string().into()));
+        check_headroom(types.len() as u64 * 3 * OVERHEAD)?;
+        entries.grow(0)?.push((TYPES.to_owned(), Json::from_iter(types).to_string().into()));
     }
     Ok(Attributes::from_entries(entries)?)
 }
@@ -123,6 +130,10 @@ fn from_json(tag: u8, json: Json) -> Option<Value> {
 
 /// The metadata section, or no bytes if there are no entries.
 pub(super) fn export(metadata: &Attributes) -> Result<Vec<u8>> {
+    // A JSON value takes two bytes as text, and may be parsed into a vector that has just doubled.
+    let as_json = if metadata.get(TYPES).is_some() { size_of::<Json>() as u64 } else { 2 };
+    let longest = metadata.iter().map(|(_, value)| value.payload().len()).max().unwrap_or(0);
+    check_headroom(attribute_bytes(metadata) + 2 * as_json * longest as u64)?;
     let types: Map<_, _> = match metadata.get(TYPES) {
         None => Map::new(),
         Some(types) => (types.as_str().and_then(|text| serde_json::from_str(text).ok()))
@@ -135,8 +146,9 @@ pub(super) fn export(metadata: &Attributes) -> Result<Vec<u8>> {
     }
     for (key, value) in entries {
         put_name(&mut bytes, if is_reserved(key) { &key[..key.len() - 1] } else { key })?;
-        put_value(&mut bytes, value, types.get(key).and_then(Json::as_str))
-            .ok_or_else(|| cannot_hold(format_args!("the value of the metadata entry {key:?}")))?;
+        put_value(&mut bytes, value, types.get(key).and_then(Json::as_str)).ok_or_else(|| {
+            cannot_hold(format!("the value of the metadata entry \"{}\"", Brief(key)))
+        })?;
     }
     Ok(bytes)
 }

@@ -11,7 +11,7 @@ use hurray_core::{
 };
 use tensorwire_codec::{
     Attributes, Combine, Composite, DType, Head, Item, ItemPath, Key, Layout, Limits, Outline,
-    Rule, Tensor, TensorSpec, Value,
+    Rule, Tensor, TensorSpec, Value, check_headroom,
 };
 
 use super::attributes::{self, GROUP_SHAPE, GROUP_TYPE, NAME, PARENT_SHAPE, ROLE};
@@ -19,9 +19,13 @@ use super::refusal::{cannot_hold, narrow};
 use super::{descriptor, dtype};
 use crate::Result;
 use crate::error::error;
+use crate::memory::Grow;
 
 /// What a group's head, which stands for no tensor, says unless attributes give another type.
 const USUAL_GROUP_TYPE: ElementType = ElementType::Float32;
+
+/// At most what a member's box takes, and again what checking it does.
+const BOX_BYTES: usize = 2048;
 
 /// A composite whose members are being read or written.
 pub(super) struct Parent {
@@ -146,6 +150,7 @@ impl Nesting {
             self.open.pop_if(|open| open.parent.is_full())
         {
             if parent.rule.spec().is_some() {
+                check_headroom((boxes.len() * BOX_BYTES) as u64)?;
                 Composite::new(parent.rule, boxes).map_err(|cause| cause.with_path(path))?;
             }
         }
@@ -182,7 +187,7 @@ impl Open {
         let no_data =
             Layout::Extension { name: "shard".into(), parameters: vec![], buffer_lens: vec![] };
         let spec = TensorSpec::new(dtype.clone(), spec.shape())?.with_layout(no_data)?;
-        self.boxes.push(Item::new(Tensor::new(spec, [])?).with_origin(origin));
+        self.boxes.grow(BOX_BYTES)?.push(Item::new(Tensor::new(spec, [])?).with_origin(origin));
         Ok(())
     }
 }
@@ -256,8 +261,12 @@ pub(super) struct Place {
 }
 
 impl Place {
-    /// The place of `head`, which has this path, as the next member of `parent`.
-    pub(super) fn of(head: &Head, path: &ItemPath, parent: Option<&Parent>) -> Result<Self> {
+    /// The place of `head`, as the next member of `parent`. Only a file needs its `path`.
+    pub(super) fn of(
+        head: &Head,
+        path: Option<&ItemPath>,
+        parent: Option<&Parent>,
+    ) -> Result<Self> {
         let attributes = head.attributes();
         let parent_shape = match parent.and_then(|parent| parent.rule.spec()) {
             Some(whole) => Some(whole.shape().to_vec()),
@@ -273,18 +282,15 @@ impl Place {
             let role = attributes::typed(attributes, ROLE, |role| {
                 MemberRole::from_wire(role.as_int()?).ok()
             })?;
-            return Ok(Self { name: path.name(), shard, role });
+            return Ok(Self { name: path.map(ItemPath::name).unwrap_or_default(), shard, role });
         };
         let role = parent.next_role();
         if role.is_some() && head.as_spec().is_none() {
             return Err(cannot_hold("a composite as a member of an overlay"));
         }
-        let name = attributes::typed(attributes, NAME, Value::as_str)?;
-        Ok(Self {
-            name: name.map_or_else(|| usual_name(parent, head.key()), Into::into),
-            shard,
-            role,
-        })
+        let given = attributes::typed(attributes, NAME, Value::as_str)?;
+        let name = path.map(|_| given.map_or_else(|| usual_name(parent, head.key()), Into::into));
+        Ok(Self { name: name.unwrap_or_default(), shard, role })
     }
 
     /// `descriptor` with the shard and role.

@@ -8,9 +8,12 @@ use std::{fmt, vec};
 
 use bytes::Buf;
 use hurray_core::{LayoutDescriptor, TensorDescriptor};
-use tensorwire_codec::{Attributes, Buffer, Flat, Head, Key, Limits, Outline, Preamble};
+use tensorwire_codec::{
+    Attributes, Buffer, Flat, Head, Key, Limits, Outline, Preamble, check_headroom,
+};
 
 use super::container::{Contents, Entry, MAGIC, Options};
+use super::elements::check_room;
 use super::input::Input;
 use super::nesting::{Nesting, import_head};
 use super::refusal::invalid;
@@ -82,6 +85,8 @@ impl<R: Read> Reader<R> {
     /// Reads the item whose descriptor is next in the input.
     fn read_head(&mut self, entry: Option<&Entry>, key: Option<Key>) -> Result<Head> {
         let encoded = self.read_descriptor(entry)?;
+        // A descriptor is decoded, copied into attributes and a layout, and encoded again.
+        check_headroom(16 * encoded.len() as u64)?;
         let descriptor = TensorDescriptor::decode(&encoded).map_err(invalid)?;
         descriptor.layout.validate_against_shape(&descriptor.shape).map_err(invalid)?;
         let mut attributes = descriptor::record(&descriptor, &encoded)?;
@@ -162,6 +167,8 @@ impl<R: Read> Reader<R> {
             buffers.push(buffer);
         }
         let buffers: Vec<_> = buffers.iter().map(Vec::as_slice).collect();
+        let lens = buffers.iter().map(|buffer| buffer.len() as u64);
+        check_room(lens.clone().next().unwrap_or(0), lens.sum())?;
         let tensor = tensor::import(descriptor, &buffers, self.nesting.whole_type(), attributes)?;
         let (spec, buffers) = tensor.into_parts();
         self.loaded = buffers.into_iter().filter(|buffer| !buffer.is_empty()).collect();

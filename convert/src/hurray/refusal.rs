@@ -5,7 +5,7 @@ use crate::{Error, Result};
 
 /// hurray-core's objection to what was read.
 pub(super) fn invalid(cause: hurray_core::Error) -> Error {
-    error!(Invalid, "bad Hurray descriptor: {cause}")
+    error!(Invalid, "bad Hurray descriptor: {cause}").with_cause(cause)
 }
 
 /// The refusal of what was to be written.

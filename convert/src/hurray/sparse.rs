@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use hurray_core::layout::{CooLayout, CscLayout, CsrLayout};
 use hurray_core::{CsfLayout, LayoutDescriptor};
-use tensorwire_codec::{Attributes, DType, IndexType, Layout, TensorSpec};
+use tensorwire_codec::{Attributes, DType, IndexType, Layout, TensorSpec, check_headroom};
 
 use super::attributes::{self, UNSORTED};
 use super::elements::{Buffers, read_indices, rearrange, take, transpose, write_indices};
@@ -70,6 +70,8 @@ pub(super) fn import_csf(csf: &CsfLayout, buffers: &[&[u8]]) -> Result<Imported<
     if nodes != csf.nnz {
         return Err(error!(Invalid, "the CSF tree has {nodes} leaves, not {}", csf.nnz));
     }
+    // Levels share their nodes, but each leaf gets a coordinate for every axis.
+    check_headroom(nodes.saturating_mul(32 * levels.len() as u64))?;
     let mut axes = vec![Cow::default(); levels.len()];
     let mut ancestors: Vec<_> = (0..nodes).collect();
     for ((pointers, coordinates), &axis) in levels.iter().zip(&csf.mode_order).rev() {
@@ -142,6 +144,9 @@ fn export_coo(
     if positions.windows(2).any(|pair| pair[0] == pair[1]) {
         return Err(repeats());
     }
+    // A byte of values can call for hundreds of bytes of coordinates, in a vector that doubles.
+    let rank = (sparse.len() + dense.len()) as u64;
+    check_headroom((entries as u64 * per_entry).saturating_mul(16 * rank))?;
     let within = |at: u64| {
         (0..dense.len()).map(move |k| at / dense[k + 1..].iter().product::<u64>() % dense[k])
     };

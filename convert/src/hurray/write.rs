@@ -9,15 +9,17 @@ use std::ops::Range;
 use hurray_core::TensorDescriptor;
 use tensorwire_codec::{
     Attributes, Buffer, DType, Head, ItemPath, Outline, Preamble, Tensor, TensorSpec,
+    check_headroom,
 };
 
 use super::container::{Entry, Footer, Options};
-use super::elements::pack;
+use super::elements::{check_room, pack};
 use super::nesting::{Parent, Place, export_head};
 use super::output::Output;
 use super::refusal::cannot_hold;
 use super::{descriptor, tensor};
 use crate::error::error;
+use crate::memory::head_bytes;
 use crate::{Result, Sink};
 
 /// In a file, each descriptor starts at a multiple of this.
@@ -137,6 +139,7 @@ impl<'a> Writer<'a> {
             Payload::Packed(bools) => self.write_data(&pack(&bools))?,
             Payload::Collected(head, bytes) => {
                 let (spec, place, attributes) = *head;
+                check_room(spec.buffer_lens().last().copied().unwrap_or(0), spec.byte_len())?;
                 let tensor = split(spec, bytes)?;
                 let (descriptor, buffers) = tensor::export(&tensor, &attributes)?;
                 let lens: Vec<_> = buffers.iter().map(|buffer| buffer.len() as u64).collect();
@@ -198,10 +201,12 @@ fn split(spec: TensorSpec, bytes: Vec<u8>) -> Result<Tensor> {
 impl Sink for Writer<'_> {
     fn write_head(&mut self, head: &Head, path: &ItemPath) -> Result<()> {
         let attributes = head.attributes();
+        // Lists of numbers in the attributes are parsed, and a layout's parameters decoded.
+        check_headroom(16 * head_bytes(head))?;
         self.prepare(attributes)?;
         self.note_losses(head);
         let parent = self.open.last_mut().map(|open| &mut open.parent);
-        let place = Place::of(head, path, parent.as_deref())?;
+        let place = Place::of(head, self.footer.is_some().then_some(path), parent.as_deref())?;
         if let Some(parent) = parent {
             parent.seen += 1;
         }
@@ -239,7 +244,7 @@ impl Sink for Writer<'_> {
                 self.write_data(&bits)?;
             }
             Payload::Collected(_, bytes) => {
-                bytes.try_reserve(piece.len()).map_err(|cause| error!(OutOfMemory, "{cause}"))?;
+                bytes.try_reserve(piece.len()).map_err(std::io::Error::from)?;
                 bytes.extend(piece);
             }
         }

@@ -1,6 +1,6 @@
 //! NumPy's type strings, such as `<f4`, to and from element types.
 
-use tensorwire_codec::DType;
+use tensorwire_codec::{Brief, DType};
 
 use crate::Result;
 use crate::error::{KEEP_IN_TWR, error};
@@ -50,7 +50,7 @@ fn refusal(descr: &str, code: &str) -> crate::Error {
         ),
         _ => ("the type is unknown", NUMBERS_ONLY),
     };
-    error!(Unsupported, "unsupported NumPy type '{descr}': {what}").with_hint(hint)
+    error!(Unsupported, "unsupported NumPy type '{}': {what}", Brief(descr)).with_hint(hint)
 }
 
 /// The type string that `numpy.save` writes on a little-endian machine.

@@ -10,7 +10,7 @@ use nom::combinator::{opt, value};
 use nom::multi::separated_list0;
 use nom::sequence::{delimited, preceded, separated_pair, terminated};
 use nom::{IResult, Parser};
-use tensorwire_codec::{Layout, TensorSpec};
+use tensorwire_codec::{Layout, TensorSpec, check_headroom};
 
 use super::dtype;
 use crate::Result;
@@ -49,6 +49,8 @@ pub(super) fn read(mut bytes: impl Read, file_len: u64) -> Result<Header> {
             "an .npy header of {len} bytes is over the limit of {MAX_HEADER_BYTES}"
         ));
     }
+    // Parsed, each extent or field takes many times its text.
+    check_headroom(20 * u64::from(len))?;
     let mut literal = vec![0; len as usize];
     bytes.read_exact(&mut literal).map_err(read_error)?;
     // Latin-1 and UTF-8, the versions' encodings, differ only in the field names of structured types.

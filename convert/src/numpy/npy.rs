@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use tensorwire_codec::{Head, Key, Preamble};
+use tensorwire_codec::{Brief, Head, Key, Preamble};
 
 use super::header::{self, MAGIC};
 use crate::Result;
@@ -28,7 +28,7 @@ pub(crate) fn write(export: &mut Export, out: &mut dyn Write) -> Result<()> {
         [only] => only,
         [] => return Err(error!(Unsupported, "an .npy file holds one tensor, and there is none")),
         [(first, _), (second, _), ..] => {
-            let count = tensors.len();
+            let (count, first, second) = (tensors.len(), Brief(first), Brief(second));
             let error = error!(
                 Unsupported,
                 "an .npy file holds one tensor, not {count} ('{first}', '{second}', …)"

@@ -3,9 +3,10 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::rc::Rc;
 
-use tensorwire_codec::{Head, Preamble};
+use tensorwire_codec::{Brief, Head, Preamble, check_headroom};
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
@@ -13,11 +14,14 @@ use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 use super::header::{self, MAGIC};
 use crate::error::{DOWNLOAD_AGAIN, error};
 use crate::flat::Export;
-use crate::table::{Entry, Member, Table};
+use crate::memory::Grow;
+use crate::table::{ENTRY_BYTES, Entry, Member, Table};
 use crate::window::{Window, read_error};
 use crate::{Error, Result, sniff};
 
 const SUFFIX: &str = ".npy";
+/// About what the zip crate keeps for each member, besides its name.
+const RECORD_BYTES: u64 = 400;
 
 pub(crate) fn open(file: Window) -> Result<Table> {
     let mut archive = open_zip(file.clone())?;
@@ -32,13 +36,18 @@ pub(crate) fn open(file: Window) -> Result<Table> {
         let name = archive.by_index_data(index)?.name()?.into_owned();
         let entry = read_member(&mut archive, index, &name, &file).map_err(|e| e.within(&name))?;
         if let Some(key) = entry.as_ref().and_then(|entry| entry.head.key())
-            && !keys.insert(key.clone())
+            && !keys.grow(name.len())?.insert(key.clone())
         {
-            return Err(error!(Invalid, "duplicate name: the archive holds '{key}' twice"));
+            return Err(error!(
+                Invalid,
+                "duplicate name: the archive holds '{}' twice",
+                Brief(key)
+            ));
         }
-        entries.extend(entry);
+        entries.grow(ENTRY_BYTES)?.extend(entry);
     }
     // Members that share bytes could make a small archive stand for an unbounded amount of data.
+    check_headroom(16 * entries.len() as u64)?;
     let mut spans: Vec<_> =
         entries.iter().map(|entry| (entry.span.start, entry.span.end)).collect();
     spans.sort_unstable();
@@ -49,9 +58,14 @@ pub(crate) fn open(file: Window) -> Result<Table> {
 }
 
 /// Reads the archive's directory, and refuses what `torch.save` writes.
-pub(crate) fn open_zip(file: Window) -> Result<ZipArchive<Window>> {
-    let archive = ZipArchive::new(file).map_err(|cause| {
+pub(crate) fn open_zip(file: Window) -> Result<ZipArchive<Metered>> {
+    let exhausted = Rc::new(Cell::new(None));
+    let archive =
+        ZipArchive::new(Metered { file: BufReader::new(file), exhausted: Rc::clone(&exhausted) });
+    exhausted.take().map_or(Ok(()), Err)?;
+    let archive = archive.map_err(|cause| {
         error!(Truncated, "the zip archive is truncated or damaged: {cause}")
+            .with_cause(cause)
             .with_hint(DOWNLOAD_AGAIN)
     })?;
     if archive.file_names_raw().any(|name| name.ends_with(b"/data.pkl")) {
@@ -60,9 +74,43 @@ pub(crate) fn open_zip(file: Window) -> Result<ZipArchive<Window>> {
     Ok(archive)
 }
 
+/// A file for the zip crate, whose allocations cannot fail: it is denied the records that it would
+/// have no room for.
+pub(crate) struct Metered {
+    file: BufReader<Window>,
+    /// The crate would take this for a damaged record.
+    exhausted: Rc<Cell<Option<tensorwire_codec::Error>>>,
+}
+
+impl Read for Metered {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        const SHORTEST_RECORD: u64 = 46;
+        // A zip64 end record has a count, from which the crate's table is sized at once.
+        let ahead = self.file.fill_buf()?.strip_prefix(b"PK\x06\x06");
+        let count = ahead.and_then(|record| record.get(28..)?.first_chunk().copied());
+        let most = self.file.get_ref().len() / SHORTEST_RECORD;
+        let members = count.map_or(0, u64::from_le_bytes).min(most);
+        if let Err(error) = check_headroom(members * RECORD_BYTES + 8 * out.len() as u64) {
+            self.exhausted.set(Some(error.clone()));
+            return Err(error.into());
+        }
+        self.file.read(out)
+    }
+}
+
+impl Seek for Metered {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
+    }
+
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.file.stream_position()
+    }
+}
+
 /// The member's tensor, or `None` for a folder or a file manager's litter.
 fn read_member(
-    archive: &mut ZipArchive<Window>,
+    archive: &mut ZipArchive<Metered>,
     index: usize,
     name: &str,
     file: &Window,
@@ -119,10 +167,14 @@ fn is_litter(name: &str) -> bool {
 /// Stores the tensors uncompressed, as `numpy.savez` does, with a fixed date.
 pub(crate) fn write(export: &mut Export, out: &mut dyn Write) -> Result<()> {
     let tensors = export.tensors();
+    let mut directory_bytes = 0;
     for (path, spec) in tensors.iter() {
-        let refusal = check_name(&path.name()).and_then(|()| header::encode(spec));
+        let name = path.name();
+        directory_bytes += 2 * (name.len() as u64 + RECORD_BYTES);
+        let refusal = check_name(&name).and_then(|()| header::encode(spec));
         refusal.map_err(|error| error.with_path(path.clone()))?;
     }
+    check_headroom(directory_bytes)?;
     export.drop_metadata();
 
     let options = SimpleFileOptions::default()
@@ -178,7 +230,7 @@ impl From<ZipError> for Error {
     fn from(error: ZipError) -> Self {
         match error {
             ZipError::Io(error) => read_error(error),
-            other => error!(Damaged, "damaged: {other}"),
+            other => error!(Damaged, "damaged: {other}").with_cause(other),
         }
     }
 }

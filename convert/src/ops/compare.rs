@@ -2,7 +2,7 @@
 //!
 //! Elements are equal if their bits are, so a NaN equals itself and 0.0 is not -0.0.
 
-use tensorwire_codec::{DType, Layout, TensorSpec};
+use tensorwire_codec::{DType, Layout, TensorSpec, check_headroom};
 
 use crate::flat::{Elements, changed};
 use crate::{PIECE_BYTES, Result};
@@ -88,6 +88,8 @@ impl Gap {
             DType::Complex64 | DType::Complex128 => 2,
             _ => 1,
         };
+        // One element of an extension type may be very wide.
+        check_headroom(2 * (count * width) as u64)?;
         let [a, b] = chunks.map(|packed| -> Result<_> {
             let (mut bytes, mut numbers) = (vec![0; count * width], vec![0.0; count * parts]);
             dtype.unpack(packed, &mut bytes)?;
@@ -137,7 +139,9 @@ impl<'a> Chunks<'a> {
     fn take(&mut self, len: usize) -> Result<&[u8]> {
         while self.held.len() - self.start < len {
             self.held.drain(..std::mem::take(&mut self.start));
-            self.held.extend_from_slice(self.elements.next_piece()?.ok_or_else(changed)?);
+            let piece = self.elements.next_piece()?.ok_or_else(changed)?;
+            self.held.try_reserve(piece.len()).map_err(std::io::Error::from)?;
+            self.held.extend_from_slice(piece);
         }
         self.start += len;
         Ok(&self.held[self.start - len..self.start])

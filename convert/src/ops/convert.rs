@@ -6,7 +6,7 @@
 use std::io::{BufWriter, Write};
 use std::path::{self, Path};
 
-use tensorwire_blocking_driver::{FileOptions, OutputFile, Writer};
+use tensorwire_blocking_driver::{FileOptions, OutputFile, Writer, refuse_url};
 use tensorwire_codec::{Summary, WriteOptions};
 
 use crate::flat::Export;
@@ -74,6 +74,7 @@ pub fn convert(
     options: &ConvertOptions,
 ) -> Result<Converted> {
     let output = output.as_ref();
+    refuse_url(output)?;
     let format = options.format.map_or_else(|| Format::of_path(output), Ok)?;
     // A device or a FIFO may lie where no file can be made.
     if output.metadata().map_or(true, |old| old.is_file()) {

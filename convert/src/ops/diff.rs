@@ -3,12 +3,16 @@
 //! Both inputs are listed first. Then the first is read in order, and the second follows it: forward
 //! if its tensors are in the same order, and by random access if not.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
-use tensorwire_codec::{Attributes, Flat, Head, ItemPath, Key, TensorSpec};
+use tensorwire_codec::{
+    Attributes, Brief, Flat, Head, ItemPath, Numbers, TensorSpec, Value, check_headroom,
+};
 
 use super::compare::compare;
 use crate::flat::{self, Content, Elements, Leaf};
+use crate::memory::{self, Grow};
 use crate::twr::Access;
 use crate::walk::{self, Walk};
 use crate::{Input, Result, Source, show};
@@ -36,21 +40,28 @@ impl Diff {
 pub fn diff(mut a: Input, mut b: Input) -> Result<Diff> {
     let (a_leaves, a_metadata) = survey(&mut a)?;
     let (b_leaves, b_metadata) = survey(&mut b)?;
+    let notes = metadata_notes([a_metadata, b_metadata])?;
+    let a_leaves = unpack_like(a_leaves, &b_leaves)?;
+    let b_leaves = unpack_like(b_leaves, &a_leaves)?;
     let mut unpaired = flat::by_name(b_leaves.iter().map(|leaf| &leaf.path))?;
 
     // Each of the first input's leaves gets a verdict; pairs of like tensors get theirs below.
     let (mut verdicts, mut pairs) = (Vec::new(), Vec::new());
     for leaf in &a_leaves {
         let other = unpaired.remove(&leaf.path.name()).map(|position| &b_leaves[position]);
-        verdicts.push(match (&leaf.content, other.map(|other| (&other.content, other))) {
+        let verdict = match (&leaf.content, other.map(|other| (&other.content, other))) {
             (_, None) => Some("only in A".into()),
             (Content::Tensor(spec), Some((Content::Tensor(same), other))) if spec == same => {
-                pairs.push((verdicts.len(), other, spec));
+                pairs.grow(0)?.push((verdicts.len(), other, spec));
                 None
+            }
+            (Content::Value(Value::Numbers(a)), Some((Content::Value(Value::Numbers(b)), _))) => {
+                compare_lists(a, b)
             }
             (Content::Value(value), Some((Content::Value(same), _))) if value == same => None,
             (content, Some((other, _))) => Some(contrast(content, other)),
-        });
+        };
+        verdicts.grow(verdict.as_ref().map_or(0, String::len))?.push(verdict);
     }
 
     let mut a_walk = a.open(Access::Settled)?;
@@ -69,8 +80,11 @@ pub fn diff(mut a: Input, mut b: Input) -> Result<Diff> {
     let equal = verdicts.iter().filter(|verdict| verdict.is_none()).count() as u64;
     let of_a = a_leaves.into_iter().zip(verdicts).filter_map(|(leaf, how)| Some((leaf.path, how?)));
     let of_b = b_leaves.into_iter().filter(|leaf| unpaired.contains_key(&leaf.path.name()));
-    let differences = of_a.chain(of_b.map(|leaf| (leaf.path, "only in B".into()))).collect();
-    Ok(Diff { differences, equal, notes: metadata_notes(&a_metadata, &b_metadata) })
+    let mut differences = Vec::new();
+    for difference in of_a.chain(of_b.map(|leaf| (leaf.path, "only in B".into()))) {
+        differences.grow(0)?.push(difference);
+    }
+    Ok(Diff { differences, equal, notes })
 }
 
 fn survey(input: &mut Input) -> Result<(Vec<Leaf>, Attributes)> {
@@ -78,7 +92,46 @@ fn survey(input: &mut Input) -> Result<(Vec<Leaf>, Attributes)> {
     let mut walk = input.survey()?;
     let leaves = walk::collect(&mut walk, |walk, head| Leaf::skim(walk, &head))?;
     flat::by_name(leaves.iter().map(|leaf| &leaf.path)).map_err(|e| walk.context().locate(e))?;
-    Ok((leaves, walk.preamble().metadata().clone()))
+    Ok((leaves, memory::copy_of(walk.preamble().metadata())?))
+}
+
+/// `leaves`, with a leaf for each member of the packed lists that `others` has member by member.
+fn unpack_like(leaves: Vec<Leaf>, others: &[Leaf]) -> Result<Vec<Leaf>> {
+    if !leaves.iter().any(|leaf| matches!(leaf.content, Content::Value(Value::Numbers(_)))) {
+        return Ok(leaves);
+    }
+    let mut lists = HashSet::new();
+    for name in others.iter().map(|leaf| leaf.path.name()) {
+        if let Some((list, _)) = name.rsplit_once('.').filter(|(_, at)| at.parse::<u64>().is_ok()) {
+            lists.grow(list.len())?.insert(list.to_owned());
+        }
+    }
+    let mut unpacked = Vec::new();
+    for leaf in leaves {
+        match &leaf.content {
+            Content::Value(Value::Numbers(numbers)) if lists.contains(&leaf.path.name()) => {
+                for (position, number) in (0i64..).zip(numbers.iter()) {
+                    let (path, content) = (leaf.path.join(position), Content::Value(number));
+                    unpacked.grow(size_of_val(path.keys()))?.push(Leaf { path, content, ..leaf });
+                }
+            }
+            _ => unpacked.grow(0)?.push(leaf),
+        }
+    }
+    Ok(unpacked)
+}
+
+fn compare_lists(a: &Numbers, b: &Numbers) -> Option<String> {
+    if a.len() != b.len() {
+        return Some(format!("length differs: {} in A, {} in B", a.len(), b.len()));
+    }
+    let mut differing = a.iter().zip(b.iter()).enumerate().filter(|(_, (a, b))| a != b);
+    let (position, (in_a, in_b)) = differing.next()?;
+    let (count, in_a, in_b) = (1 + differing.count(), show::brief(&in_a), show::brief(&in_b));
+    let total = a.len();
+    Some(format!(
+        "{count} of {total} numbers differ, first at [{position}]: {in_a} in A, {in_b} in B"
+    ))
 }
 
 fn open_seekable(input: &mut Input) -> Result<Walk> {
@@ -126,17 +179,20 @@ fn contrast(a: &Content, b: &Content) -> String {
     format!("{aspect} differs: {} in A, {} in B", describe(a), describe(b))
 }
 
-fn metadata_notes(a: &Attributes, b: &Attributes) -> Vec<String> {
-    let mut both = std::collections::BTreeMap::<_, [_; 2]>::new();
-    for (side, metadata) in [a, b].into_iter().enumerate() {
-        metadata.iter().for_each(|(name, value)| both.entry(name).or_default()[side] = Some(value));
+fn metadata_notes(metadata: [Attributes; 2]) -> Result<Vec<String>> {
+    let (mut both, mut notes) = (BTreeMap::<_, [_; 2]>::new(), Vec::new());
+    for (side, metadata) in metadata.iter().enumerate() {
+        for (name, value) in metadata.iter() {
+            check_headroom(memory::OVERHEAD)?;
+            both.entry(name).or_default()[side] = Some(value);
+        }
     }
-    let differing = both.into_iter().filter(|(_, [a, b])| a != b);
-    let note = |(name, values): (&str, [Option<_>; 2])| {
+    for (name, values) in both.into_iter().filter(|(_, [a, b])| a != b) {
         let [a, b] = values.map(|value| value.map_or("absent".into(), show::brief));
-        format!("metadata {}: {a} in A, {b} in B", Key::from(name))
-    };
-    differing.map(note).collect()
+        let note = format!("metadata {}: {a} in A, {b} in B", Brief(name));
+        notes.grow(note.len())?.push(note);
+    }
+    Ok(notes)
 }
 
 impl fmt::Display for Diff {

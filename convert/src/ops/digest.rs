@@ -5,12 +5,12 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
-use tensorwire_codec::{Attributes, ItemPath, Layout, Outline, TensorSpec};
+use tensorwire_codec::{Attributes, ItemPath, Layout, Outline, TensorSpec, check_headroom};
 
 use crate::flat::{self, Elements};
 use crate::show::{self, Json};
 use crate::twr::Access;
-use crate::{Input, Result, Source, walk};
+use crate::{Input, Result, Source, memory, walk};
 
 /// The digests of an input's tensors, in stored order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub struct TensorDigest {
 pub fn digest(mut input: Input) -> Result<Digests> {
     let mut walk = input.open(Access::Stream)?;
     let leaves = walk::collect(&mut walk, |walk, head| {
-        let path = walk.path();
+        let path = walk.path_to_name()?;
         let Some(stored) = walk::stored_spec(&head) else {
             return Ok(matches!(head.body(), Outline::Value(_)).then_some((path, None)));
         };
@@ -59,10 +59,14 @@ pub fn digest(mut input: Input) -> Result<Digests> {
         Ok(Some((path, Some((spec, hasher.finalize().into())))))
     })?;
     flat::by_name(leaves.iter().map(|(path, _)| path)).map_err(|e| walk.context().locate(e))?;
+    check_headroom((leaves.len() * size_of::<TensorDigest>()) as u64)?;
     let tensors = leaves.into_iter().filter_map(|(path, hashed)| {
         hashed.map(|(spec, sha256)| TensorDigest { path, spec, sha256 })
     });
-    Ok(Digests { tensors: tensors.collect(), metadata: walk.preamble().metadata().clone() })
+    Ok(Digests {
+        tensors: tensors.collect(),
+        metadata: memory::copy_of(walk.preamble().metadata())?,
+    })
 }
 
 impl Digests {

@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::show::{self, Json};
 use crate::twr::Access;
 use crate::walk::{self, is_group, stored_spec};
-use crate::{Input, Result, Source, Totals};
+use crate::{Input, Result, Source, Totals, memory};
 
 /// A column grows no wider than this for the sake of one long cell.
 const MAX_COLUMN_WIDTH: usize = 72;
@@ -38,7 +38,7 @@ pub fn list(mut input: Input) -> Result<Listing> {
         let members = if is_group(&head) { 0 } else { walk.skip_members()? };
         Ok(Some(Row { path, bytes: head.as_spec().map_or(members, TensorSpec::byte_len), head }))
     })?;
-    Ok(Listing { rows, metadata: walk.preamble().metadata().clone() })
+    Ok(Listing { rows, metadata: memory::copy_of(walk.preamble().metadata())? })
 }
 
 impl Listing {

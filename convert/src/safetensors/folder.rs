@@ -7,23 +7,20 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use serde::Deserialize;
-use tensorwire_codec::{Attributes, Key, Preamble, Value};
+use encoding_rs::{Encoding, UTF_8};
+use tensorwire_codec::{Attributes, Brief, Key, Limits, Preamble, Value, check_headroom};
 
-use super::pairs::Pairs;
+use super::json;
 use super::read::{read_header, recognise};
 use crate::error::{DOWNLOAD_AGAIN, error};
+use crate::memory::Grow;
 use crate::numpy::npz;
-use crate::table::{Entry, Table};
-use crate::window::Window;
+use crate::table::{Entry, Shard, Table};
 use crate::{Result, sniff};
 
 const INDEX_SUFFIX: &str = ".safetensors.index.json";
 const MAX_INDEX_BYTES: u64 = 256 << 20;
 const NAME_THE_FILE: &str = "name the file that you mean instead of its folder";
-
-/// The names of each shard's tensors, by the shard's file name.
-type Shards = BTreeMap<PathBuf, HashSet<String>>;
 
 /// The name of the file that stands for the model in `folder`: its index, or its only weights.
 pub(crate) fn main_file(folder: &Path) -> Result<String> {
@@ -44,13 +41,13 @@ pub(crate) fn main_file(folder: &Path) -> Result<String> {
     ];
     let candidates = match usual {
         [Some(index), Some(single)] => {
-            let shards =
-                parse_index(File::open(folder.join(index))?).map_err(|e| e.within(index))?;
-            if shards.contains_key(Path::new(single)) {
-                vec![*index]
-            } else {
-                vec![*index, *single]
-            }
+            let mut is_shard = false;
+            let listed = read_index(File::open(folder.join(index))?, |_, shard| {
+                is_shard |= shard == Path::new(single);
+                Ok(())
+            });
+            listed.map_err(|error| error.within(index))?;
+            if is_shard { vec![*index] } else { vec![*index, *single] }
         }
         [Some(name), None] | [None, Some(name)] => vec![*name],
         [None, None] if indexes.is_empty() => weights,
@@ -82,89 +79,120 @@ pub(crate) fn main_file(folder: &Path) -> Result<String> {
 }
 
 /// Opens the shards in `folder` that `index` names, in the order of their names.
-pub(crate) fn open_index(index: impl Read, folder: &Path) -> Result<Table> {
-    let shards = parse_index(index)?;
-    let (mut metadata, mut entries) = (Merged::default(), Vec::new());
-    for (shard, (name, listed)) in shards.iter().enumerate() {
-        let (found, tensors) =
-            read_shard(&folder.join(name), listed).map_err(|e| e.within(name))?;
-        metadata.add(&found, name);
-        entries.extend(tensors.into_iter().map(|entry| Entry { shard, ..entry }));
+pub(crate) fn open_index(index: impl Read, folder: &Path, limits: &Limits) -> Result<Table> {
+    // A shard is read when it is first named, so nothing is kept for a tensor that does not exist.
+    let (mut opened, mut names) = (BTreeMap::new(), HashSet::new());
+    read_index(index, |name, file| {
+        if !names.grow(name.len())?.insert(Key::from(name)) {
+            return Err(error!(Invalid, "duplicate name: the index lists '{}' twice", Brief(name)));
+        }
+        if !opened.contains_key(file) {
+            let shard = Opened::read(folder, file, limits).map_err(|error| error.within(file))?;
+            opened.insert(file.to_owned(), shard);
+        }
+        if !opened.get_mut(file).is_some_and(|shard| shard.unlisted.remove(&name.into())) {
+            let name = Brief(name);
+            let error =
+                error!(NotFound, "the index puts '{name}' in this shard, but it is missing there");
+            return Err(error.within(file));
+        }
+        Ok(())
+    })?;
+
+    let (mut merged, mut all, mut shards) = (Merged::default(), Vec::new(), Vec::new());
+    for Opened { shard, metadata, entries, unlisted } in opened.into_values() {
+        for entry in entries {
+            if let Some(name) = entry.head.key().filter(|name| unlisted.contains(name)).map(Brief) {
+                let error =
+                    error!(Invalid, "the shard holds '{name}', which the index does not put there");
+                return Err(error.within(shard.name));
+            }
+            all.grow(0)?.push(Entry { shard: shards.len(), ..entry });
+        }
+        merged.add(&metadata, &shard.name)?;
+        shards.grow(0)?.push(shard);
     }
-    let preamble = Preamble::default().with_metadata(Attributes::from_entries(metadata.entries)?);
-    Ok(Table::sharded(preamble, entries, folder.into(), shards.into_keys().collect()))
+    let preamble = Preamble::default().with_metadata(Attributes::from_entries(merged.entries)?);
+    Ok(Table::sharded(preamble, all, folder.into(), shards))
 }
 
-pub(crate) fn parse_index(index: impl Read) -> Result<Shards> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: Pairs<PathBuf>,
-    }
+/// Calls `visit` with each tensor's name and its shard's, which stays within the folder.
+pub(crate) fn read_index(
+    index: impl Read,
+    mut visit: impl FnMut(&str, &Path) -> Result<()>,
+) -> Result<()> {
+    const COMPLAINT: &str = "not a valid JSON index of safetensors shards";
+    const MAX_PATH_BYTES: usize = 32 << 10;
 
     let mut bytes = Vec::new();
     if index.take(MAX_INDEX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INDEX_BYTES {
         return Err(error!(OverLimit, "the index is over the limit of {MAX_INDEX_BYTES} bytes"));
     }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if malformed {
+    bytes.shrink_to_fit();
+    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
+    check_headroom(if encoding == UTF_8 { 0 } else { 2 * bytes.len() as u64 })?;
+    let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..])
+    else {
         return Err(
             error!(Invalid, "the index is not valid UTF-8 text").with_hint("save it as UTF-8")
         );
-    }
-    let Index { weight_map } = serde_json::from_str(&text).map_err(|cause| {
-        error!(Invalid, "not a valid JSON index of safetensors shards: {cause}")
-    })?;
+    };
 
-    let (mut shards, mut names) = (Shards::new(), HashSet::new());
-    for (name, shard) in &weight_map.0 {
-        if !names.insert(name) {
-            return Err(error!(Invalid, "duplicate name: the index lists '{name}' twice"));
+    let mut weight_map = None;
+    json::for_each_entry(&text, COMPLAINT, |key, value| {
+        if key == "weight_map" && weight_map.replace(value).is_some() {
+            return Err(error!(Invalid, "{COMPLAINT}: it has weight_map twice"));
         }
-        let inside: PathBuf =
-            shard.components().filter(|part| *part != Component::CurDir).collect();
-        if inside.file_name().is_none()
-            || inside.components().any(|part| !matches!(part, Component::Normal(_)))
-        {
+        Ok(())
+    })?;
+    let weight_map =
+        weight_map.ok_or_else(|| error!(Invalid, "{COMPLAINT}: it has no weight_map"))?;
+    json::for_each_entry(weight_map, COMPLAINT, |name, shard| {
+        let shard: String = json::parse(shard, COMPLAINT)?;
+        let parts = Path::new(&shard).components().filter(|part| *part != Component::CurDir);
+        let is_inside = parts.clone().all(|part| matches!(part, Component::Normal(_)));
+        if !is_inside || parts.clone().next().is_none() || shard.len() > MAX_PATH_BYTES {
+            let (name, shard) = (Brief(name), Brief(&shard));
             return Err(error!(
                 Invalid,
-                "the index puts '{name}' in {shard:?}, outside its folder"
+                "the index puts '{name}' in \"{shard}\", outside its folder"
             ));
         }
-        shards.entry(inside).or_default().insert(name.clone());
-    }
-    Ok(shards)
+        visit(&name, &parts.collect::<PathBuf>())
+    })
 }
 
-fn read_shard(path: &Path, listed: &HashSet<String>) -> Result<(Attributes, Vec<Entry>)> {
-    if !path.is_file() {
-        return Err(error!(NotFound, "the index names this file, but the shard is missing")
-            .with_hint(DOWNLOAD_AGAIN));
-    }
-    let file = Window::new(File::open(path)?)?;
-    let start = sniff::read_start(file.clone())?;
-    if !recognise(&start) {
-        if sniff::is_zip(&start) {
-            // This tells an archive from `torch.save`, and a cut one, from any other.
-            npz::open_zip(file)?;
+/// A shard whose header has been read.
+struct Opened {
+    shard: Shard,
+    metadata: Attributes,
+    entries: Vec<Entry>,
+    /// The names that the index has not put here yet.
+    unlisted: HashSet<Key>,
+}
+
+impl Opened {
+    fn read(folder: &Path, name: &Path, limits: &Limits) -> Result<Self> {
+        if !folder.join(name).is_file() {
+            return Err(error!(NotFound, "the index names this file, but the shard is missing")
+                .with_hint(DOWNLOAD_AGAIN));
         }
-        return Err(sniff::refusal(&start, "a safetensors file"));
+        let (shard, file) = Shard::open(folder, name)?;
+        let start = sniff::read_start(file.clone())?;
+        if !recognise(&start) {
+            if sniff::is_zip(&start) {
+                // This tells an archive from `torch.save`, and a cut one, from any other.
+                npz::open_zip(file)?;
+            }
+            return Err(sniff::refusal(&start, "a safetensors file"));
+        }
+        let (metadata, entries) = read_header(file, limits)?;
+        let mut unlisted = HashSet::new();
+        for name in entries.iter().filter_map(|entry| entry.head.key()) {
+            unlisted.grow(0)?.insert(name.clone());
+        }
+        Ok(Self { shard, metadata, entries, unlisted })
     }
-    let (metadata, entries) = read_header(file)?;
-    let found = || entries.iter().filter_map(|entry| entry.head.key().and_then(Key::as_str));
-    let present: HashSet<_> = found().collect();
-    if let Some(name) = listed.iter().filter(|name| !present.contains(name.as_str())).min() {
-        return Err(error!(
-            NotFound,
-            "the index puts '{name}' in this shard, but it is missing there"
-        ));
-    }
-    if let Some(name) = found().find(|name| !listed.contains(*name)) {
-        return Err(error!(
-            Invalid,
-            "the shard holds '{name}', which the index does not put there"
-        ));
-    }
-    Ok((metadata, entries))
 }
 
 /// The metadata of all shards, each entry once.
@@ -175,16 +203,17 @@ struct Merged {
 }
 
 impl Merged {
-    fn add(&mut self, metadata: &Attributes, shard: &Path) {
+    fn add(&mut self, metadata: &Attributes, shard: &Path) -> Result<()> {
         for (name, value) in metadata.iter() {
-            let position = *self.positions.entry(name.into()).or_insert(self.entries.len());
-            match self.entries.get(position) {
-                None => self.entries.push((name.into(), value.clone())),
-                Some((_, first)) if first == value => {}
-                Some(_) => {
-                    self.entries.push((format!("{}:{name}", shard.display()), value.clone()))
-                }
-            }
+            let positions = self.positions.grow(name.len())?;
+            let position = *positions.entry(name.into()).or_insert(self.entries.len());
+            let name = match self.entries.get(position) {
+                None => name.into(),
+                Some((_, first)) if first == value => continue,
+                Some(_) => format!("{}:{name}", shard.display()),
+            };
+            self.entries.grow(name.len() + value.payload().len())?.push((name, value.clone()));
         }
+        Ok(())
     }
 }

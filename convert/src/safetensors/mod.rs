@@ -4,7 +4,7 @@
 //! repeated name pass, so the header is read and written here.
 
 pub(crate) mod folder;
-mod pairs;
+mod json;
 mod read;
 mod rules;
 mod write;

@@ -5,15 +5,20 @@ use std::collections::HashSet;
 use std::io::Read;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use tensorwire_codec::{Attributes, Head, ItemPath, Preamble, TensorSpec};
+use tensorwire_codec::{
+    Attributes, Brief, Head, ItemPath, Key, Limits, Preamble, TensorSpec, check_headroom,
+};
 
-use super::pairs::Pairs;
+use super::json;
 use super::rules::{DTYPES, MAX_HEADER_BYTES, METADATA_KEY, check_whole_bytes};
 use crate::Result;
 use crate::error::{DOWNLOAD_AGAIN, error};
-use crate::table::{Entry, Table};
+use crate::limits::check_descriptor_bytes;
+use crate::memory::Grow;
+use crate::table::{ENTRY_BYTES, Entry, Table};
 use crate::window::{Window, read_error};
+
+const NOT_JSON: &str = "the safetensors header is not valid JSON";
 
 #[derive(Deserialize)]
 struct Described<'a> {
@@ -28,13 +33,13 @@ pub(crate) fn recognise(start: &[u8]) -> bool {
     matches!(start, [_, _, _, _, _, 0, 0, 0, header @ ..] if header.trim_ascii_start().starts_with(b"{"))
 }
 
-pub(crate) fn open(file: Window) -> Result<Table> {
-    let (metadata, entries) = read_header(file.clone())?;
+pub(crate) fn open(file: Window, limits: &Limits) -> Result<Table> {
+    let (metadata, entries) = read_header(file.clone(), limits)?;
     Ok(Table::new(Preamble::default().with_metadata(metadata), entries, file))
 }
 
 /// The metadata, and the tensors in the order of their bytes.
-pub(super) fn read_header(mut file: Window) -> Result<(Attributes, Vec<Entry>)> {
+pub(super) fn read_header(mut file: Window, limits: &Limits) -> Result<(Attributes, Vec<Entry>)> {
     let mut len = [0; 8];
     file.read_exact(&mut len).map_err(read_error)?;
     let len = u64::from_le_bytes(len);
@@ -53,41 +58,51 @@ pub(super) fn read_header(mut file: Window) -> Result<(Attributes, Vec<Entry>)> 
         );
         return Err(error.with_hint(DOWNLOAD_AGAIN));
     }
-    let mut json = vec![0; len as usize];
-    file.read_exact(&mut json).map_err(read_error)?;
-    let Pairs::<&RawValue>(pairs) = serde_json::from_slice(&json)
-        .map_err(|cause| error!(Invalid, "the safetensors header is not valid JSON: {cause}"))?;
+    check_headroom(len)?;
+    let mut header = vec![0; len as usize];
+    file.read_exact(&mut header).map_err(read_error)?;
+    let header = str::from_utf8(&header)
+        .map_err(|cause| error!(Invalid, "{NOT_JSON}: {cause}").with_cause(cause))?;
 
-    let mut names = HashSet::with_capacity(pairs.len());
-    let (mut metadata, mut entries) = (Attributes::new(), Vec::with_capacity(pairs.len()));
-    for (name, json) in &pairs {
-        if !names.insert(name) {
-            return Err(error!(Invalid, "duplicate name: the header lists '{name}' twice"));
+    let (mut names, mut metadata, mut entries) = (HashSet::new(), Attributes::new(), Vec::new());
+    json::for_each_entry(header, NOT_JSON, |name, json| {
+        let key = Key::from(&name);
+        if !names.grow(name.len())?.insert(key.clone()) {
+            return Err(error!(Invalid, "duplicate name: the header lists '{}' twice", Brief(key)));
         } else if name == METADATA_KEY {
-            metadata = parse_metadata(json)?;
+            metadata = parse_metadata(json, limits)?;
         } else {
-            let entry = parse_entry(name, json, data_start);
-            entries.push(entry.map_err(|error| error.with_path(ItemPath::from([name])))?);
+            let entry =
+                parse_entry(&key, json, data_start).map_err(|e| e.with_path([key].into()))?;
+            entries.grow(ENTRY_BYTES)?.push(entry);
         }
-    }
+        Ok(())
+    })?;
+    // Sorting takes a second buffer.
+    check_headroom(size_of_val(&entries[..]) as u64)?;
     entries.sort_by_key(|entry| (entry.span.start, entry.span.end));
     check_cover(&entries, data_start, file.len())?;
     Ok((metadata, entries))
 }
 
-fn parse_metadata(json: &RawValue) -> Result<Attributes> {
-    let pairs: Option<Pairs<String>> = serde_json::from_str(json.get())
-        .map_err(|cause| error!(Invalid, "{METADATA_KEY} must map names to strings: {cause}"))?;
-    let pairs = pairs.into_iter().flat_map(|pairs| pairs.0);
-    Ok(Attributes::from_entries(pairs.map(|(name, text)| (name, text.into())).collect())?)
+fn parse_metadata(json: &str, limits: &Limits) -> Result<Attributes> {
+    const COMPLAINT: &str = "__metadata__ must map names to strings";
+    check_descriptor_bytes(limits, "the metadata", json.len() as u64)?;
+    let mut entries = Vec::new();
+    if json != "null" {
+        json::for_each_entry(json, COMPLAINT, |name, text| {
+            entries.grow(0)?.push((name, json::parse::<String>(text, COMPLAINT)?.into()));
+            Ok(())
+        })?;
+    }
+    Ok(Attributes::from_entries(entries)?)
 }
 
-fn parse_entry(name: &str, json: &RawValue, data_start: u64) -> Result<Entry> {
+fn parse_entry(name: &Key, json: &str, data_start: u64) -> Result<Entry> {
     let Described { dtype, shape, data_offsets: (start, end) } =
-        serde_json::from_str(json.get())
-            .map_err(|cause| error!(Invalid, "the header's entry is not a tensor: {cause}"))?;
+        json::parse(json, "the header's entry is not a tensor")?;
     let Some((_, dtype)) = DTYPES.iter().find(|(known, _)| *known == dtype) else {
-        return Err(error!(Unsupported, "unknown safetensors element type {dtype:?}"));
+        return Err(error!(Unsupported, "unknown safetensors element type \"{}\"", Brief(dtype)));
     };
     let spec = TensorSpec::new(dtype.clone(), shape)?;
     check_whole_bytes(&spec)?;
@@ -112,8 +127,8 @@ fn check_cover(entries: &[Entry], data_start: u64, file_len: u64) -> Result<()> 
             error!(
                 Invalid,
                 "the bytes of '{}' and '{}' overlap",
-                path(&entries[i - 1]),
-                path(entry)
+                Brief(path(&entries[i - 1])),
+                Brief(path(entry))
             )
         } else if start > end {
             error!(Invalid, "a gap of {} bytes before the tensor belongs to no tensor", start - end)

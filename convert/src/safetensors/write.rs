@@ -110,7 +110,7 @@ struct AsText<'a>(&'a Attributes);
 
 impl Serialize for AsText<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, show::text(value))))
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, show::Text(value))))
     }
 }
 

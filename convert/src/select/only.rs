@@ -6,17 +6,14 @@ use std::collections::VecDeque;
 
 use tensorwire_codec::{ErrorKind, Flat, Head, Outline, Preamble, Root, Rule, Summary};
 
-use super::names::{Glob, LIST_NAMES, SEPARATORS};
-use crate::error::error;
+use super::names::Picker;
 use crate::walk::{Walk, is_group};
 use crate::{Result, Source};
 
 #[derive(Debug)]
 pub(super) struct Only {
     walk: Walk,
-    globs: Vec<Glob>,
-    /// What a name may have had in front of it before `--root`.
-    prefixes: Vec<String>,
+    picker: Picker,
     preamble: Preamble,
     /// The groups around the walk's place. Each gives up its head to the first match within it.
     around: Vec<Option<Head>>,
@@ -27,30 +24,17 @@ pub(super) struct Only {
 
 impl Only {
     pub(super) fn new(walk: Walk, globs: &[String], root: Option<&str>) -> Result<Self> {
-        let dropped = root.into_iter().flat_map(|root| SEPARATORS.map(|c| format!("{root}{c}")));
+        let picker = Picker::new(globs, root);
         let root =
             walk.preamble().root().map(|root| if root == Root::Single { root } else { Root::Map });
         Ok(Self {
-            globs: globs.iter().map(|text| Glob::new(text)).collect(),
-            prefixes: dropped.collect(),
+            picker,
             preamble: walk.preamble().clone().with_root(root),
             walk,
             around: Vec::new(),
             passing: None,
             due: VecDeque::new(),
         })
-    }
-
-    /// Whether any glob takes the last head; notes each that does.
-    fn takes(&mut self, head: &Head) -> bool {
-        let (name, group, mut taken) = (self.walk.path().name(), is_group(head), false);
-        let names: Vec<_> = self.prefixes.iter().map(|prefix| format!("{prefix}{name}")).collect();
-        for glob in &mut self.globs {
-            if names.iter().chain([&name]).any(|name| glob.takes(name, group)) {
-                (glob.matched, taken) = (true, true);
-            }
-        }
-        taken
     }
 
     /// Reads one step, and queues whatever that makes due. Gives `false` at the end.
@@ -60,8 +44,14 @@ impl Only {
             self.due.extend(self.around.pop().filter(Option::is_none).map(|_| Flat::Close));
             return Ok(true);
         }
-        let Some(flat) = self.walk.next_head()? else { return Ok(false) };
-        let taken = matches!(&flat, Flat::Head(head) if self.takes(head));
+        let (flat, taken) = match self.walk.next_head()? {
+            Some(Flat::Head(head)) => {
+                let (head, taken) = self.picker.pick(&mut self.walk, head)?;
+                (head.into(), taken)
+            }
+            Some(close) => (close, false),
+            None => return Ok(false),
+        };
         match flat {
             flat if self.passing.is_some() => self.due.push_back(flat),
             Flat::Head(head) if taken => {
@@ -96,13 +86,7 @@ impl Source for Only {
         while self.due.is_empty() {
             match self.step() {
                 Ok(true) => {}
-                Ok(false) => match self.globs.iter().find(|glob| !glob.matched) {
-                    Some(Glob { text, .. }) => {
-                        return Err(error!(NotFound, "--only '{text}' matches nothing")
-                            .with_hint(LIST_NAMES));
-                    }
-                    None => break,
-                },
+                Ok(false) => return self.picker.finish().map(|()| None),
                 Err(error) => {
                     let begun = self.passing.take().is_some() || self.around.first() == Some(&None);
                     self.around.clear();

@@ -7,7 +7,7 @@ use tensorwire_codec::{Flat, Head, ItemPath, Key, Outline, Preamble, Root, Rule}
 use super::names::{LIST_NAMES, SEPARATORS};
 use crate::error::error;
 use crate::walk::{Walk, is_group};
-use crate::{Result, Source};
+use crate::{Result, Source, show};
 
 /// Its input must have no cancelled items, since one of those may hold many of its own.
 #[derive(Debug)]
@@ -51,8 +51,11 @@ impl Subtree {
     fn find(&mut self) -> Result<Option<Option<Head>>> {
         while let Some(flat) = self.walk.next_head()? {
             let Flat::Head(head) = flat else { continue };
-            let path = self.walk.path();
+            let path = self.walk.path_to_name()?;
             let name = path.name();
+            let leads_there = (self.name.strip_prefix(&name))
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS));
+            let head = if leads_there { self.walk.unpack(head) } else { head };
             let rest = name.strip_prefix(&self.name);
             let key = match (rest, rest.and_then(|rest| rest.strip_prefix(SEPARATORS))) {
                 (Some(""), _) => self.walk.step(),
@@ -84,10 +87,8 @@ impl Subtree {
         let rival =
             self.exact.as_ref().filter(|_| exact).or(self.first.as_ref().filter(|_| unkeyed));
         if let Some(rival) = rival {
-            return Err(error!(
-                Ambiguous,
-                "--root '{}' could mean {rival:?} or {path:?}", self.name
-            ));
+            let (first, second) = (show::keys(rival), show::keys(&path));
+            return Err(error!(Ambiguous, "--root '{}' could mean {first} or {second}", self.name));
         }
         if self.first.is_none() {
             self.preamble = self.preamble.clone().with_root(root.or(self.preamble.root()));

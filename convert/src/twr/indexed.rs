@@ -3,8 +3,9 @@
 use std::fmt::{self, Debug};
 
 use tensorwire_blocking_driver::Archive;
-use tensorwire_codec::{Blocks, Entry, Flat, Outline, Preamble};
+use tensorwire_codec::{Blocks, Body, Entry, Flat, Key, Outline, Preamble, check_headroom};
 
+use crate::memory::{Grow, head_bytes};
 use crate::{Result, Source};
 
 self_cell::self_cell! {
@@ -58,12 +59,17 @@ impl<'a> Cursor<'a> {
             return Ok(Some(Flat::Close));
         }
         let Some(entry) = self.ahead.take() else { return Ok(None) };
+        check_headroom(head_bytes(entry.head()))?;
         let mut head = entry.head().clone();
         match head.body() {
             Outline::Tensor(_) => self.tensor = Some((entry, None)),
             Outline::Composite(_, None) => self.unclosed.push(depth),
             // A long value is not in the index.
-            Outline::Value(_) if entry.byte_len() > 0 => head = archive.read(&entry)?.head(),
+            Outline::Value(_) if entry.byte_len() > 0 => {
+                if let Body::Value(value) = archive.read(&entry)?.into_body() {
+                    head = head.with_body(value);
+                }
+            }
             _ => {}
         }
         Ok(Some(head.into()))
@@ -94,13 +100,22 @@ impl Source for Indexed {
     fn seek(&mut self, head: usize) -> Result<bool> {
         self.with_dependent_mut(|archive, cursor| {
             let all = match &mut cursor.entries {
-                Entries::Forward(_) => archive.entries().collect::<Result<_, _>>()?,
+                Entries::Forward(_) => all_entries(archive)?,
                 Entries::Held { all, .. } => std::mem::take(all),
             };
             *cursor = Cursor::new(Entries::Held { all, next: head });
             Ok(true)
         })
     }
+}
+
+pub(crate) fn all_entries(archive: &Archive) -> Result<Vec<Entry>> {
+    let mut all = Vec::new();
+    for entry in archive.entries() {
+        let entry = entry?;
+        all.grow(head_bytes(entry.head()) as usize + entry.depth() * size_of::<Key>())?.push(entry);
+    }
+    Ok(all)
 }
 
 impl Debug for Indexed {

@@ -10,6 +10,7 @@ use std::io::{Read, Seek, Write};
 use tensorwire_blocking_driver::{Archive, Reader, Writer};
 use tensorwire_codec::{Head, ItemPath, Limits, SIGNATURE};
 
+use crate::memory::Grow;
 use crate::pump::pump;
 use crate::walk::Walk;
 use crate::{Result, Sink, Source};
@@ -46,11 +47,13 @@ pub(crate) fn open_file(mut file: File, access: Access, limits: Limits) -> Resul
 }
 
 fn top_level_offsets(archive: &Archive) -> Result<VecDeque<u64>> {
-    let mut offsets = VecDeque::new();
+    let mut offsets = Vec::new();
     for entry in archive.entries() {
-        offsets.extend(Some(entry?).filter(|entry| entry.depth() == 0).map(|top| top.offset()));
+        offsets
+            .grow(0)?
+            .extend(Some(entry?).filter(|entry| entry.depth() == 0).map(|top| top.offset()));
     }
-    Ok(offsets)
+    Ok(offsets.into())
 }
 
 pub(crate) fn open_pipe(pipe: Box<dyn Read>, limits: Limits) -> Result<Box<dyn Source>> {

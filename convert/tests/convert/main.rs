@@ -6,6 +6,7 @@ mod diff;
 mod flat;
 mod folders;
 mod hostile;
+mod packed;
 mod python;
 mod select;
 mod support;

@@ -7,7 +7,8 @@ use hurray_core::{
 };
 use hurray_io::file::{FileWriterOptions, KvValue};
 use tensorwire_codec::{ErrorKind, Limits};
-use tensorwire_convert::{Result, fuzzing, hurray};
+use tensorwire_convert::Result;
+use tensorwire_convert::fuzzing::{self, hurray};
 
 use crate::fixtures::*;
 use crate::support::*;

@@ -10,7 +10,7 @@ use hurray_core::{
 use hurray_io::file::{FileWriterOptions, KvValue};
 use hurray_io::stream::StreamReader;
 use tensorwire_codec::{Item, Limits, Value};
-use tensorwire_convert::{PIECE_BYTES, hurray};
+use tensorwire_convert::fuzzing::hurray::{self, PIECE_BYTES};
 
 use crate::fixtures::{self, bytes, head, shard, tensor};
 use crate::support::*;

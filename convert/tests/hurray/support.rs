@@ -7,7 +7,8 @@ use hurray_io::file::{FileWriter, FileWriterOptions, KvValue};
 use hurray_io::stream::StreamWriter;
 use tensorwire_blocking_driver::{Reader, WriteOptions, Writer};
 use tensorwire_codec::{Flat, Item, Limits, Preamble, Tensor};
-use tensorwire_convert::{Result, Source, hurray};
+use tensorwire_convert::Result;
+use tensorwire_convert::fuzzing::hurray::{self, Source};
 
 /// A descriptor and its buffers. A composite is its head and then its members.
 pub(crate) type Stored = (TensorDescriptor, Vec<Vec<u8>>);

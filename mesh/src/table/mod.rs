@@ -49,6 +49,7 @@ impl Message {
 pub struct ExchangeTable {
     sends: Packing,
     receives: Packing,
+    /// In the whole job.
     message_count: usize,
 }
 
@@ -61,11 +62,6 @@ impl ExchangeTable {
     /// What this rank receives.
     pub fn receives(&self) -> &Packing {
         &self.receives
-    }
-
-    /// The number of messages in the whole job.
-    pub fn message_count(&self) -> usize {
-        self.message_count
     }
 
     /// This rank's sends, encoded for an all-gather and [`job_messages`](Self::job_messages).

@@ -68,6 +68,7 @@ fn names_that_repeat_a_long_key_have_a_limit() {
         "convert in.twr out.safetensors",
         "convert in.twr out.npz",
         "convert in.twr out.twr --root k",
+        "shard in.twr out --mesh a=2",
     ] {
         let outcome = sandbox.run(&format!("{CAPPED} {arguments}"));
         assert!(outcome.stderr.len() < 1000, "{arguments}");

@@ -31,6 +31,7 @@ pub fn shard(
     places: &[(String, Vec<Placement>)],
 ) -> Result<Totals> {
     let folder = folder.as_ref();
+    tensorwire_blocking_driver::refuse_url(folder)?;
     if mesh.size() > MAX_RANKS {
         return Err(error!(OverLimit, "the mesh {mesh} is over the limit of {MAX_RANKS} ranks"));
     }
@@ -47,7 +48,7 @@ pub fn shard(
             writer.write_flat(&flat)?;
             continue;
         };
-        match (head.as_spec(), placer.place(&walk, head)?) {
+        match (head.as_spec(), placer.place(&mut walk, head)?) {
             (None, _) => writer.write_flat(&flat)?,
             (Some(spec), None) => {
                 writer.write_flat(&Flat::Item(head.with_body(read_tensor(&mut walk, spec)?)))?;
@@ -103,14 +104,14 @@ impl<'a> Placer<'a> {
     }
 
     /// The layout of the walk's last `head`, if that is a tensor that is to be cut.
-    fn place(&mut self, walk: &Walk, head: &Head) -> Result<Option<DistArray>> {
+    fn place(&mut self, walk: &mut Walk, head: &Head) -> Result<Option<DistArray>> {
         if self.closed_below.is_some_and(|depth| walk.depth() > depth) {
             return Ok(None);
         }
         let is_per_rank = head.attributes().get(PER_RANK) == Some(&Value::Bool(true));
         self.closed_below = (is_per_rank || stored_spec(head).is_some()).then(|| walk.depth());
         let Some(spec) = stored_spec(head) else { return Ok(None) };
-        let (name, mut first) = (walk.path().name(), None);
+        let (name, mut first) = (walk.path_to_name()?.name(), None);
         for (glob, placements) in &mut self.places {
             if glob.takes(&name, false) {
                 (glob.matched, first) = (true, first.or(Some(*placements)));

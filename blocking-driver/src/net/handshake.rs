@@ -76,7 +76,7 @@ fn hello(greeting: &[u8]) -> Result<Vec<u8>> {
     let len = u16::try_from(greeting.len())
         .map_err(|_| Error::new(ErrorKind::Misuse, "a greeting is at most 65,535 bytes"))?;
     let mut nonce = [0; NONCE_LEN];
-    getrandom::fill(&mut nonce).map_err(|error| io::Error::other(error.to_string()))?;
+    getrandom::fill(&mut nonce).map_err(io::Error::from)?;
     Ok([&MAGIC[..], &[VERSION], &nonce, &len.to_le_bytes(), greeting].concat())
 }
 

@@ -46,7 +46,7 @@ impl Listener {
             return Err(Error::new(ErrorKind::Refused, message));
         }
         let socket = TcpListener::bind(&addresses[..]).map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot listen on {addresses:?}: {error}"))
+            Error::from(error).with_context(format!("cannot listen on {addresses:?}"))
         })?;
         let socket = Arc::new(socket);
         let shared = Arc::new(Shared {
@@ -150,10 +150,8 @@ impl Shared {
             Ok(connection) => _ = arrivals.send(Ok(connection)),
             // Refusals are only news, so they may be lost rather than pile up.
             Err(error) => {
-                _ = arrivals.try_send(Err(Error::new(
-                    ErrorKind::Refused,
-                    format!("refused {peer}: {error}"),
-                )))
+                let refusal = Error::new(ErrorKind::Refused, format!("refused {peer}: {error}"));
+                _ = arrivals.try_send(Err(refusal.with_cause(error)));
             }
         }
     }

@@ -32,7 +32,7 @@ use std::{fmt, io};
 pub use handshake::{Side, handshake};
 pub use listener::Listener;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// How connections are made and guarded.
 #[derive(Clone)]
@@ -130,7 +130,8 @@ impl Connection {
 
 /// Connects to a [`Listener`], trying each of the addresses that `address` stands for.
 pub fn connect(address: impl ToSocketAddrs, options: &NetOptions) -> Result<Connection> {
-    let mut failure = io::Error::new(io::ErrorKind::InvalidInput, "the address names no host");
+    let mut failure =
+        Error::from(io::Error::new(io::ErrorKind::InvalidInput, "the address names no host"));
     for address in address.to_socket_addrs()? {
         let dialled = match options.timeout {
             Some(timeout) => TcpStream::connect_timeout(&address, timeout),
@@ -139,10 +140,9 @@ pub fn connect(address: impl ToSocketAddrs, options: &NetOptions) -> Result<Conn
         match dialled {
             Ok(stream) => return options.open(stream, Side::Dialer),
             Err(error) => {
-                failure =
-                    io::Error::new(error.kind(), format!("cannot connect to {address}: {error}"))
+                failure = Error::from(error).with_context(format!("cannot connect to {address}"));
             }
         }
     }
-    Err(failure.into())
+    Err(failure)
 }

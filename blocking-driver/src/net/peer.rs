@@ -17,12 +17,17 @@ pub(super) fn check_user(stream: &TcpStream, side: Side) -> Result<()> {
     if side == Side::Dialer && !far.ip().is_loopback() {
         return Ok(());
     }
-    let cause = match user_of(far, near) {
-        Ok(peer) if admits(side, own_user(), peer) => return Ok(()),
-        Ok(peer) => format!("the other end belongs to another user (id {peer})"),
-        Err(error) => format!("the system cannot tell which user is at the other end ({error})"),
+    let refused = |cause| {
+        Error::new(ErrorKind::Refused, format!("{cause}, which takes a secret or `insecure`"))
     };
-    Err(Error::new(ErrorKind::Refused, format!("{cause}, which takes a secret or `insecure`")))
+    match user_of(far, near) {
+        Ok(peer) if admits(side, own_user(), peer) => Ok(()),
+        Ok(peer) => Err(refused(format!("the other end belongs to another user (id {peer})"))),
+        Err(error) => {
+            let cause = format!("the system cannot tell which user is at the other end ({error})");
+            Err(refused(cause).with_cause(error))
+        }
+    }
 }
 
 /// Root may connect to anyone's listener, so it does not ask whose that is.

@@ -4,10 +4,11 @@ use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::error::{call_python, not_ready};
-use crate::memory::{lend, lend_mut};
+use crate::memory::{Borrowed, lend, lend_mut};
 
 /// How often I/O takes the GIL to let Python handle signals.
 pub(crate) const PULSE: Duration = Duration::from_millis(100);
@@ -24,40 +25,55 @@ pub(crate) trait Channel: Read + Write + Send + Sync {
 pub(crate) fn channel(endpoint: Bound<'_, PyAny>) -> PyResult<Box<dyn Channel>> {
     #[cfg(target_os = "linux")]
     if let Some(socket) = endpoint.getattr("plain_socket")?.extract()? {
-        return Ok(Box::new(crate::socket::Socket::new(socket)));
+        return Ok(Box::new(crate::socket::Socket::new(socket, endpoint.unbind())));
     }
-    Ok(Box::new(Stream(endpoint.unbind())))
+    let fills = endpoint.getattr("fills")?.extract()?;
+    Ok(Box::new(Stream { endpoint: endpoint.unbind(), fills }))
 }
 
-/// An endpoint that is used through its `readinto`, `write` and `flush`.
-struct Stream(Py<PyAny>);
+/// An endpoint that is used through its methods.
+struct Stream {
+    endpoint: Py<PyAny>,
+    /// Whether it has `readinto` rather than `read`.
+    fills: bool,
+}
 
 impl Channel for Stream {}
 
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        call_python(|py| {
-            let read = lend_mut(&self.0.bind(py).getattr(pyo3::intern!(py, "readinto"))?, buffer)?;
-            transferred(&read, buffer.len())
-        })
+        if self.fills {
+            return call_python(|py| {
+                let readinto = self.endpoint.bind(py).getattr(intern!(py, "readinto"))?;
+                transferred(lend_mut(&readinto, buffer)?.extract()?, buffer.len())
+            });
+        }
+        // The copy must wait for `call_python` to find that the buffer is still there.
+        let (data, len) = call_python(|py| {
+            let data = self.endpoint.bind(py).call_method1(intern!(py, "read"), (buffer.len(),))?;
+            let data = data.extract::<Option<Borrowed>>()?.ok_or_else(not_ready)?;
+            transferred(Some(data.as_ref().len()), buffer.len()).map(|len| (data, len))
+        })?;
+        buffer[..len].copy_from_slice(data.as_ref());
+        Ok(len)
     }
 }
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         call_python(|py| {
-            let written = lend(&self.0.bind(py).getattr(pyo3::intern!(py, "write"))?, bytes)?;
-            transferred(&written, bytes.len())
+            let write = self.endpoint.bind(py).getattr(intern!(py, "write"))?;
+            transferred(lend(&write, bytes)?.extract()?, bytes.len())
         })
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        call_python(|py| self.0.call_method0(py, pyo3::intern!(py, "flush")).map(drop))
+        call_python(|py| self.endpoint.call_method0(py, intern!(py, "flush")).map(drop))
     }
 }
 
-fn transferred(count: &Bound<'_, PyAny>, most: usize) -> PyResult<usize> {
-    match count.extract::<Option<usize>>()?.ok_or_else(not_ready)? {
+fn transferred(count: Option<usize>, most: usize) -> PyResult<usize> {
+    match count.ok_or_else(not_ready)? {
         count if count <= most => Ok(count),
         count => Err(PyValueError::new_err(format!("a file claims {count} of {most} bytes"))),
     }

@@ -1,12 +1,14 @@
 //! Turns the codec's errors into Python exceptions, and carries exceptions through `io::Error`.
 
+use std::error::Error as _;
 use std::sync::Mutex;
-use std::{fmt, io};
+use std::{io, iter};
 
 use pyo3::exceptions::{PyBlockingIOError, PyTimeoutError};
 use pyo3::prelude::*;
 use tensorwire_blocking_driver::{Error, ErrorKind};
 
+use crate::lease::check_in_use;
 use crate::value::path_to_python;
 
 /// What a method of this module gives; `?` takes both kinds of error.
@@ -35,7 +37,7 @@ impl From<Exception> for PyErr {
         match exception {
             Exception::Codec(error) => Python::attach(|py| {
                 let cause = error.io_error().filter(|_| error.kind() == ErrorKind::Io);
-                cause.map_or_else(|| of_kind(py, &error), |cause| of_io(py, cause))
+                cause.map_or_else(|| of_kind(py, &error), |cause| of_io(py, &error, cause))
             })
             .unwrap_or_else(|failure| failure),
             Exception::Python(error) => error,
@@ -49,22 +51,23 @@ fn of_kind(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
     py.import("tensorwire._errors")?.call_method1("of_kind", arguments).map(PyErr::from_value)
 }
 
-fn of_io(py: Python<'_>, error: &io::Error) -> PyResult<PyErr> {
-    let carried = error.get_ref().and_then(|inner| inner.downcast_ref::<Carried>());
+fn of_io(py: Python<'_>, error: &Error, cause: &io::Error) -> PyResult<PyErr> {
+    let carried = cause.get_ref().and_then(|inner| inner.downcast_ref::<Carried>());
     if let Some(exception) = carried.and_then(|carried| carried.exception.lock().ok()?.take()) {
         return Ok(exception);
     }
-    let (errno, text) = match (error.raw_os_error().filter(|_| cfg!(unix)), errno_name(error)) {
-        (Some(errno), _) => {
-            (errno, py.import("os")?.call_method1("strerror", (errno,))?.extract()?)
-        }
-        (None, Some(name)) => (py.import("errno")?.getattr(name)?.extract()?, error.to_string()),
-        (None, None) => return Ok(io::Error::new(error.kind(), error.to_string()).into()),
+    let text = error.to_string();
+    let mut causes = iter::successors(error.source(), |&cause| cause.source());
+    let errno = causes.find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    let errno = match (errno.filter(|_| cfg!(unix)), errno_name(cause)) {
+        (Some(errno), _) => errno,
+        (None, Some(name)) => py.import("errno")?.getattr(name)?.extract()?,
+        (None, None) => return Ok(io::Error::new(cause.kind(), text).into()),
     };
     py.import("builtins")?.call_method1("OSError", (errno, text)).map(PyErr::from_value)
 }
 
-/// An error that names its file has only its kind left, and Python's callers test `errno`.
+/// An error that did not come straight from the system has only a kind, and Python's callers test `errno`.
 fn errno_name(error: &io::Error) -> Option<&'static str> {
     Some(match error.kind() {
         io::ErrorKind::NotFound => "ENOENT",
@@ -81,31 +84,26 @@ fn errno_name(error: &io::Error) -> Option<&'static str> {
 
 /// An exception from a source, a sink or a signal handler. It is raised once: where the failure is
 /// sticky, later calls give an `OSError` rather than, say, a second `KeyboardInterrupt`.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the stream is broken: an earlier call failed with {text}")]
 struct Carried {
     exception: Mutex<Option<PyErr>>,
     text: String,
 }
 
-impl fmt::Display for Carried {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the stream is broken: an earlier call failed with {}", self.text)
-    }
-}
-
-impl std::error::Error for Carried {}
-
 /// Runs Python code from within I/O, which has released the GIL.
 pub(crate) fn call_python<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> io::Result<T> {
-    Python::attach(|py| {
-        call(py).map_err(|error| {
+    let outcome = Python::try_attach(|py| {
+        call(py).and_then(|value| check_in_use(py).map(|()| value)).map_err(|error| {
             if error.is_instance_of::<PyTimeoutError>(py) {
                 return io::ErrorKind::TimedOut.into();
             }
             let text = error.to_string();
             io::Error::other(Carried { exception: Mutex::new(Some(error)), text })
         })
-    })
+    });
+    // A daemon thread may still be waiting when the interpreter ends.
+    outcome.unwrap_or_else(|| Err(io::Error::other("Python is shutting down")))
 }
 
 /// What a source or sink in non-blocking mode raises when it is not ready.

@@ -6,6 +6,7 @@
 mod archive;
 mod endpoint;
 mod error;
+mod lease;
 mod mapping;
 mod memory;
 mod mesh;
@@ -25,6 +26,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_DEPTH", tensorwire_blocking_driver::MAX_DEPTH)?;
     module.add_class::<archive::Archive>()?;
     module.add_class::<archive::Entry>()?;
+    module.add_class::<lease::Lease>()?;
     module.add_class::<memory::Memory>()?;
     module.add_class::<node::Node>()?;
     module.add_class::<reader::Reader>()?;

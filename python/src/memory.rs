@@ -1,19 +1,21 @@
 //! The buffer protocol in both directions.
 //!
-//! Python cannot promise that no other thread touches a buffer while the GIL is released. As with
-//! `file.write` and `file.readinto`, that is the caller's duty; an export does keep the memory
-//! alive and in place.
+//! An export keeps memory alive and in place, but Python's threads may write to it while the GIL is
+//! released. Whoever needs the bytes to stay as they are copies them first.
 
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
 use std::ops::DerefMut;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
+
+use crate::lease::Lease;
 
 /// Bytes that Rust allocated or mapped, as a writable Python buffer.
 #[pyclass(frozen, module = "tensorwire._native")]
@@ -40,12 +42,28 @@ impl Memory {
         flags: c_int,
     ) -> PyResult<()> {
         let start = std::ptr::with_exposed_provenance_mut(this.get().address);
-        let len = this.get().len.cast_signed();
-        // SAFETY: Python passes a valid `view`. It holds a reference to `this`, which owns the bytes.
-        match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, len, 0, flags) } {
-            0 => Ok(()),
-            _ => Err(PyErr::fetch(this.py())),
-        }
+        // SAFETY: Python passes a valid `view`, and `this` owns the bytes.
+        unsafe { export(this.as_any(), start, this.get().len, view, flags) }
+    }
+}
+
+/// Answers a request for a buffer with `len` writable bytes. The view holds a reference to `owner`.
+///
+/// # Safety
+///
+/// `view` must be Python's argument to `__getbuffer__`, and the bytes valid while it is used.
+pub(crate) unsafe fn export(
+    owner: &Bound<'_, PyAny>,
+    start: *mut u8,
+    len: usize,
+    view: *mut ffi::Py_buffer,
+    flags: c_int,
+) -> PyResult<()> {
+    let (start, len) = (start.cast(), len.cast_signed());
+    // SAFETY: the caller's promise.
+    match unsafe { ffi::PyBuffer_FillInfo(view, owner.as_ptr(), start, len, 0, flags) } {
+        0 => Ok(()),
+        _ => Err(PyErr::fetch(owner.py())),
     }
 }
 
@@ -53,7 +71,10 @@ impl Memory {
 pub(crate) struct Borrowed(PyBuffer<u8>);
 
 /// As [`Borrowed`], to be written.
-pub(crate) struct BorrowedMut(Borrowed);
+pub(crate) struct BorrowedMut {
+    bytes: Borrowed,
+    _watched: Option<Arc<Py<Lease>>>,
+}
 
 impl FromPyObject<'_, '_> for Borrowed {
     type Error = PyErr;
@@ -75,7 +96,7 @@ impl FromPyObject<'_, '_> for BorrowedMut {
         if borrowed.0.readonly() {
             return Err(PyValueError::new_err("the buffer is read-only"));
         }
-        Ok(Self(borrowed))
+        Ok(Self { bytes: borrowed, _watched: Lease::watch(&object) })
     }
 }
 
@@ -97,7 +118,7 @@ impl AsRef<[u8]> for Borrowed {
 impl AsMut<[u8]> for BorrowedMut {
     fn as_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `Borrowed`, and the exporter allows writes.
-        unsafe { self.0.raw().as_mut() }
+        unsafe { self.bytes.raw().as_mut() }
     }
 }
 
@@ -120,8 +141,8 @@ fn call_with_view<'py>(
     len: usize,
     access: c_int,
 ) -> PyResult<Bound<'py, PyAny>> {
-    // SAFETY: the bytes outlive the call. Only sockets and `io` objects are lent a view, and their
-    // contract is to use it during the call alone; `io.BufferedReader` relies on the same.
+    // SAFETY: the bytes outlive the call. A slice of the view would survive its release, so it goes
+    // only to the package's endpoints, which keep none and show it to no one else's code.
     let view = unsafe {
         let view = ffi::PyMemoryView_FromMemory(start.cast(), len.cast_signed(), access);
         Bound::from_owned_ptr_or_err(callable.py(), view)?

@@ -19,13 +19,16 @@ use crate::error::{call_python, not_ready};
 
 pub(crate) struct Socket {
     object: Py<PyAny>,
+    /// Its `timeout`, if it has one, goes before the socket's.
+    endpoint: Py<PyAny>,
     descriptor: RawFd,
     timeout: Option<Duration>,
+    is_blocking: bool,
 }
 
 impl Socket {
-    pub(crate) fn new(object: Py<PyAny>) -> Self {
-        Self { object, descriptor: -1, timeout: None }
+    pub(crate) fn new(object: Py<PyAny>, endpoint: Py<PyAny>) -> Self {
+        Self { object, endpoint, descriptor: -1, timeout: None, is_blocking: true }
     }
 
     fn transfer(
@@ -47,7 +50,7 @@ impl Socket {
             }
             let waited = stalled.get_or_insert_with(Instant::now).elapsed();
             let wait = match self.timeout {
-                Some(Duration::ZERO) => return call_python(|_| Err(not_ready())),
+                _ if !self.is_blocking => return call_python(|_| Err(not_ready())),
                 Some(timeout) => timeout.checked_sub(waited).ok_or(io::ErrorKind::TimedOut)?,
                 None => PULSE,
             };
@@ -66,9 +69,11 @@ impl Channel for Socket {
     fn refresh(&mut self, py: Python<'_>) -> PyResult<()> {
         let socket = self.object.bind(py);
         self.descriptor = socket.call_method0(pyo3::intern!(py, "fileno"))?.extract()?;
-        let seconds: Option<f64> =
-            socket.call_method0(pyo3::intern!(py, "gettimeout"))?.extract()?;
-        self.timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let own: Option<f64> = socket.call_method0(pyo3::intern!(py, "gettimeout"))?.extract()?;
+        let given: Option<f64> =
+            self.endpoint.bind(py).getattr(pyo3::intern!(py, "timeout"))?.extract()?;
+        self.is_blocking = given.is_some() || own != Some(0.0);
+        self.timeout = given.or(own).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         Ok(())
     }
 }

@@ -1,11 +1,13 @@
 """Dense NumPy arrays and PyTorch tensors, to and from the format's bytes.
 
-Contiguous host memory is shared, never copied. All else, whether strided, byte-swapped, conjugated
-or on a device, is staged through the host a piece at a time.
+Contiguous host memory is shared. All else, whether strided, byte-swapped, conjugated or on a
+device, is staged through the host a piece at a time. A tensor's storage can be resized or freed
+whenever Python code runs, so it is checked before each use.
 """
 
 import math
 import sys
+import threading
 from collections.abc import Hashable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +17,9 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._dtypes import FLOAT4, SUB_BYTE, library, name_of_dtype, numpy_dtype, torch_dtype
-from ._errors import Path, UnsupportedError, name_of
+from ._errors import MisuseError, Path, UnsupportedError, name_of
+from ._native import Lease
+from ._versions import Versions as Versions
 
 Array = Any
 """A `numpy.ndarray` or a strided `torch.Tensor`. PyTorch is optional, so it cannot be named."""
@@ -47,12 +51,23 @@ def check_addressable(tensor: Array) -> None:
     for flag in ("meta", "nested", "quantized", "mkldnn"):
         if getattr(tensor, f"is_{flag}"):
             raise TypeError(f"a {flag} tensor is not supported")
-    if is_dense_torch(tensor) and tensor.numel():
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        last = tensor.storage_offset() + sum((extent - 1) * stride for extent, stride in steps)
-        too_short = tensor.untyped_storage().nbytes() < (last + 1) * tensor.element_size()
-        if too_short or (tensor.is_cpu and not tensor.data_ptr()):
-            raise TypeError("the tensor's storage has been freed or shrunk")
+    if is_dense_torch(tensor) and not _fits_storage(tensor):
+        raise TypeError("the tensor's storage has been freed or shrunk")
+
+
+def check_in_place(array: Array) -> None:
+    """Refuses a tensor whose storage has been freed or shrunk since it was first checked."""
+    if not isinstance(array, np.ndarray) and not _fits_storage(array):
+        raise MisuseError("a tensor's storage was resized or freed while it was in use")
+
+
+def _fits_storage(tensor: Array) -> bool:
+    if not tensor.numel():
+        return True
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((extent - 1) * stride for extent, stride in steps)
+    fits = tensor.untyped_storage().nbytes() >= (last + 1) * tensor.element_size()
+    return bool(fits and (tensor.data_ptr() or not tensor.is_cpu))
 
 
 def check_writable(array: Array, path: Path) -> None:
@@ -88,13 +103,15 @@ def identity(array: Array) -> Hashable:
     if isinstance(array, np.ndarray):
         return array.ctypes.data, array.dtype, array.shape, array.strides
     view = array.shape, array.stride(), array.is_conj(), array.is_neg()
-    return array.device, array.data_ptr(), array.dtype, view
+    # A lazy device's tensors have no address.
+    return array.device, array.data_ptr() or id(array), array.dtype, view
 
 
 def transposed(array: Array) -> Array:
     """A view with the axes reversed: what is column-major in one is row-major in the other."""
     if isinstance(array, np.ndarray):
         return array.T
+    check_in_place(array)
     return array.detach().permute(tuple(reversed(range(array.ndim))))
 
 
@@ -107,7 +124,7 @@ def is_column_major(array: Array) -> bool:
     return bool(fortran) and name_of_dtype(array.dtype) not in SUB_BYTE
 
 
-def shared_bytes(array: Array) -> Bytes | None:
+def shared_bytes(array: Array) -> Bytes | Lease | None:
     """The array's own memory, if that is its elements in row-major order on the host."""
     if isinstance(array, np.ndarray):
         if array.flags.c_contiguous and array.dtype.isnative:
@@ -117,11 +134,12 @@ def shared_bytes(array: Array) -> Bytes | None:
         return np.empty(0, np.uint8)
     if not on_host(array) or not array.is_contiguous() or array.is_conj() or array.is_neg():
         return None
-    return bytes_over(array, (array.nbytes,), (1,))
+    return Lease(array.untyped_storage(), array.storage_offset() * array.itemsize, array.nbytes)
 
 
 def bytes_over(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Bytes:
-    """A view of host memory from the first element of `array` on, which keeps that memory alive."""
+    """A view of host memory from the first element of `array` on, which keeps its owner alive."""
+    check_in_place(array)
     if isinstance(array, np.ndarray):
         owner, data = array, (array.ctypes.data, not array.flags.writeable)
     else:
@@ -137,7 +155,7 @@ def on_host(tensor: Array) -> bool:
     return bool(tensor.is_cpu)
 
 
-def payload(array: Array) -> Iterator[Bytes]:
+def payload(array: Array) -> Iterator[Bytes | Lease]:
     """The format's bytes for the elements of `array` in row-major order, in pieces."""
     if isinstance(array, np.ndarray) and (dtype := name_of_dtype(array.dtype)) in SUB_BYTE:
         unpacked = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -151,17 +169,38 @@ def payload(array: Array) -> Iterator[Bytes]:
             yield data
 
 
+def incoming(array: Array) -> Iterator[Bytes | Lease]:
+    """Buffers to fill in turn with the row-major elements of `array`, which has them at the end."""
+    shared = shared_bytes(array)
+    if shared is None:
+        for piece in pieces(array):
+            staged, data = staging_for(piece)
+            yield data
+            assign(piece, staged)
+        return
+    mark_changed(array)
+    if not isinstance(shared, Lease) or threading.active_count() == 1:
+        yield shared
+        return
+    # Another thread could free the storage while a read has released the GIL.
+    data = np.empty(min(len(shared), STAGING_BYTES), np.uint8)
+    for start in range(0, len(shared), len(data)):
+        part = shared[start : start + len(data)]
+        yield data[: len(part)]
+        part.fill(data[: len(part)])
+
+
 def pieces(array: Array) -> Iterator[Array]:
     """Views that cover `array` in row-major order, none larger than the staging size."""
     if not isinstance(array, np.ndarray):
         array = array.detach()
     if array.nbytes <= STAGING_BYTES:
         yield array
-    elif rows := STAGING_BYTES // (array.nbytes // len(array)):
-        yield from (array[start : start + rows] for start in range(0, len(array), rows))
-    else:
-        for row in array:
-            yield from pieces(row)
+        return
+    rows = STAGING_BYTES // (array.nbytes // len(array))
+    for start in range(0, len(array), rows or 1):
+        check_in_place(array)
+        yield from [array[start : start + rows]] if rows else pieces(array[start])
 
 
 def staging_for(piece: Array) -> tuple[Array, Bytes]:
@@ -179,6 +218,8 @@ def assign(target: Array, source: Array) -> None:
         return
     import torch
 
+    check_in_place(target)
+    check_in_place(source)
     target, source = target.detach(), source.detach()
     if name_of_dtype(target.dtype) == FLOAT4:  # PyTorch has few kernels for this type.
         target, source = target.view(torch.uint8), source.view(torch.uint8)

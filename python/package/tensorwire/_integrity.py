@@ -10,9 +10,9 @@ from ._limits import Limits
 from ._reader import Reader, run
 
 
-def verify(path: Source, *, limits: Limits | None = None) -> None:
+def verify(path: Source, *, limits: Limits | None = None, timeout: float | None = None) -> None:
     """Checks every byte of a stream without keeping its tensors, and raises at the first fault."""
-    with Reader(path, limits=limits) as reader:
+    with Reader(path, limits=limits, timeout=timeout) as reader:
         run(reader._inlet.skip_all())
 
 

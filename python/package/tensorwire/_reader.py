@@ -1,13 +1,20 @@
 """Reads a stream item by item."""
 
 import contextlib
-import io
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 from . import _native
 from ._decode import Decoder, Framework
-from ._endpoints import Source, endpoint_of, is_regular_input, path_of
+from ._endpoints import (
+    Endpoint,
+    Owner,
+    Source,
+    endpoint_of,
+    is_regular_input,
+    open_special,
+    path_of,
+)
 from ._errors import CancelledError, Key, MisuseError
 from ._limits import Limits
 from ._receive import Receiver, Step, wait_for
@@ -21,6 +28,7 @@ class Inlet:
 
     def __init__(self, native: _native.Reader, decoder: Decoder) -> None:
         self._native: _native.Reader | None = native
+        self._owner = Owner()
         self._decoder = decoder
         self._position = 0
         self._paused: tuple[Step[Entry | None], object] | None = None
@@ -64,6 +72,7 @@ class Inlet:
         self._native = self._paused = None
 
     def _open(self) -> _native.Reader:
+        self._owner.check("reader")
         if self._native is None:
             raise MisuseError("the reader is closed")
         return self._native
@@ -92,7 +101,7 @@ class Reader:
     stream's end, so another stream, or any other data, may follow on a socket or file object. A
     read that timed out can be repeated.
 
-    `framework`, `device` and `limits` are as for `load`.
+    `framework`, `device`, `limits` and `timeout` are as for `load`.
     """
 
     def __init__(
@@ -102,16 +111,20 @@ class Reader:
         framework: Framework | None = None,
         device: Any = None,
         limits: Limits | None = None,
+        timeout: float | None = None,
     ) -> None:
         decoder, path = Decoder(framework, device), path_of(source)
         self._close_file: Callable[[], None] = lambda: None
         if path is not None and is_regular_input(path):
+            # A regular file never waits.
+            self._endpoint = Endpoint()
             native = _native.Reader.of_file(path, limits)
         else:
             if path is not None:
-                source = file = io.FileIO(path)
+                source = file = open_special(path, "r", timeout)
                 self._close_file = file.close
-            native = _native.Reader(endpoint_of(source, "read"), limits)
+            self._endpoint = endpoint_of(source, "read", timeout)
+            native = _native.Reader(self._endpoint, limits)
         self._inlet = Inlet(native, decoder)
 
     @property
@@ -119,13 +132,15 @@ class Reader:
         """The stream's metadata, which is read first if need be."""
         return run(self._inlet.preamble())[1]
 
-    def read(self, into: object = None) -> Any:
+    def read(self, into: object = None, *, timeout: float | None = None) -> Any:
         """The next item. Raises `EOFError` at the stream's end.
 
         `into` is an array, a tensor, `Pages`, or containers of them in the shape of the item. They
         are filled in place and appear in the result. After an error their contents are unspecified.
+        `timeout` replaces the reader's for this call.
         """
-        return item_of(run(self._inlet.entry(into)))
+        with self._endpoint.within(timeout):
+            return item_of(run(self._inlet.entry(into)))
 
     def items(self) -> Iterator[Entry]:
         """Yields `(key, item)` for each item that is left. An item without a key has None."""

@@ -16,16 +16,23 @@ from ._writer import Writer
 
 
 def save(
-    state: object, path: Sink, metadata: Mapping[str, Any] | None = None, *, sync: bool = True
+    state: object,
+    path: Sink,
+    metadata: Mapping[str, Any] | None = None,
+    *,
+    sync: bool = True,
+    atomic: bool = True,
+    timeout: float | None = None,
 ) -> None:
     """Saves nested dicts, lists and tuples of scalars, arrays and tensors.
 
     `path` may also be a socket or a binary file object. A file is replaced only by a complete new
     one; with `sync=False` that does not wait for the disk. An object that cannot be saved raises a
-    `TypeError` that names its path, before anything is written.
+    `TypeError` that names its path, before anything is written. A tensor that PyTorch shows to have
+    changed meanwhile raises `MisuseError`. `atomic` and `timeout` are as for `Writer`.
     """
     root, plan = plan_root(state)
-    with Writer(path, metadata, sync=sync, _root=root) as writer:
+    with Writer(path, metadata, sync=sync, atomic=atomic, timeout=timeout, _root=root) as writer:
         writer._write(plan)
 
 
@@ -37,6 +44,7 @@ def load(
     into: object = None,
     mmap: bool = False,
     limits: Limits | None = None,
+    timeout: float | None = None,
 ) -> Any:
     """Loads and verifies a whole stream from a path, a socket or a binary file object.
 
@@ -48,12 +56,13 @@ def load(
     an error their contents are unspecified.
 
     With `mmap=True`, arrays from a file share the page cache until they are written to; see `open`.
+    `timeout` bounds each wait for a socket or pipe, in seconds.
     """
     name = path_of(path)
     if name is not None and into is None and device is None and is_regular(name):
         decoder, archive = Decoder(framework), _native.Archive(name, mmap, limits)
         return decoder.state(archive.preamble[0], archive.load())
-    with Reader(path, framework=framework, device=device, limits=limits) as reader:
+    with Reader(path, framework=framework, device=device, limits=limits, timeout=timeout) as reader:
         return run(reader._inlet.state(into))
 
 

@@ -1,20 +1,31 @@
 """Writes a stream item by item."""
 
 import contextlib
-import io
+import itertools
 import os
+import sys
 import threading
+import warnings
 from collections.abc import Generator, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self
 
 from . import _native
 from ._encode import Plan, batches, checked_key, checked_metadata, plan_item
-from ._endpoints import Endpoint, Sink, endpoint_of, is_regular, path_of
-from ._errors import Error, Key, MisuseError
+from ._endpoints import Endpoint, Owner, Sink, endpoint_of, is_regular, open_special, path_of
+from ._errors import Error, Key, MisuseError, Path
+from ._versions import Versions
 
 BATCH_BYTES = 16 << 20
 """How much is written for one release of the GIL, and so between two checks for Ctrl-C."""
+
+
+class UnfinishedWarning(ResourceWarning):
+    """A writer was dropped before `finish`. Unlike an unclosed file, that loses what it wrote."""
+
+
+if not sys.warnoptions:
+    warnings.filterwarnings("default", category=UnfinishedWarning)
 
 
 class Writer:
@@ -25,7 +36,8 @@ class Writer:
     Threads may share a writer, as one that pings does: their calls take turns.
 
     `metadata` maps names to None, bools, numbers, strings or bytes. For a path, `sync=False` does
-    not wait for the disk, and `atomic=False` writes in place so that others can follow the file.
+    not wait for the disk, and `atomic=False` writes in place, which needs no rename and lets others
+    follow the file. `timeout` bounds each wait for a socket or pipe, in seconds.
     """
 
     def __init__(
@@ -35,26 +47,30 @@ class Writer:
         *,
         sync: bool = True,
         atomic: bool = True,
+        timeout: float | None = None,
         _root: str | None = None,
     ) -> None:
         entries, path = checked_metadata(metadata), path_of(sink)
         self._native: _native.Writer | None
-        self._owned = contextlib.ExitStack()
-        self._eager = True
-        self._turn = threading.RLock()
-        if path is not None and (not os.path.exists(path) or is_regular(path)):
-            self._native = _native.Writer.of_file(path, _root, entries, sync, atomic)
-            self._eager = not atomic
-        else:
-            if path is not None:
-                sink = self._owned.enter_context(io.FileIO(path, "w"))
-            self._native = _native.Writer(endpoint_of(sink, "write"), _root, entries)
+        self._owner, self._turn = Owner(), threading.RLock()
+        self._eager, self._is_one_state = True, _root is not None
+        with contextlib.ExitStack() as owned:
+            if path is not None and (not os.path.exists(path) or is_regular(path)):
+                self._native = _native.Writer.of_file(path, _root, entries, sync, atomic)
+                self._eager = not atomic
+            else:
+                if path is not None:
+                    sink = owned.enter_context(open_special(path, "w", timeout))
+                self._native = _native.Writer(endpoint_of(sink, "write", timeout), _root, entries)
+            owned.callback(self._native.close)
+            self._owned = owned.pop_all()
 
     def write(self, item: object, key: Key | None = None) -> None:
         """Writes anything that `save` can, as one item or as the next member of an open group.
 
         An object that cannot be saved is refused before any of it is written. If writing fails
-        later, the whole top-level item is cancelled.
+        later, as when PyTorch shows that a tensor has changed meanwhile, the whole top-level item
+        is cancelled.
         """
         self._write(plan_item(item, key))
 
@@ -112,18 +128,29 @@ class Writer:
             with contextlib.suppress(Exception):
                 self.abort(f"{kind.__name__}: {error}")
 
+    def __del__(self) -> None:
+        # There is no such attribute if `__init__` raised.
+        if getattr(self, "_native", None) and not self._owner.is_inherited:
+            self._owned.close()
+            message = "a tensorwire.Writer was dropped before finish(), so its stream is lost"
+            warnings.warn(message, UnfinishedWarning, stacklevel=2)
+
     def _write(self, plan: Plan) -> None:
         for _ in self._steps(plan, BATCH_BYTES):
             pass
 
     def _steps(self, plan: Plan, size: int) -> Generator[None, None, None]:
         """Writes a plan, and yields between batches. If it is not run to its end, it cancels."""
+        versions = Versions(_leaves(plan))
         with self._using() as native:
             try:
                 for batch, last in batches(plan, size):
-                    native.write(batch, last and self._eager)
+                    # An item can be withdrawn only until its last batch, and a state until its end.
+                    native.write(batch, last and self._eager, versions.check if last else None)
                     if not last:
                         yield
+                if self._is_one_state:
+                    versions.check()
             except BaseException:
                 with contextlib.suppress(Error, OSError):
                     native.cancel()
@@ -137,7 +164,23 @@ class Writer:
 
     @contextlib.contextmanager
     def _using(self) -> Iterator[_native.Writer]:
+        self._owner.check("writer")
         with self._turn:
             if self._native is None:
                 raise MisuseError("the stream has been finished or aborted")
             yield self._native
+
+
+def _leaves(plan: Plan) -> Iterator[tuple[Path, object]]:
+    """A plan's arrays with their paths, but for pools, whose other pages are meant to change."""
+    groups: list[tuple[Path, Iterator[int], int | None]] = [((), itertools.count(), None)]
+    for head, arrays in plan:
+        parent, positions, count = groups[-1]
+        position = next(positions)
+        path = (*parent, position if head.key is None else head.key)
+        if position + 1 == count:
+            groups.pop()
+        if head.count:
+            groups.append((path, itertools.count(), head.count))
+        elif head.layout != "paged":
+            yield from ((path, array) for array in arrays)

@@ -6,7 +6,7 @@ Each class and function here behaves like the blocking one of the same name.
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
@@ -14,7 +14,7 @@ from . import _native, _state, _writer
 from ._aio_endpoints import TURN_BYTES, sink_of, source_of
 from ._decode import Decoder, Framework
 from ._encode import Plan, plan_item, plan_root
-from ._endpoints import Sink, Source
+from ._endpoints import Sink, Source, checked_timeout, timed_out
 from ._errors import Key
 from ._limits import Limits
 from ._reader import Entry, Inlet, item_of
@@ -39,8 +39,9 @@ class Reader:
         framework: Framework | None = None,
         device: Any = None,
         limits: Limits | None = None,
+        timeout: float | None = None,
     ) -> None:
-        self._source = source_of(source)
+        self._source, self._timeout = source_of(source), checked_timeout(timeout)
         self._inlet = Inlet(_native.Reader(self._source, limits), Decoder(framework, device))
         self._turn = asyncio.Lock()
 
@@ -48,9 +49,9 @@ class Reader:
         """The stream's metadata, which is read first if need be."""
         return (await self._run(self._inlet.preamble()))[1]
 
-    async def read(self, into: object = None) -> Any:
+    async def read(self, into: object = None, *, timeout: float | None = None) -> Any:
         """The next item, in the arrays of `into` if given. Raises `EOFError` at the end."""
-        return item_of(await self._run(self._inlet.entry(into)))
+        return item_of(await self._run(self._inlet.entry(into), timeout))
 
     async def items(self) -> AsyncIterator[Entry]:
         """Yields `(key, item)` for each item that is left."""
@@ -75,7 +76,8 @@ class Reader:
             return entry[1]
         raise StopAsyncIteration
 
-    async def _run(self, step: Step[T]) -> T:
+    async def _run(self, step: Step[T], timeout: float | None = None) -> T:
+        timeout = self._timeout if timeout is None else checked_timeout(timeout)
         async with self._turn:
             while True:
                 try:
@@ -85,14 +87,15 @@ class Reader:
                     return result
                 if not isinstance(pause, BlockingIOError):
                     raise pause
-                await self._source.wait()
+                await _within(timeout, self._source.wait())
 
 
 class Writer:
     """Writes one stream. Tasks may share a writer: their items go out one after another.
 
     A `write` that is cancelled leaves the stream sound. Its item is withdrawn, unless all of it
-    had been handed over. Do not change an array until its `write` has returned.
+    had been handed over. So it is too if a `write` times out, or PyTorch shows that its tensor has
+    changed meanwhile.
     """
 
     def __init__(
@@ -100,9 +103,10 @@ class Writer:
         sink: asyncio.StreamWriter | socket.socket,
         metadata: Mapping[str, Any] | None = None,
         *,
+        timeout: float | None = None,
         _root: str | None = None,
     ) -> None:
-        self._sink = sink_of(sink)
+        self._sink, self._timeout = sink_of(sink), checked_timeout(timeout)
         self._writer = _writer.Writer(self._sink, metadata, _root=_root)
         self._turn = asyncio.Lock()
 
@@ -158,20 +162,31 @@ class Writer:
             # A socket can have one waiter, so another task's write must end first.
             async with self._turn:
                 with contextlib.suppress(OSError):
-                    await self._sink.drain()
+                    await self._drain()
 
     async def _write(self, plan: Plan) -> None:
         async with self._turn:
             with contextlib.closing(self._writer._steps(plan, TURN_BYTES)) as steps:
                 for _ in steps:
-                    await self._sink.drain()
+                    await self._drain()
                     await asyncio.sleep(0)
-            await self._sink.drain()
+            await self._drain()
 
     async def _call(self, method: Callable[..., None], *arguments: object) -> None:
         async with self._turn:
             method(*arguments)
-            await self._sink.drain()
+            await self._drain()
+
+    async def _drain(self) -> None:
+        await _within(self._timeout, self._sink.drain())
+
+
+async def _within(timeout: float | None, wait: Awaitable[None]) -> None:
+    try:
+        async with asyncio.timeout(timeout):
+            await wait
+    except TimeoutError:
+        raise timed_out() from None
 
 
 async def save(
@@ -180,15 +195,18 @@ async def save(
     metadata: Mapping[str, Any] | None = None,
     *,
     sync: bool = True,
+    atomic: bool = True,
+    timeout: float | None = None,
 ) -> None:
     """Saves a whole state to a `StreamWriter` or a socket, or on a thread to a path or file.
 
     Cancelling it aborts a stream, but does not stop that thread.
     """
     if not isinstance(path, asyncio.StreamWriter | socket.socket):
-        return await asyncio.to_thread(_state.save, state, path, metadata, sync=sync)
+        options: dict[str, Any] = {"sync": sync, "atomic": atomic, "timeout": timeout}
+        return await asyncio.to_thread(_state.save, state, path, metadata, **options)
     root, plan = plan_root(state)
-    async with Writer(path, metadata, _root=root) as writer:
+    async with Writer(path, metadata, timeout=timeout, _root=root) as writer:
         await writer._write(plan)
 
 
@@ -199,6 +217,7 @@ async def load(
     device: Any = None,
     into: object = None,
     limits: Limits | None = None,
+    timeout: float | None = None,
 ) -> Any:
     """Loads a whole stream from a `StreamReader` or a socket, or on a thread from a path or file.
 
@@ -206,6 +225,6 @@ async def load(
     """
     options: dict[str, Any] = {"framework": framework, "device": device, "limits": limits}
     if not isinstance(path, asyncio.StreamReader | socket.socket):
-        return await asyncio.to_thread(_state.load, path, into=into, **options)
-    reader = Reader(path, **options)
+        return await asyncio.to_thread(_state.load, path, into=into, timeout=timeout, **options)
+    reader = Reader(path, timeout=timeout, **options)
     return await reader._run(reader._inlet.state(into))

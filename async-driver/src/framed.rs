@@ -7,11 +7,10 @@ use std::task::Poll;
 
 use bytes::{Buf, BytesMut};
 
-use crate::inlet::destination;
 use crate::{Encoder, Error, Inbox, Item, Limits, Output, Preamble, Result, Summary, WriteOptions};
 
-/// The most that `Framed` is asked to read at once.
-const READ_BYTES: usize = 256 << 10;
+/// The least and the most that `Framed` is asked to read at once.
+const READ_BYTES: (usize, usize) = (8 << 10, 256 << 10);
 
 /// What an [`ItemCodec`] yields and takes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,32 +88,28 @@ impl tokio_util::codec::Decoder for ItemCodec {
             }
             self.inbox = Inbox::new(self.limits);
         }
-        loop {
-            match self.inbox.poll_item()? {
-                Poll::Ready(Some(item)) => return Ok(Some(Message::Item(item))),
-                Poll::Ready(None) => {
-                    // What follows the stream is given back, for `Framed::into_parts`.
-                    let rest = std::mem::replace(input, self.inbox.unread().into());
-                    input.unsplit(rest);
-                    return Ok(Some(Message::End));
-                }
-                Poll::Pending => {}
+        let mut rest = &input[..];
+        let item = self.inbox.poll_item_from(&mut rest);
+        input.advance(input.len() - rest.len());
+        Ok(match item? {
+            Poll::Ready(Some(item)) => Some(Message::Item(item)),
+            Poll::Ready(None) => {
+                // What follows the stream is given back, for `Framed::into_parts`.
+                let rest = std::mem::replace(input, self.inbox.unread().into());
+                input.unsplit(rest);
+                Some(Message::End)
             }
-            let room = destination(&mut self.inbox)?;
-            if input.is_empty() {
-                input.reserve(room.len().min(READ_BYTES));
-                return Ok(None);
+            Poll::Pending => {
+                input.reserve(self.inbox.decoder().wants().clamp(READ_BYTES.0, READ_BYTES.1));
+                None
             }
-            let len = room.len().min(input.len());
-            input.copy_to_slice(&mut room[..len]);
-            self.inbox.advance(len)?;
-        }
+        })
     }
 
     // The default looks only at leftover input, so it would miss every cut.
     fn decode_eof(&mut self, input: &mut BytesMut) -> Result<Option<Message>> {
         match self.decode(input)? {
-            None => self.inbox.advance(0).map(|()| None),
+            None => self.inbox.advance(Ok(0)).map(|()| None),
             message => Ok(message),
         }
     }

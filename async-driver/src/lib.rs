@@ -37,7 +37,6 @@
 #![forbid(unsafe_code)]
 
 mod framed;
-mod inlet;
 mod reader;
 mod sink;
 mod writer;
@@ -45,7 +44,13 @@ mod writer;
 pub use framed::{ItemCodec, Message};
 pub use reader::Reader;
 pub use sink::ItemSink;
-pub use tensorwire_codec::*;
+pub use tensorwire_codec::{
+    ALIGNMENT, After, Assembler, Attributes, Body, Buffer, Combine, Composite, DType, Decoder,
+    Encoder, Error, ErrorKind, Event, ExtensionType, FORMAT_VERSION, Flat, Granularity, Head,
+    Inbox, IndexType, Integer, Item, ItemPath, Key, Layout, Limit, Limits, MAX_DEPTH, MAX_RANK,
+    Numbers, Outline, Output, PageGeometry, PageTable, Preamble, Quantization, Result, Root, Rule,
+    Scheme, Step, StridedView, Summary, Tensor, TensorSpec, Value, WriteOptions, copy_strided,
+};
 pub use writer::Writer;
 
 #[cfg(doctest)]

@@ -1,13 +1,13 @@
 //! Moves bytes from a `Read` into the codec's inbox.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut, Read};
+use std::io::Read;
 use std::path::Path;
 use std::task::Poll;
 
 use crate::input_file::open_to_read;
 use crate::{
-    Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary,
+    After, Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary,
     TensorSpec,
 };
 
@@ -29,13 +29,13 @@ use crate::{
 pub struct Reader<R> {
     source: R,
     inbox: Inbox,
-    /// Whether the end of the stream must be the end of the input, and that has yet to be checked.
-    expects_eof: bool,
     /// Whether iteration has given its error.
     exhausted: bool,
     /// Present if the source is memory, which can be decoded where it lies.
-    in_place: Option<fn(&mut Inbox, &mut R) -> Option<Item>>,
+    in_place: Option<PollItem<R>>,
 }
+
+type PollItem<R> = fn(&mut Inbox, &mut R) -> Poll<Result<Option<Item>>>;
 
 impl Reader<File> {
     /// Reads a file from its start, and refuses bytes after the stream's end.
@@ -63,7 +63,7 @@ impl<'a> Reader<&'a [u8]> {
     /// As [`from_slice`](Self::from_slice), with other limits.
     pub fn from_slice_with(bytes: &'a [u8], limits: Limits) -> Self {
         let reader = Self::with_limits(bytes, limits.with_input_len(bytes.len() as u64));
-        Self { in_place: Some(Inbox::ready_item_in), ..reader.expecting_eof() }
+        Self { in_place: Some(Inbox::poll_item_from), ..reader.expecting_eof() }
     }
 }
 
@@ -75,19 +75,13 @@ impl<R: Read> Reader<R> {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(source: R, limits: Limits) -> Self {
-        Self {
-            source,
-            inbox: Inbox::new(limits),
-            expects_eof: false,
-            exhausted: false,
-            in_place: None,
-        }
+        Self { source, inbox: Inbox::new(limits), exhausted: false, in_place: None }
     }
 
     /// Makes it an error for any byte to follow the end frame.
     #[must_use]
     pub fn expecting_eof(self) -> Self {
-        Self { expects_eof: true, ..self }
+        Self { inbox: self.inbox.with_after(After::Nothing), ..self }
     }
 
     /// The stream's metadata and root kind, which are read first if need be.
@@ -100,72 +94,49 @@ impl<R: Read> Reader<R> {
     /// instead, this is a [`Mismatch`](ErrorKind::Mismatch), and the stream goes on.
     #[inline]
     pub fn read_item(&mut self) -> Result<Option<Item>> {
-        let in_place = self.in_place.and_then(|ready| ready(&mut self.inbox, &mut self.source));
-        match in_place.or_else(|| self.inbox.ready_item()) {
-            Some(item) => Ok(Some(item)),
-            None => self.next_or_end(Inbox::poll_item),
+        match self.in_place.map(|poll| poll(&mut self.inbox, &mut self.source)) {
+            Some(Poll::Ready(item)) => item,
+            _ => self.drive(Inbox::poll_item),
         }
     }
 
     /// The next tensor, value, composite head or close, or `None` at the stream's end.
     pub fn read_flat(&mut self) -> Result<Option<Flat>> {
-        self.next_or_end(Inbox::poll_flat)
+        self.drive(Inbox::poll_flat)
     }
 
     /// The next head or close, or `None` at the stream's end. Payload that was not read is verified
     /// and dropped.
     pub fn read_head(&mut self) -> Result<Option<Flat>> {
-        self.next_or_end(Inbox::poll_head)
+        self.drive(Inbox::poll_head)
     }
 
     /// The current tensor's next block, or `None` once it has no more.
     pub fn read_block(&mut self) -> Result<Option<&[u8]>> {
-        self.drive(Inbox::poll_block)?;
-        Ok(self.inbox.take_block())
+        self.drive(|inbox| inbox.poll_block(0))?;
+        Ok(Some(self.inbox.take_block(usize::MAX)).filter(|block| !block.is_empty()))
     }
 
     /// Fills `buffer` with the next bytes of the current tensor, whose buffers follow one another.
     /// After an error it holds unspecified bytes.
-    #[inline]
     pub fn read_payload(&mut self, buffer: &mut [u8]) -> Result<()> {
-        while self.inbox.poll_payload(buffer)?.is_pending() {
-            self.receive(buffer)?;
-        }
-        Ok(())
+        self.drive_into(buffer, Inbox::poll_payload)
     }
 
     /// The whole item whose head [`read_head`](Self::read_head) has just given.
     pub fn read_rest(&mut self, head: Head) -> Result<Item> {
-        match self.inbox.resume(head)? {
-            Some(item) => Ok(item),
-            None => Ok(self.drive(Inbox::poll_item)?.expect("a stream cannot end inside an item")),
-        }
+        self.inbox.resume(head)?;
+        Ok(self.drive(Inbox::poll_item)?.expect("a stream cannot end inside an item"))
     }
 
     /// Reads the next item, a tensor with this spec, straight into `buffer`. Returns its head, or
     /// `None` at the stream's end. After an error, `buffer` holds unspecified bytes.
-    #[inline]
     pub fn read_into(&mut self, spec: &TensorSpec, buffer: &mut [u8]) -> Result<Option<Head>> {
-        match self.inbox.ready_into(spec, buffer) {
-            Some(head) => Ok(Some(head)),
-            None => self.wait_and_read_into(spec, buffer),
-        }
-    }
-
-    fn wait_and_read_into(&mut self, spec: &TensorSpec, buffer: &mut [u8]) -> Result<Option<Head>> {
         if buffer.len() as u64 != spec.byte_len() {
             let message = format!("{spec} takes {} bytes, not {}", spec.byte_len(), buffer.len());
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
-        // A reply tends to arrive whole, so wait for it before giving up on the shortcut.
-        if self.inbox.unread().is_empty() && self.inbox.missing() > 0 && !self.inbox.is_assembling()
-        {
-            self.receive(&mut [])?;
-            if let Some(head) = self.inbox.ready_into(spec, buffer) {
-                return Ok(Some(head));
-            }
-        }
-        let head = self.next_or_end(|inbox| inbox.poll_expected(spec))?;
+        let head = self.drive(|inbox| inbox.poll_expected(spec))?;
         if head.is_some() {
             self.read_payload(buffer)?;
         }
@@ -174,17 +145,17 @@ impl<R: Read> Reader<R> {
 
     /// The path of the last item that began.
     pub fn path(&self) -> ItemPath {
-        self.inbox.path()
+        self.inbox.decoder().path()
     }
 
     /// How many composites still await members.
     pub fn depth(&self) -> usize {
-        self.inbox.depth()
+        self.inbox.decoder().depth()
     }
 
     /// How many bytes of the stream have been verified.
     pub fn offset(&self) -> u64 {
-        self.inbox.offset()
+        self.inbox.decoder().offset()
     }
 
     /// What the stream came to, once it has ended.
@@ -212,47 +183,27 @@ impl<R: Read> Reader<R> {
         Ok(Self { inbox: self.inbox.next_stream()?, exhausted: false, ..self })
     }
 
-    fn next_or_end<T>(
+    #[inline]
+    fn drive<T>(&mut self, mut poll: impl FnMut(&mut Inbox) -> Poll<Result<T>>) -> Result<T> {
+        self.drive_into(&mut [], |inbox, _| poll(inbox))
+    }
+
+    #[inline]
+    fn drive_into<T>(
         &mut self,
-        poll: impl FnMut(&mut Inbox) -> Result<Poll<Option<T>>>,
-    ) -> Result<Option<T>> {
-        let next = self.drive(poll);
-        if self.expects_eof && matches!(next, Ok(None)) {
-            // Bytes that have come already need no wait for more.
-            self.inbox.check_no_trailing_bytes()?;
-            self.receive(&mut [])?;
-            self.inbox.check_no_trailing_bytes()?;
-            self.expects_eof = false;
-        }
-        next
-    }
-
-    fn drive<T>(&mut self, mut poll: impl FnMut(&mut Inbox) -> Result<Poll<T>>) -> Result<T> {
-        loop {
-            if let Poll::Ready(value) = poll(&mut self.inbox)? {
-                return Ok(value);
-            }
-            self.receive(&mut [])?;
-        }
-    }
-
-    fn receive(&mut self, buffer: &mut [u8]) -> Result<()> {
-        // Between top-level items, what is read ahead could have been decoded in place.
-        let sparing = self.in_place.is_some() && self.inbox.depth() == 0;
-        let most = if sparing { self.inbox.missing().max(1) } else { usize::MAX };
-        loop {
-            let read = match self.inbox.destination(buffer)? {
-                [[], window] => {
-                    let len = window.len().min(most);
-                    self.source.read(&mut window[..len])
-                }
-                both => self.source.read_vectored(&mut both.map(IoSliceMut::new)),
-            };
-            return match read {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                read => self.inbox.received(read),
-            };
-        }
+        buffer: &mut [u8],
+        poll: impl FnMut(&mut Inbox, &mut [u8]) -> Poll<Result<T>>,
+    ) -> Result<T> {
+        let outcome = self.inbox.drive(buffer, poll, |slices| {
+            Poll::Ready(match slices {
+                [only] => self.source.read(only),
+                both => self.source.read_vectored(both),
+            })
+        });
+        let Poll::Ready(outcome) = outcome else {
+            unreachable!("a blocking read is never pending")
+        };
+        outcome
     }
 }
 

@@ -67,9 +67,9 @@ impl Assembler {
         self.stack.len()
     }
 
-    /// Refuses a tensor that the limit has no room for, before its buffers are allocated.
-    pub(crate) fn check_room(&self, head: &Head) -> Result<()> {
-        self.budget.clone().charge(head)
+    /// Counts a validated tensor before its buffers are allocated. [`add`](Self::add) then takes it.
+    pub(crate) fn announce(&mut self, head: &Head) -> Result<()> {
+        self.budget.charge(head)
     }
 
     fn step(&mut self, flat: Flat) -> Result<Option<Item>> {
@@ -109,7 +109,7 @@ impl Assembler {
     }
 
     /// Gives `item` to its parent, and each composite that is then full to its own.
-    fn add(&mut self, mut item: Item) -> Result<Option<Item>> {
+    pub(crate) fn add(&mut self, mut item: Item) -> Result<Option<Item>> {
         while let Some(parent) = self.stack.last_mut() {
             reserve(&mut parent.members, 1)?;
             parent.members.push(item);

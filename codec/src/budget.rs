@@ -3,10 +3,14 @@
 //! An item's *contents* are its payloads and its members' keys and attributes. They must fit
 //! `max_item_bytes`. A small member takes far more than its contents, in boxes, table slots and the
 //! allocator's own headers. With those, the item may take half as much again, which leaves room for
-//! the reader's buffers within twice the limit.
+//! the reader's buffers, or a front end's objects, within twice the limit.
 
 use crate::model::item::{Extension, Label, Node, NodeKind, Parts};
-use crate::{ALIGNMENT, Body, Buffer, DType, Head, Key, Layout, Limits, Result, TensorSpec, Value};
+use crate::{
+    ALIGNMENT, Body, Buffer, DType, Head, Item, Key, Layout, Limits, Result, TensorSpec, Value,
+};
+
+const WHAT: &str = "the assembled item";
 
 /// What an allocator adds to a small allocation, in a header and by rounding.
 const ALLOCATION: usize = 32;
@@ -30,12 +34,14 @@ pub struct Budget {
     limits: Limits,
     contents: u64,
     memory: u64,
+    /// What the caller has spent besides.
+    spent: u64,
 }
 
 impl Budget {
     /// The budget of one top-level item.
     pub fn new(limits: Limits) -> Self {
-        Self { limits, contents: 0, memory: 0 }
+        Self { limits, contents: 0, memory: 0, spent: 0 }
     }
 
     /// Counts the item's own head, then each member's, with the payload that it announces.
@@ -43,10 +49,16 @@ impl Budget {
         self.charge_node(&head.node())
     }
 
-    /// Counts `bytes` that the caller takes for the item's sake.
+    /// Counts a whole item with all its members.
+    pub fn charge_item(&mut self, item: &Item) -> Result<()> {
+        item.walk().try_for_each(|part| self.charge_node(&part.node()))
+    }
+
+    /// Counts `bytes` that the caller takes for the item's sake. With these, it may take twice the
+    /// limit.
     pub fn spend(&mut self, bytes: u64) -> Result<()> {
-        self.memory = self.memory.saturating_add(bytes);
-        self.limits.check_memory("the assembled item", self.memory)
+        self.spent = self.spent.saturating_add(bytes);
+        self.limits.check_all_memory(WHAT, self.memory.saturating_add(self.spent))
     }
 
     pub(crate) fn charge_node(&mut self, node: &Node<'_>) -> Result<()> {
@@ -62,10 +74,13 @@ impl Budget {
         let is_member = self.memory > 0;
         let contents = payload.saturating_add(if is_member { text as u64 } else { 0 });
         self.contents = self.contents.saturating_add(contents);
-        self.limits.check_item_bytes("the assembled item", self.contents)?;
-        self.spend(payload.saturating_add((ITEM + upkeep + text + label_upkeep) as u64))?;
+        self.limits.check_item_bytes(WHAT, self.contents)?;
+        let memory = payload.saturating_add((ITEM + upkeep + text + label_upkeep) as u64);
+        self.memory = self.memory.saturating_add(memory);
         // Members that cannot fit are refused as soon as they are declared.
-        self.clone().spend(members.saturating_mul(ITEM as u64))
+        let members = members.saturating_mul(ITEM as u64);
+        self.limits.check_memory(WHAT, self.memory.saturating_add(members))?;
+        self.spend(0)
     }
 }
 

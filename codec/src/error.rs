@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::text::abridged;
-use crate::{Brief, ItemPath};
+use crate::{Brief, ItemPath, Limit};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,6 +27,7 @@ struct Details {
     file: Option<PathBuf>,
     path: Option<ItemPath>,
     offset: Option<u64>,
+    limit: Option<Limit>,
     #[source]
     cause: Option<Cause>,
 }
@@ -101,7 +102,15 @@ impl Error {
     #[cold]
     pub(crate) fn formatted(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
         let message = abridged(message, 1500, 500);
-        Self(Box::new(Details { kind, message, file: None, path: None, offset: None, cause: None }))
+        Self(Box::new(Details {
+            kind,
+            message,
+            file: None,
+            path: None,
+            offset: None,
+            limit: None,
+            cause: None,
+        }))
     }
 
     /// Keeps `cause` as the error's [`source`](StdError::source). The message stays as it is.
@@ -141,6 +150,13 @@ impl Error {
         self
     }
 
+    /// Says which limit refused.
+    #[must_use]
+    pub fn with_limit(mut self, limit: Limit) -> Self {
+        self.0.limit = Some(limit);
+        self
+    }
+
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -164,6 +180,11 @@ impl Error {
     /// The whole path of the item at fault.
     pub fn path(&self) -> Option<&ItemPath> {
         self.0.path.as_ref()
+    }
+
+    /// The limit to raise, if that would get past an [`OverLimit`](ErrorKind::OverLimit).
+    pub fn limit(&self) -> Option<Limit> {
+        self.0.limit
     }
 
     /// The failure of the source or sink, if that was the cause.

@@ -1,7 +1,9 @@
 //! How much a reader will take on before it refuses.
 
-use crate::Result;
+use std::fmt::{self, Display};
+
 use crate::error::error;
+use crate::{Error, Result};
 
 /// The deepest nesting of composites that the format allows.
 pub const MAX_DEPTH: usize = 64;
@@ -14,6 +16,18 @@ const DEFAULT_ITEM_BYTES: u64 = 64 << 30;
 /// The constant lets a small limit admit a small tree.
 fn max_memory(max_item_bytes: u64) -> u64 {
     max_item_bytes.saturating_add(max_item_bytes / 2 + (256 << 10))
+}
+
+/// One of the [`Limits`], as [an error](Error::limit) names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Limit {
+    /// [`Limits::max_depth`].
+    Depth,
+    /// [`Limits::max_descriptor_bytes`].
+    DescriptorBytes,
+    /// [`Limits::max_item_bytes`].
+    ItemBytes,
 }
 
 /// Bounds on what a reader accepts. A refusal is quick and names the limit.
@@ -91,40 +105,54 @@ impl Limits {
         self.input_len.is_none_or(|len| bytes <= len.saturating_sub(offset))
     }
 
+    /// Refuses `what` if its `bytes` pass [`max_item_bytes`](Self::max_item_bytes).
     #[inline]
-    pub(crate) fn check_item_bytes(&self, what: &str, bytes: u64) -> Result<()> {
-        let limit = self.max_item_bytes;
-        if bytes > limit {
-            return Err(error!(
-                OverLimit,
-                "{what} needs {bytes} bytes, over the limit of {limit} (max_item_bytes)"
-            ));
+    pub fn check_item_bytes(&self, what: impl Display, bytes: u64) -> Result<()> {
+        if bytes > self.max_item_bytes {
+            return Err(self.refuse(Limit::ItemBytes, format_args!("{what} needs {bytes} bytes,")));
         }
         Ok(())
     }
 
+    /// Refuses a descriptor, or another format's header, of more `bytes` than the limits allow.
     #[inline]
-    pub(crate) fn check_descriptor_bytes(&self, bytes: usize) -> Result<()> {
-        let limit = self.max_descriptor_bytes;
-        if bytes > limit {
-            return Err(error!(
-                OverLimit,
-                "a descriptor of {bytes} bytes is over the limit of {limit} (max_descriptor_bytes)"
-            ));
+    pub fn check_descriptor_bytes(&self, bytes: usize) -> Result<()> {
+        if bytes > self.max_descriptor_bytes {
+            let what = format_args!("a descriptor of {bytes} bytes is");
+            return Err(self.refuse(Limit::DescriptorBytes, what));
         }
         // It is held as it was read, in a buffer that grew by doubling, and then as it was parsed.
-        self.check_memory("a descriptor", 3 * bytes as u64)
+        self.check_memory("a descriptor", (bytes as u64).saturating_mul(3))
+    }
+
+    /// For what the codec allocates.
+    #[inline]
+    pub(crate) fn check_memory(&self, what: &str, bytes: u64) -> Result<()> {
+        self.check_within(self.max_memory, what, bytes)
+    }
+
+    /// For that and what a front end makes of it.
+    #[inline]
+    pub(crate) fn check_all_memory(&self, what: &str, bytes: u64) -> Result<()> {
+        self.check_within(self.max_memory.saturating_add(self.max_item_bytes / 2), what, bytes)
     }
 
     #[inline]
-    pub(crate) fn check_memory(&self, what: &str, bytes: u64) -> Result<()> {
-        if bytes > self.max_memory {
-            let limit = self.max_item_bytes;
-            return Err(error!(
-                OverLimit,
-                "{what} needs {bytes} bytes of memory or more, over the limit of {limit} (max_item_bytes)"
-            ));
+    fn check_within(&self, most: u64, what: &str, bytes: u64) -> Result<()> {
+        if bytes > most {
+            let what = format_args!("{what} needs {bytes} bytes of memory or more,");
+            return Err(self.refuse(Limit::ItemBytes, what));
         }
         Ok(())
+    }
+
+    #[cold]
+    fn refuse(&self, limit: Limit, what: fmt::Arguments<'_>) -> Error {
+        let (most, name) = match limit {
+            Limit::Depth => (self.max_depth as u64, "max_depth"),
+            Limit::DescriptorBytes => (self.max_descriptor_bytes as u64, "max_descriptor_bytes"),
+            Limit::ItemBytes => (self.max_item_bytes, "max_item_bytes"),
+        };
+        error!(OverLimit, "{what} over the limit of {most} ({name})").with_limit(limit)
     }
 }

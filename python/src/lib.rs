@@ -4,6 +4,7 @@
 //! checksums run with the GIL released. `_native.pyi` describes the module to type checkers.
 
 mod archive;
+mod cost;
 mod endpoint;
 mod error;
 mod lease;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use tensorwire_blocking_driver::{
-    Body, Buffer, DType, Error, ErrorKind, Head, IndexType, Item, Layout, Limits, Outline, Rule,
-    Tensor, TensorSpec, Value,
+    Body, Budget, Buffer, DType, Error, ErrorKind, Head, IndexType, Item, Layout, Limits, Outline,
+    Rule, Tensor, TensorSpec, Value,
 };
 
+use crate::cost;
 use crate::error::Result;
 use crate::mapping::Mapping;
 use crate::memory::{Borrowed, Memory};
@@ -23,6 +24,8 @@ pub(crate) struct Node {
     pub(crate) head: Head,
     body: Option<Body>,
     origin: Origin,
+    /// Whether the Python objects for it have been held to the limits, with those of its tree.
+    is_counted: bool,
 }
 
 /// What the data's reader has to say about handing it over.
@@ -48,11 +51,21 @@ impl Origin {
 
 impl Node {
     pub(crate) fn of_head(head: Head) -> Self {
-        Self { head, body: None, origin: Origin::default() }
+        Self { head, body: None, origin: Origin::default(), is_counted: false }
     }
 
     pub(crate) fn of_item(item: Item, origin: &Origin) -> Self {
-        Self { head: item.head(), body: Some(item.into_body()), origin: origin.clone() }
+        let (head, body) = match item.as_value() {
+            // Moved, since a value may be large.
+            Some(_) => (item.map_body(value_outline), None),
+            None => (item.head(), Some(item.into_body())),
+        };
+        Self { head, body, origin: origin.clone(), is_counted: false }
+    }
+
+    /// For a node whose tree has been held to the limits.
+    pub(crate) fn counted(self) -> Self {
+        Self { is_counted: true, ..self }
     }
 
     /// The spec of a tensor, or of the one that a partition or overlay stands for.
@@ -172,10 +185,14 @@ impl Node {
 
     #[getter]
     fn value<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        match self.head.body() {
-            Outline::Value(value) => Ok(value_to_python(py, value)?),
-            _ => Err(misuse("the item is not a value").into()),
+        let Outline::Value(value) = self.head.body() else {
+            return Err(misuse("the item is not a value").into());
+        };
+        if !self.is_counted {
+            let mut budget = Budget::new(self.origin.limits);
+            budget.charge(&self.head).and_then(|()| cost::charge_head(&self.head, &mut budget))?;
         }
+        Ok(value_to_python(py, value)?)
     }
 
     /// The type of the elements that Python gets: a quantized tensor gives real numbers.
@@ -221,10 +238,15 @@ impl Node {
     }
 
     fn take_members(&mut self) -> Result<Vec<Self>> {
-        let Some(Body::Composite(group)) = self.body.take() else {
+        let item = self.body.take().map(Item::<Body>::new);
+        if let Some(item) = item.as_ref().filter(|_| !self.is_counted) {
+            cost::check_item(item, self.origin.limits)?;
+        }
+        let Some(Body::Composite(group)) = item.map(Item::into_body) else {
             return Err(misuse("the item has no members to take").into());
         };
-        Ok(group.into_parts().1.into_iter().map(|item| Self::of_item(item, &self.origin)).collect())
+        let members = group.into_parts().1.into_iter();
+        Ok(members.map(|item| Self::of_item(item, &self.origin).counted()).collect())
     }
 
     fn take_buffers(&mut self) -> Result<Vec<Memory>> {
@@ -264,6 +286,11 @@ pub(crate) fn unpack(py: Python<'_>, dtype: &str, packed: Borrowed, count: u64) 
     let (dtype, mut unpacked): (DType, _) = (dtype.parse()?, Buffer::for_overwrite(count)?);
     py.detach(|| dtype.unpack(packed.as_ref(), &mut unpacked))?;
     Ok(unpacked.into())
+}
+
+fn value_outline(body: Body) -> Outline {
+    let Body::Value(value) = body else { unreachable!("the item is a value") };
+    value.into()
 }
 
 fn misuse(message: &str) -> Error {

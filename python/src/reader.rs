@@ -4,14 +4,17 @@
 //! Python has no way to put one back; and any call that failed for want of input can be repeated,
 //! which is how asyncio drives it.
 
-use std::io::{self, Cursor, IoSliceMut, Read};
+use std::io::{self, Cursor, Read};
 use std::path::PathBuf;
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use pyo3::prelude::*;
-use tensorwire_blocking_driver::{self as wire, ALIGNMENT, Error, Flat, Inbox, Limits};
+use tensorwire_blocking_driver::{
+    self as wire, After, Budget, Error, ErrorKind, Flat, Inbox, Limits, Outline,
+};
 
 use crate::archive::open;
+use crate::cost;
 use crate::endpoint::{Channel, Pulse, channel};
 use crate::error::Result;
 use crate::memory::{Borrowed, BorrowedMut};
@@ -24,6 +27,8 @@ pub(crate) struct Reader {
     source: Source,
     inbox: Inbox,
     origin: Origin,
+    /// That of the tree which Python is building from heads.
+    budget: Budget,
 }
 
 enum Source {
@@ -67,15 +72,37 @@ impl Reader {
 
     /// The next head, or `None` at the end of the stream or of a group without a count.
     fn read_head(&mut self, py: Python<'_>) -> Result<Option<Node>> {
-        Ok(match self.drive(py, &mut [], |inbox, _| inbox.poll_head())? {
-            Some(Flat::Head(head)) => Some(Node::of_head(head)),
-            _ => None,
-        })
+        if self.depth() == 0 {
+            self.budget = Budget::new(self.origin.limits);
+        }
+        let Some(Flat::Head(head)) = self.drive(py, &mut [], |inbox, _| inbox.poll_head())? else {
+            return Ok(None);
+        };
+        cost::charge_head(&head, &mut self.budget).map_err(|error| self.locate(error))?;
+        Ok(Some(Node::of_head(head).counted()))
     }
 
     /// Starts on the rest of the last head's item. Unless this gives it, `read_item` will.
-    fn resume(&mut self, node: &Node) -> Result<Option<Node>> {
-        Ok(self.inbox.resume(node.head.clone())?.map(|item| Node::of_item(item, &self.origin)))
+    fn resume<'py>(&mut self, node: Bound<'py, Node>) -> Result<Option<Bound<'py, Node>>> {
+        let head = &node.borrow().head;
+        self.budget.charge(head).map_err(|error| self.locate(error))?;
+        if let Outline::Value(_) = head.body() {
+            return Ok(Some(node.clone()));
+        }
+        Ok(self.inbox.resume(head.clone()).map(|()| None)?)
+    }
+
+    /// Verifies the rest of the stream, and keeps nothing of it.
+    fn skip_all(&mut self, py: Python<'_>) -> Result<()> {
+        self.drive(py, &mut [], |inbox, _| {
+            loop {
+                match ready!(inbox.poll_head()) {
+                    Ok(Some(_)) => {}
+                    Err(error) if error.kind() == ErrorKind::Cancelled => {}
+                    end => return Poll::Ready(end.map(drop)),
+                }
+            }
+        })
     }
 
     /// Fills `buffer` with the current tensor's next bytes. A repeated call takes the same buffer.
@@ -85,7 +112,7 @@ impl Reader {
 
     #[getter]
     fn depth(&self) -> usize {
-        self.inbox.depth()
+        self.inbox.decoder().depth()
     }
 
     #[getter]
@@ -96,49 +123,48 @@ impl Reader {
 
 impl Reader {
     fn start(source: Source, limits: Limits) -> Self {
-        Self { source, inbox: Inbox::new(limits), origin: Origin { limits, mapping: None } }
+        let inbox = Inbox::new(limits).with_after(match source {
+            Source::Whole(_) => After::Nothing,
+            Source::Shared(_) => After::Untouched,
+        });
+        Self {
+            source,
+            inbox,
+            origin: Origin { limits, mapping: None },
+            budget: Budget::new(limits),
+        }
     }
 
+    /// To the inbox, a read that fails is only pending, so that the call can be repeated.
     fn drive<T: Send>(
         &mut self,
         py: Python<'_>,
         buffer: &mut [u8],
-        mut poll: impl FnMut(&mut Inbox, &mut [u8]) -> wire::Result<Poll<T>> + Send,
+        poll: impl FnMut(&mut Inbox, &mut [u8]) -> Poll<wire::Result<T>> + Send,
     ) -> Result<T> {
-        if let Source::Shared(channel) = &mut self.source {
-            channel.refresh(py)?;
-        }
-        py.detach(|| {
-            let mut pulse = Pulse::start();
-            let value = loop {
-                if let Poll::Ready(value) = poll(&mut self.inbox, buffer)? {
-                    break value;
+        let source: &mut (dyn Read + Send) = match &mut self.source {
+            Source::Whole(source) => source,
+            Source::Shared(channel) => channel.refresh(py).map(|()| channel)?,
+        };
+        let (inbox, mut pulse, mut failure) = (&mut self.inbox, Pulse::start(), None);
+        let outcome = py.detach(|| {
+            inbox.drive(buffer, poll, |slices| {
+                match pulse.check().and_then(|()| source.read_vectored(slices)) {
+                    Err(error) if error.kind() != io::ErrorKind::Interrupted => {
+                        failure = Some(error);
+                        Poll::Pending
+                    }
+                    read => Poll::Ready(read),
                 }
-                pulse.check().map_err(Error::from)?;
-                self.receive(buffer)?;
-            };
-            if self.inbox.summary().is_some() && matches!(self.source, Source::Whole(_)) {
-                self.receive(&mut [])?;
-                self.inbox.check_no_trailing_bytes()?;
-            }
-            Ok(value)
-        })
+            })
+        });
+        Ok(match (outcome, failure) {
+            (Poll::Ready(outcome), _) => outcome,
+            (_, failure) => Err(self.locate(failure.expect("only a failure is pending").into())),
+        }?)
     }
 
-    fn receive(&mut self, buffer: &mut [u8]) -> wire::Result<()> {
-        let missing = self.inbox.missing();
-        let [block, window] = self.inbox.destination(buffer)?;
-        let (source, most): (&mut dyn Read, _) = match &mut self.source {
-            Source::Whole(source) => (source, usize::MAX),
-            Source::Shared(channel) if block.is_empty() => (channel, missing),
-            // Some frame follows a block, and none is shorter than this.
-            Source::Shared(channel) => (channel, ALIGNMENT),
-        };
-        let ahead = window.len().min(most);
-        match source.read_vectored(&mut [block, &mut window[..ahead]].map(IoSliceMut::new)) {
-            Ok(len) => self.inbox.advance(len),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
-            Err(error) => Err(Error::from(error).with_path(self.inbox.path())),
-        }
+    fn locate(&self, error: Error) -> Error {
+        error.with_path(self.inbox.decoder().path())
     }
 }

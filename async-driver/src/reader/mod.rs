@@ -1,19 +1,20 @@
 //! The three views of a stream, each of which may be dropped at any await and taken up again.
+//!
+//! All progress lives in the reader and none in a future, which is what makes that safe.
 
 mod pages;
 
 use std::future::poll_fn;
-use std::mem;
+use std::io::IoSliceMut;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_core::stream::{FusedStream, Stream};
 use tokio::io::{AsyncRead, ReadBuf};
 
-use crate::inlet::Inlet;
 use crate::{
-    Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary, Tensor,
-    TensorSpec,
+    After, Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary,
+    Tensor, TensorSpec,
 };
 
 /// Reads one stream, and hands out only what it has verified.
@@ -30,7 +31,8 @@ use crate::{
 /// withdraws an item that the caller has seen part of, one call fails with [`ErrorKind::Cancelled`].
 #[derive(Debug)]
 pub struct Reader<R> {
-    inlet: Inlet<R>,
+    source: R,
+    inbox: Inbox,
     unfinished: Unfinished,
     /// A tensor that [`read_into`](Self::read_into) was given and has not begun to fill.
     spare: Option<Tensor>,
@@ -45,8 +47,6 @@ enum Unfinished {
     Nothing,
     /// The next item must be a tensor of this spec.
     Into(TensorSpec),
-    /// The item needed no more input.
-    Rest(Item),
     Pages(Box<pages::Arrival>),
 }
 
@@ -58,23 +58,22 @@ impl<R: AsyncRead + Unpin> Reader<R> {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(source: R, limits: Limits) -> Self {
-        let inlet = Inlet { source, inbox: Inbox::new(limits), expects_eof: false };
-        Self { inlet, unfinished: Unfinished::Nothing, spare: None, terminated: false }
+        let inbox = Inbox::new(limits);
+        Self { source, inbox, unfinished: Unfinished::Nothing, spare: None, terminated: false }
     }
 
     /// Makes it an error for any byte to follow the end frame.
     #[must_use]
-    pub fn expecting_eof(mut self) -> Self {
-        self.inlet.expects_eof = true;
-        self
+    pub fn expecting_eof(self) -> Self {
+        Self { inbox: self.inbox.with_after(After::Nothing), ..self }
     }
 
     /// The stream's metadata and root kind, which are read first if need be.
     ///
     /// Cancel-safe.
     pub async fn preamble(&mut self) -> Result<&Preamble> {
-        poll_fn(|cx| self.inlet.drive(cx, Inbox::poll_preamble)).await?;
-        Ok(self.inlet.inbox.preamble().expect("it was waited for"))
+        self.wait(Inbox::poll_preamble).await?;
+        Ok(self.inbox.preamble().expect("it was waited for"))
     }
 
     /// The next whole item, or `None` at the stream's end. Where a group without a count ends
@@ -91,10 +90,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     ///
     /// Cancel-safe.
     pub async fn read_flat(&mut self) -> Result<Option<Flat>> {
-        if let Unfinished::Rest(item) = mem::take(&mut self.unfinished) {
-            return Ok(Some(Flat::Item(item)));
-        }
-        poll_fn(|cx| self.inlet.next_or_end(cx, Inbox::poll_flat)).await
+        self.unfinished = Unfinished::Nothing;
+        self.wait(Inbox::poll_flat).await
     }
 
     /// The next head or close, or `None` at the stream's end. Payload that was not read is verified
@@ -103,7 +100,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// Cancel-safe.
     pub async fn read_head(&mut self) -> Result<Option<Flat>> {
         self.start_afresh()?;
-        poll_fn(|cx| self.inlet.next_or_end(cx, Inbox::poll_head)).await
+        self.wait(Inbox::poll_head).await
     }
 
     /// The current tensor's next block, or `None` once it has no more.
@@ -111,8 +108,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// Cancel-safe.
     pub async fn read_block(&mut self) -> Result<Option<&[u8]>> {
         self.start_afresh()?;
-        poll_fn(|cx| self.inlet.drive(cx, Inbox::poll_block)).await?;
-        Ok(self.inlet.inbox.take_block())
+        self.wait(|inbox| inbox.poll_block(0)).await?;
+        Ok(Some(self.inbox.take_block(usize::MAX)).filter(|block| !block.is_empty()))
     }
 
     /// Fills the rest of `buffer` with the next bytes of the current tensor, whose buffers follow
@@ -122,10 +119,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     pub async fn read_payload(&mut self, buffer: &mut ReadBuf<'_>) -> Result<()> {
         self.start_afresh()?;
         while buffer.remaining() > 0 {
-            let rest = buffer.initialize_unfilled();
-            let len = poll_fn(|cx| self.inlet.drive(cx, |inbox| inbox.poll_some_payload(rest)));
-            let len = len.await?;
-            buffer.advance(len);
+            let needed = buffer.remaining();
+            buffer.put_slice(next_bytes(&mut self.inbox, &mut self.source, needed).await?);
         }
         Ok(())
     }
@@ -135,9 +130,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// Cancel-safe: the reader takes `head` at once, and if the future is dropped, even unpolled,
     /// [`read_item`](Self::read_item) gives the item.
     pub fn read_rest(&mut self, head: Head) -> impl Future<Output = Result<Item>> {
-        let begun = self.start_afresh().and_then(|()| self.inlet.inbox.resume(head)).map(|item| {
-            self.unfinished = item.map_or(Unfinished::Nothing, Unfinished::Rest);
-        });
+        let begun = self.start_afresh().and_then(|()| self.inbox.resume(head));
         async move {
             begun?;
             Ok(self.read_item().await?.expect("a stream cannot end inside an item"))
@@ -189,7 +182,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// The last tensor given to [`read_into`](Self::read_into), unless its filling has begun.
     /// Taking it calls off a dropped read that still waits for its head.
     pub fn reclaim(&mut self) -> Option<Tensor> {
-        if matches!(self.unfinished, Unfinished::Into(_)) && !self.holds_item() {
+        if matches!(self.unfinished, Unfinished::Into(_)) && !self.inbox.is_assembling() {
             self.unfinished = Unfinished::Nothing;
         }
         self.spare.take()
@@ -197,60 +190,62 @@ impl<R: AsyncRead + Unpin> Reader<R> {
 
     /// The path of the last item that began.
     pub fn path(&self) -> ItemPath {
-        self.inlet.inbox.path()
+        self.inbox.decoder().path()
     }
 
     /// How many composites still await members.
     pub fn depth(&self) -> usize {
-        self.inlet.inbox.depth()
+        self.inbox.decoder().depth()
     }
 
     /// How many bytes of the stream have been verified.
     pub fn offset(&self) -> u64 {
-        self.inlet.inbox.offset()
+        self.inbox.decoder().offset()
     }
 
     /// What the stream came to, once it has ended.
     pub fn summary(&self) -> Option<Summary> {
-        self.inlet.inbox.summary()
+        self.inbox.summary()
     }
 
     /// The source.
     pub fn get_ref(&self) -> &R {
-        &self.inlet.source
+        &self.source
     }
 
     /// The source. Reading from it would take bytes from the stream.
     pub fn get_mut(&mut self) -> &mut R {
-        &mut self.inlet.source
+        &mut self.source
     }
 
     /// The source, and the bytes read from it but not decoded: after the end, those that follow.
     pub fn into_parts(self) -> (R, Vec<u8>) {
-        (self.inlet.source, self.inlet.inbox.unread().to_vec())
+        (self.source, self.inbox.unread().to_vec())
     }
 
     /// After the end, a reader of the stream that follows on the same source.
     pub fn next_stream(self) -> Result<Self> {
-        let inlet = Inlet { inbox: self.inlet.inbox.next_stream()?, ..self.inlet };
-        Ok(Self { inlet, terminated: false, ..self })
+        Ok(Self { inbox: self.inbox.next_stream()?, terminated: false, ..self })
     }
 
     #[inline]
     fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Item>>> {
-        let Self { inlet, unfinished, spare, .. } = self;
-        if let Unfinished::Into(spec) = unfinished {
-            let next = ready!(inlet.next_or_end(cx, |inbox| poll_into(inbox, spec, spare)));
-            self.settle(&next);
-            return Poll::Ready(next);
-        }
-        match mem::take(unfinished) {
-            Unfinished::Rest(item) => Poll::Ready(Ok(Some(item))),
-            _ => match inlet.inbox.ready_item() {
-                Some(item) => Poll::Ready(Ok(Some(item))),
-                None => inlet.next_or_end(cx, Inbox::poll_item),
-            },
-        }
+        let Self { source, inbox, unfinished, spare, .. } = self;
+        let next = match unfinished {
+            Unfinished::Into(_) => {
+                ready!(drive(inbox, source, cx, |inbox| inbox.poll_item_into(spare)))
+            }
+            _ => {
+                *unfinished = Unfinished::Nothing;
+                return drive(inbox, source, cx, Inbox::poll_item);
+            }
+        };
+        self.settle(&next);
+        Poll::Ready(next)
+    }
+
+    async fn wait<T>(&mut self, mut poll: impl FnMut(&mut Inbox) -> Poll<Result<T>>) -> Result<T> {
+        poll_fn(|cx| drive(&mut self.inbox, &mut self.source, cx, &mut poll)).await
     }
 
     /// Ends the unfinished read, unless the source failed, after which it can be tried again.
@@ -265,14 +260,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         Error::new(kind, message).with_path(self.path())
     }
 
-    /// Whether a dropped read has left an item, whole or in part.
-    fn holds_item(&self) -> bool {
-        self.inlet.inbox.is_assembling() || matches!(self.unfinished, Unfinished::Rest(_))
-    }
-
     /// Calls off a dropped read, unless that would lose an item.
     fn start_afresh(&mut self) -> Result<()> {
-        if self.holds_item() {
+        if self.inbox.is_assembling() {
             let message = "a dropped read left an item unfinished: take it with `read_item` first";
             return Err(self.error(ErrorKind::Misuse, message));
         }
@@ -281,21 +271,29 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     }
 }
 
-/// Waits for a head of `spec`, and only then parts with the spare tensor.
+/// Reads until `poll` is ready. Tokio has no vectored read, so the first slice has to do.
 #[inline]
-fn poll_into(
+fn drive<T>(
     inbox: &mut Inbox,
-    spec: &TensorSpec,
-    spare: &mut Option<Tensor>,
-) -> Result<Poll<Option<Item>>> {
-    if !inbox.is_assembling() {
-        let head = match inbox.poll_expected(spec)? {
-            Poll::Ready(Some(head)) => head,
-            no_head => return Ok(no_head.map(|_| None)),
-        };
-        inbox.resume_into(head, spare.take().expect("a read that waits keeps its tensor"))?;
-    }
-    inbox.poll_item()
+    source: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    mut poll: impl FnMut(&mut Inbox) -> Poll<Result<T>>,
+) -> Poll<Result<T>> {
+    let read = |slices: &mut [IoSliceMut<'_>]| {
+        let mut room = ReadBuf::new(&mut slices[0]);
+        Pin::new(&mut *source).poll_read(cx, &mut room).map_ok(|()| room.filled().len())
+    };
+    inbox.drive(&mut [], |inbox, _| poll(inbox), read)
+}
+
+/// The first verified bytes of the `needed` that come next in the current tensor.
+async fn next_bytes<'a>(
+    inbox: &'a mut Inbox,
+    source: &mut (impl AsyncRead + Unpin),
+    needed: usize,
+) -> Result<&'a [u8]> {
+    poll_fn(|cx| drive(inbox, source, cx, |inbox| inbox.poll_block(needed))).await?;
+    Ok(inbox.take_block(needed))
 }
 
 /// Whole items, until the stream's end or the first error. Cancel-safe.

@@ -3,13 +3,11 @@
 //! The pool is only borrowed, so a dropped read leaves its progress in the reader, and only verified
 //! bytes ever reach the pool.
 
-use std::future::poll_fn;
-
+use tensorwire_codec::PageScatter;
 use tokio::io::AsyncRead;
 
-use super::{Reader, Unfinished};
-use crate::inlet::Inlet;
-use crate::{ErrorKind, Flat, Head, PageGeometry, PageScatter, PageTable, Result};
+use super::{Reader, Unfinished, next_bytes};
+use crate::{ErrorKind, Flat, Head, Inbox, PageGeometry, PageTable, Result};
 
 /// A paged tensor's payload starts with its lengths and its block table.
 const INDEX_PIECES: usize = 2;
@@ -58,8 +56,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         }
         let spec = arrival.head.as_spec().expect("only a tensor's head is kept");
         let table = match geometry.scatter(spec, pool, free_ids) {
-            Ok(scatter) => arrival.fill(&mut self.inlet, scatter).await,
-            Err(error) => Err(error.with_path(self.inlet.inbox.path())),
+            Ok(scatter) => arrival.fill(&mut self.inbox, &mut self.source, scatter).await,
+            Err(error) => Err(error.with_path(self.inbox.decoder().path())),
         };
         let head = arrival.head.clone();
         self.settle(&table);
@@ -68,9 +66,10 @@ impl<R: AsyncRead + Unpin> Reader<R> {
 }
 
 impl Arrival {
-    async fn fill<R: AsyncRead + Unpin>(
+    async fn fill(
         &mut self,
-        inlet: &mut Inlet<R>,
+        inbox: &mut Inbox,
+        source: &mut (impl AsyncRead + Unpin),
         mut scatter: PageScatter<'_>,
     ) -> Result<PageTable> {
         let mut end = 0;
@@ -79,11 +78,11 @@ impl Arrival {
             end += piece.len();
             while self.done < end {
                 let rest = &mut piece[self.done - start..];
-                let len = poll_fn(|cx| inlet.drive(cx, |inbox| inbox.poll_some_payload(rest)));
-                let len = len.await?;
-                self.done += len;
+                let bytes = next_bytes(inbox, source, rest.len()).await?;
+                rest[..bytes.len()].copy_from_slice(bytes);
+                self.done += bytes.len();
                 if index < INDEX_PIECES {
-                    self.indices.extend_from_slice(&rest[..len]);
+                    self.indices.extend_from_slice(bytes);
                 }
             }
             if index < INDEX_PIECES {

@@ -1,7 +1,6 @@
 //! What a reader or writer does next, after a time-out, a cancel or a cut.
 
 use std::io::{self, Read, Write};
-use std::task::Poll;
 
 use tensorwire_blocking_driver::*;
 
@@ -70,18 +69,6 @@ fn a_half_read_tree_never_comes_out_as_a_flat_item() {
     assert_eq!(kind(reader.read_item()), ErrorKind::TimedOut);
     assert_eq!(kind(reader.read_flat()), ErrorKind::Misuse);
     assert_eq!(reader.read_item().unwrap(), Some(tree));
-}
-
-#[test]
-fn an_inbox_refuses_to_leave_a_buffer_half_filled() {
-    let wire = encode(&[Item::new(bytes(100_000, 0))], WriteOptions::default());
-    let (mut inbox, mut buffer) = (Inbox::default(), vec![0; 100_000]);
-    inbox.destination(&mut []).unwrap()[1][..1000].copy_from_slice(&wire[..1000]);
-    inbox.advance(1000).unwrap();
-    assert!(matches!(inbox.poll_head(), Ok(Poll::Ready(Some(_)))));
-    assert!(inbox.poll_payload(&mut buffer).unwrap().is_pending());
-    let others = [kind(inbox.poll_item()), kind(inbox.poll_head()), kind(inbox.poll_block())];
-    assert_eq!(others, [ErrorKind::Misuse; 3]);
 }
 
 #[test]

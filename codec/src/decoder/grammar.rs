@@ -156,13 +156,13 @@ impl Grammar {
     }
 
     /// The position of the next top-level item.
-    #[inline(always)]
+    #[inline]
     pub(super) fn next_position(&self) -> u64 {
         self.nesting.next_place().position
     }
 
     /// Takes a verified top-level tensor that is one frame.
-    #[inline(always)]
+    #[inline]
     pub(super) fn small_tensor(
         &mut self,
         header: Header,
@@ -246,7 +246,7 @@ impl Grammar {
                     // Each member takes at least one frame.
                     let bytes = count.saturating_mul(ALIGNMENT as u64);
                     self.limits
-                        .check_item_bytes(&format!("a composite of {count} members"), bytes)?;
+                        .check_item_bytes(format_args!("a composite of {count} members"), bytes)?;
                 }
                 (Content::Tensor(None), Some(Event::Head(described.head)))
             }

@@ -16,6 +16,7 @@ use crate::memory::reserve;
 use crate::wire::frame::{
     CHAIN_SEED, HEADER_LEN, Header, Prefix, SIGNATURE, check_crc, check_padding,
 };
+use crate::wire::small::SmallTensor;
 use crate::{Error, Head, ItemPath, Limits, Preamble, Result, Summary};
 
 /// Turns bytes into [`Event`]s.
@@ -32,6 +33,8 @@ pub struct Decoder {
     /// The current frame's block CRCs.
     table: Vec<[u8; 4]>,
     grammar: Grammar,
+    /// What the shortcut took last.
+    small: SmallTensor,
 }
 
 #[derive(Debug)]
@@ -40,13 +43,7 @@ enum State {
     Prefix {
         wants: usize,
     },
-    /// Before block `index` of a frame that has `left` bytes of payload to come.
-    Block {
-        index: usize,
-        block_len: u64,
-        left: u64,
-        padding: usize,
-    },
+    Block(Blocks),
     Padding {
         len: usize,
     },
@@ -55,6 +52,45 @@ enum State {
 }
 
 const NEXT_FRAME: State = State::Prefix { wants: HEADER_LEN };
+
+/// The blocks of a frame that are still to come. Its lengths are of bytes as they are stored; what
+/// those stand for is the [`Grammar`]'s business.
+#[derive(Clone, Copy, Debug)]
+struct Blocks {
+    /// The next one's place in the table.
+    index: usize,
+    block_len: u64,
+    left: u64,
+    padding: usize,
+}
+
+impl Blocks {
+    fn of(header: &Header) -> Self {
+        let (block_len, padding) = (header.block_len(), header.padding_len());
+        Self { index: 0, block_len, left: header.payload_len, padding }
+    }
+
+    #[inline]
+    fn next_len(&self) -> usize {
+        self.block_len.min(self.left) as usize
+    }
+
+    /// The state behind the next block.
+    #[inline]
+    fn pass(self) -> State {
+        match self.left - self.next_len() as u64 {
+            0 => State::before_padding(self.padding),
+            left => State::Block(Self { index: self.index + 1, left, ..self }),
+        }
+    }
+}
+
+impl State {
+    #[inline]
+    fn before_padding(len: usize) -> Self {
+        if len == 0 { NEXT_FRAME } else { Self::Padding { len } }
+    }
+}
 
 /// Something that the [`Decoder`] has verified.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,6 +148,7 @@ impl Decoder {
             chain: CHAIN_SEED,
             table: Vec::new(),
             grammar: Grammar::new(limits),
+            small: SmallTensor::default(),
         }
     }
 
@@ -132,16 +169,17 @@ impl Decoder {
     pub fn wants(&self) -> usize {
         match self.state {
             State::Prefix { wants } => wants,
-            State::Block { block_len, left, .. } => block_len.min(left) as usize,
+            State::Block(blocks) => blocks.next_len(),
             State::Padding { len } => len,
             State::Done | State::Failed(_) => 0,
         }
     }
 
-    /// Whether those bytes are a tensor's, so that a driver may read them straight into its buffer.
+    /// Whether those bytes are a tensor's as they are to be kept, so that a driver may read them
+    /// straight into its buffer.
     #[inline]
     pub fn wants_block(&self) -> bool {
-        matches!(self.state, State::Block { .. }) && self.grammar.is_tensor_frame()
+        matches!(self.state, State::Block(_)) && self.grammar.is_tensor_frame()
     }
 
     /// The bytes of the current tensor that have not come as blocks yet.
@@ -186,22 +224,26 @@ impl Decoder {
         self.grammar.top_offset
     }
 
+    pub(crate) fn limits(&self) -> Limits {
+        self.grammar.limits
+    }
+
     pub(crate) fn wants_prefix(&self) -> bool {
         matches!(self.state, State::Prefix { .. })
     }
 
     /// Moves past the current frame's blocks, which become the caller's to verify.
     pub(crate) fn skip_blocks(&mut self) {
-        if let State::Block { left, padding, .. } = self.state {
+        if let State::Block(Blocks { left, padding, .. }) = self.state {
             self.grammar.skip(left);
             self.offset += left;
-            self.state = if padding == 0 { NEXT_FRAME } else { State::Padding { len: padding } };
+            self.state = State::before_padding(padding);
         }
     }
 
     /// Makes `error` this decoder's last word, unless it has failed before.
     #[cold]
-    pub(crate) fn fail(&mut self, error: Error) -> Error {
+    fn fail(&mut self, error: Error) -> Error {
         if let State::Failed(first) = &self.state {
             return first.clone();
         }
@@ -215,14 +257,6 @@ impl Decoder {
     }
 
     #[inline]
-    pub(crate) fn check_alive(&self) -> Result<()> {
-        match &self.state {
-            State::Failed(error) => Err(error.clone()),
-            _ => Ok(()),
-        }
-    }
-
-    #[inline]
     fn step<'a>(&mut self, input: &'a [u8]) -> Result<Step<'a>> {
         if self.offset == 0 && !input.iter().zip(SIGNATURE).all(|(&byte, sign)| byte == sign) {
             return Err(error!(NotAStream, "not a tensorwire stream: the signature is missing"));
@@ -232,14 +266,10 @@ impl Decoder {
             (State::Failed(error), _) => Err(error.clone()),
             (State::Done, _) | (_, None) => Ok(Step { consumed: 0, event: None }),
             (State::Prefix { .. }, Some(_)) => self.prefix(input),
-            (&State::Block { index, block_len, left, padding }, Some(block)) => {
-                check_crc("block", block, u32::from_le_bytes(self.table[index]))?;
+            (&State::Block(blocks), Some(block)) => {
+                check_crc("block", block, u32::from_le_bytes(self.table[blocks.index]))?;
                 let event = self.grammar.block(block)?;
-                self.state = match left - block.len() as u64 {
-                    0 if padding == 0 => NEXT_FRAME,
-                    0 => State::Padding { len: padding },
-                    left => State::Block { index: index + 1, block_len, left, padding },
-                };
+                self.state = blocks.pass();
                 Ok(Step { consumed: block.len(), event })
             }
             (State::Padding { .. }, Some(padding)) => {
@@ -273,12 +303,7 @@ impl Decoder {
             self.table.clear();
             reserve(&mut self.table, prefix.table.len())?;
             self.table.extend_from_slice(prefix.table);
-            State::Block {
-                index: 0,
-                block_len: header.block_len(),
-                left: header.payload_len,
-                padding: header.padding_len(),
-            }
+            State::Block(Blocks::of(&header))
         };
         Ok(Step { consumed: wants, event })
     }

@@ -3,22 +3,23 @@
 //! It makes every check that the two ordinary steps would, without the state between them. If any
 //! check fails it changes nothing and declines, and the ordinary steps then name the fault.
 
-use super::{Decoder, NEXT_FRAME, State};
+use super::{Decoder, State};
 use crate::memory::LARGE;
 use crate::wire::crc::Crc;
 use crate::wire::frame::{BLOCK_LOG2, HEADER_LEN, Header};
-use crate::wire::parse::Simple;
-use crate::{ALIGNMENT, TensorSpec};
+use crate::wire::parse::ITEM_MEMORY;
+use crate::wire::small::SmallTensor;
+use crate::{ALIGNMENT, check_headroom};
 
 impl Decoder {
-    /// Consumes `input` up to the end of such a frame's payload, describes it in `simple`, and says
-    /// how far that is. It also declines a tensor that is not the one `expected`.
-    pub(crate) fn small_tensor(
-        &mut self,
-        input: &[u8],
-        simple: &mut Simple,
-        expected: Option<&TensorSpec>,
-    ) -> Option<usize> {
+    /// Consumes `input` up to the end of such a frame's payload. Says how far that is, and what the
+    /// frame holds.
+    #[inline]
+    pub(crate) fn small_tensor(&mut self, input: &[u8]) -> Option<(usize, &SmallTensor)> {
+        self.try_small(input).map(|len| (len, &self.small))
+    }
+
+    fn try_small(&mut self, input: &[u8]) -> Option<usize> {
         let owed = match self.state {
             State::Prefix { .. } => 0,
             State::Padding { len } => len,
@@ -29,21 +30,14 @@ impl Decoder {
         }
         Crc::with(
             #[inline(always)]
-            move |crc| self.take_small(input, owed, simple, expected, crc),
+            move |crc| self.take_small(input, owed, crc),
         )
     }
 
     /// Builds the one header that could be right here, and compares it with the frame's. That
     /// follows the `owed` padding of the frame before.
     #[inline(always)]
-    fn take_small(
-        &mut self,
-        input: &[u8],
-        owed: usize,
-        simple: &mut Simple,
-        expected: Option<&TensorSpec>,
-        crc: Crc,
-    ) -> Option<usize> {
+    fn take_small(&mut self, input: &[u8], owed: usize, crc: Crc) -> Option<usize> {
         let ((padding, input), offset) = (input.split_at_checked(owed)?, self.offset + owed as u64);
         if padding.iter().fold(0, |bits, byte| bits | byte) != 0 {
             return None;
@@ -52,13 +46,13 @@ impl Decoder {
         let (block_crc, descriptor) = metadata.split_first_chunk()?;
         let Header { block_log2, payload_len, descriptor_len, .. } = Header::unverified(head);
         let (limits, descriptor_bytes) = (&self.grammar.limits, descriptor_len as usize);
-        simple.parse(descriptor, descriptor_bytes)?;
+        self.small.parse(descriptor, descriptor_bytes)?;
         let within_limits = BLOCK_LOG2.contains(&block_log2)
-            && payload_len == simple.byte_len
+            && payload_len == self.small.byte_len
             && payload_len < LARGE as u64
             && payload_len <= limits.max_item_bytes().min(1 << block_log2)
             && descriptor_bytes <= limits.max_descriptor_bytes();
-        if !within_limits || expected.is_some_and(|spec| !simple.is(spec)) {
+        if !within_limits || check_headroom(ITEM_MEMORY + payload_len).is_err() {
             return None;
         }
 
@@ -83,10 +77,10 @@ impl Decoder {
         if !(sound && limits.input_holds(offset, (len + padding) as u64)) {
             return None;
         }
-        self.grammar.small_tensor(header, simple.key.as_ref(), &descriptor[..descriptor_bytes]);
+        self.grammar.small_tensor(header, self.small.key.as_ref(), &descriptor[..descriptor_bytes]);
         // The frame's copy of the chain value is at hand sooner than ours.
         (self.offset, self.chain) = (offset + len as u64, Header::unverified(head).chain);
-        self.state = if padding == 0 { NEXT_FRAME } else { State::Padding { len: padding } };
+        self.state = State::before_padding(padding);
         Some(owed + len)
     }
 }

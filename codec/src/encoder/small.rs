@@ -8,7 +8,7 @@ use super::{Encoder, State};
 use crate::model::key::ShortText;
 use crate::wire::crc::Crc;
 use crate::wire::frame::{HEADER_LEN, Header};
-use crate::wire::print;
+use crate::wire::small;
 use crate::{ALIGNMENT, Key, TensorSpec};
 
 /// A header and a block table of one CRC.
@@ -53,7 +53,7 @@ impl Encoder {
         batch.extend_from_slice(&[0; MAX_PREFIX]);
         let room = batch.last_chunk_mut().expect("it was just added");
         let fits = |len: &usize| *len <= self.limits.max_descriptor_bytes();
-        let Some(len) = print::simple_item(room, key, spec).filter(fits) else {
+        let Some(len) = small::print(room, key, spec).filter(fits) else {
             batch.truncate(start);
             return false;
         };

@@ -11,10 +11,10 @@ use crate::Result;
 use crate::error::error;
 
 /// How much may be allocated between two probes.
-const STEP: u64 = 1 << 20;
-/// Far more than a step, since the counts are rough and other threads allocate too. It is also past
-/// the size that glibc would keep when it is freed, so a probe's pages are never touched.
-const HEADROOM: u64 = 48 << 20;
+const STEP: u64 = 8 << 20;
+/// Several steps, since the counts are rough and other threads allocate too. It is also past the
+/// size that glibc would keep when it is freed, so a probe's pages are never touched.
+const HEADROOM: u64 = 40 << 20;
 
 thread_local! {
     static SINCE_PROBE: Cell<u64> = const { Cell::new(0) };
@@ -26,12 +26,19 @@ thread_local! {
 /// Most calls cost an addition.
 #[inline]
 pub fn check_headroom(bytes: u64) -> Result<()> {
+    if is_probe_due(bytes) { probe(bytes) } else { Ok(()) }
+}
+
+/// As [`check_headroom`], for `bytes` that have been allocated and may have been nearly the last.
+pub(super) fn check_after(bytes: u64) -> Result<()> {
+    if is_probe_due(bytes) { probe(0) } else { Ok(()) }
+}
+
+#[inline]
+fn is_probe_due(bytes: u64) -> bool {
     let total = SINCE_PROBE.get().saturating_add(bytes);
-    if total < STEP {
-        SINCE_PROBE.set(total);
-        return Ok(());
-    }
-    probe(bytes)
+    SINCE_PROBE.set(total);
+    total >= STEP
 }
 
 #[cold]

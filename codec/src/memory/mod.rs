@@ -50,7 +50,7 @@ impl Buffer {
     /// A buffer that holds a copy of `bytes`.
     pub fn copy_from(bytes: &[u8]) -> Result<Self> {
         if bytes.len() < LARGE {
-            return Ok(Self::copy_small(bytes));
+            return check_headroom(bytes.len() as u64).map(|()| Self::copy_small(bytes));
         }
         let mut buffer = Self::for_overwrite(bytes.len() as u64)?;
         buffer.copy_from_slice(bytes);
@@ -58,7 +58,7 @@ impl Buffer {
     }
 
     /// For fewer than [`LARGE`] bytes, which are allocated as an item's other parts are: infallibly.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn copy_small(bytes: &[u8]) -> Self {
         let mut padded = Vec::with_capacity(bytes.len() + ALIGNMENT);
         let skip = skip_to_align(&padded);
@@ -85,17 +85,17 @@ impl Buffer {
         #[cfg(target_os = "linux")]
         if size >= LARGE {
             let pages = pages::Pages::new(size, recycled).ok_or_else(|| out_of_memory(len))?;
-            return Ok(Self(Storage::Pages(pages)));
+            return headroom::check_after(len).map(|()| Self(Storage::Pages(pages)));
         }
         let mut padded = Vec::new();
         padded.try_reserve_exact(size.saturating_add(ALIGNMENT)).map_err(|_| out_of_memory(len))?;
         let skip = skip_to_align(&padded);
         padded.resize(skip + size, 0);
-        Ok(Self(Storage::Heap { padded, skip }))
+        headroom::check_after(len).map(|()| Self(Storage::Heap { padded, skip }))
     }
 }
 
-#[inline(always)]
+#[inline]
 fn skip_to_align(bytes: &[u8]) -> usize {
     bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT
 }
@@ -109,8 +109,13 @@ pub(crate) fn out_of_memory(len: u64) -> Error {
 
 /// Makes room for `more` elements, of which input says how many.
 pub(crate) fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
+    let capacity = vector.capacity();
+    if more <= capacity - vector.len() {
+        return Ok(());
+    }
     let bytes = vector.len().saturating_add(more).saturating_mul(size_of::<T>());
-    vector.try_reserve(more).map_err(|_| out_of_memory(bytes as u64))
+    vector.try_reserve(more).map_err(|_| out_of_memory(bytes as u64))?;
+    headroom::check_after(((vector.capacity() - capacity) * size_of::<T>()) as u64)
 }
 
 impl Default for Buffer {

@@ -113,7 +113,7 @@ impl<B: fmt::Debug> fmt::Debug for Item<B> {
 }
 
 impl<B> Item<B> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn from_parts(label: Label, body: B) -> Self {
         Self { parts: Box::new(Parts { label, body }) }
     }

@@ -33,7 +33,7 @@ impl ShortText {
     const EMPTY: Self = Self { padded: [0; _], len: 0 };
 
     /// The first `len` of `bytes`, if they are UTF-8.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn from_front(bytes: &[u8; Self::MAX_LEN], len: u8) -> Option<Self> {
         static MASKS: [[u8; ShortText::MAX_LEN]; 2] = [[0xff; _], [0; _]];
         let mask = &MASKS.as_flattened()[Self::MAX_LEN.checked_sub(len.into())?..][..Self::MAX_LEN];
@@ -52,13 +52,13 @@ impl ShortText {
 }
 
 impl Key {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn short(text: ShortText) -> Self {
         Self(Repr::Short(text))
     }
 
     /// As assigning [`short`](Self::short), but in place where it can be.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn assign(&mut self, text: &ShortText) {
         match &mut self.0 {
             Repr::Short(short) => *short = *text,
@@ -66,7 +66,7 @@ impl Key {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn as_short(&self) -> Option<&ShortText> {
         match &self.0 {
             Repr::Short(text) => Some(text),
@@ -115,7 +115,7 @@ impl Key {
 }
 
 impl From<&str> for Key {
-    #[inline(always)]
+    #[inline]
     fn from(text: &str) -> Self {
         // Filled in place: moving bytes that were just copied would stall.
         let mut key = Self::short(ShortText::EMPTY);
@@ -131,7 +131,7 @@ impl From<&str> for Key {
 }
 
 impl From<&String> for Key {
-    #[inline(always)]
+    #[inline]
     fn from(text: &String) -> Self {
         text.as_str().into()
     }

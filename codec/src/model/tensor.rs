@@ -51,7 +51,7 @@ impl TensorSpec {
         Ok(Self::already_checked(dtype, shape, byte_len))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn already_checked(dtype: DType, shape: Dims, byte_len: u64) -> Self {
         Self { dtype, shape, byte_len, detail: None }
     }

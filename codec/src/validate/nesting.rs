@@ -4,7 +4,7 @@ use super::members::MemberCheck;
 use crate::error::error;
 use crate::model::item::{Node, NodeKind};
 use crate::model::key::ShortText;
-use crate::{Error, ItemPath, Key, Result};
+use crate::{Error, ItemPath, Key, Limit, Result};
 
 #[derive(Debug)]
 pub(crate) struct Nesting {
@@ -82,7 +82,7 @@ impl Nesting {
     }
 
     /// Takes a tensor while no composite is open, which no rule forbids. Returns its step.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn admit_top_level_tensor(&mut self, key: Option<&ShortText>) -> &Key {
         if !self.stack.is_empty() {
             self.stack.clear();
@@ -106,7 +106,8 @@ impl Nesting {
                 Err(error!(
                     OverLimit,
                     "composites nest past the limit of {limit} levels (max_depth)"
-                ))
+                )
+                .with_limit(Limit::Depth))
             }
             NodeKind::Composite(rule, count) => MemberCheck::new(rule, count).map(Some),
             _ => Ok(None),

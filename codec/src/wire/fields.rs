@@ -111,13 +111,13 @@ pub(super) fn signed(input: &[u8]) -> Parsed<'_, i64> {
     varint.map(|zigzag| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed()).parse(input)
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn varint(input: &[u8]) -> Parsed<'_, u64> {
     short_varint(input).map_or_else(|| narrow(input), Ok)
 }
 
 /// A varint of one to three bytes.
-#[inline(always)]
+#[inline]
 pub(super) fn short_varint(input: &[u8]) -> Option<(&[u8], u64)> {
     let bits = |byte: u8, place: u32| u64::from(byte & 0x7f) << (7 * place);
     match *input {

@@ -49,7 +49,7 @@ pub(crate) struct Header {
 
 impl Header {
     /// Of a top-level item, yet to be [`linked`](Self::linked).
-    #[inline(always)]
+    #[inline]
     pub(crate) fn top_level(offset: u64, position: u64) -> Self {
         let place = Place { depth: 0, owner: 0, position };
         Self { kind: kind::ITEM, flags: CRITICAL, offset, place, ..Self::default() }
@@ -57,7 +57,7 @@ impl Header {
 
     /// Checks the sync word and the header's own CRC. No length is safe to use before
     /// [`check`](Self::check) has passed too.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn parse(bytes: &[u8; HEADER_LEN]) -> Result<Self> {
         if !bytes.starts_with(&SIGNATURE) {
             return Err(error!(Damaged, "damaged frame: the sync word is missing"));
@@ -68,7 +68,7 @@ impl Header {
     }
 
     /// The fields as they stand, with no check at all.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn unverified(bytes: &[u8; HEADER_LEN]) -> Self {
         // Fixed offsets rather than nom: each field is then one load, which small tensors notice.
         let u32_at = |at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().expect("a field"));
@@ -87,7 +87,7 @@ impl Header {
     }
 
     /// Checks the fields against where the header was found, their legal values and the limits.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn check(&self, found_at: u64, limits: &Limits) -> Result<()> {
         let Self { offset, flags, block_log2, payload_len, .. } = *self;
         if offset != found_at {
@@ -126,38 +126,38 @@ impl Header {
         (kind::PREAMBLE..=kind::ABORT).contains(&self.kind)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn block_len(&self) -> u64 {
         1 << self.block_log2
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn block_count(&self) -> u64 {
         (self.payload_len >> self.block_log2)
             + u64::from(self.payload_len & (self.block_len() - 1) != 0)
     }
 
     /// The length of the header, the metadata and their padding.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prefix_len(&self) -> usize {
         (HEADER_LEN + 4 * self.block_count() as usize + self.descriptor_len as usize)
             .next_multiple_of(ALIGNMENT)
     }
 
     /// The length of the zeros after the payload.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn padding_len(&self) -> usize {
         (self.payload_len.wrapping_neg() % ALIGNMENT as u64) as usize
     }
 
     /// The offset of the next frame.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn end(&self) -> u64 {
         self.offset + self.prefix_len() as u64 + self.payload_len + self.padding_len() as u64
     }
 
     /// The chain value that this frame must hold after one that held `previous`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn chain_after(&self, previous: u64, table: &[[u8; 4]]) -> u64 {
         let Place { depth, owner, position } = self.place;
         let small = u32::from_le_bytes([self.kind, self.flags, depth, self.block_log2]);
@@ -183,14 +183,14 @@ impl Header {
     }
 
     /// With its metadata's CRC, and the chain value that then follows `previous`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn linked(self, previous: u64, table: &[[u8; 4]], metadata_crc: u32) -> Self {
         let header = Self { metadata_crc, ..self };
         Self { chain: header.chain_after(previous, table), ..header }
     }
 
     /// The header's bytes up to its own CRC, as little-endian words.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn words(&self) -> [u64; 7] {
         let (Place { depth, owner, position }, [a, b, c, d]) = (self.place, SIGNATURE);
         [
@@ -205,7 +205,7 @@ impl Header {
     }
 
     /// Writes all but the header's own CRC.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn print(&self, out: &mut [u8; HEADER_LEN]) {
         for (slot, word) in out.as_chunks_mut().0.iter_mut().zip(self.words()) {
             *slot = word.to_le_bytes();
@@ -217,7 +217,7 @@ impl Header {
 pub(crate) const CHAIN_SEED: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// One step of the chain. The product makes it nonlinear over GF(2), where CRCs of CRCs would cancel.
-#[inline(always)]
+#[inline]
 pub(crate) fn mix(chain: u64, word: u64) -> u64 {
     let product = (chain ^ word).wrapping_mul(CHAIN_SEED);
     product ^ product >> 32
@@ -233,7 +233,7 @@ pub(crate) struct Prefix<'a> {
 
 impl<'a> Prefix<'a> {
     /// `bytes` start with the checked `header` and are at least its `prefix_len()` long.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn verify(header: Header, bytes: &'a [u8]) -> Result<Self> {
         let table_len = 4 * header.block_count() as usize;
         let (metadata, padding) = bytes[HEADER_LEN..header.prefix_len()]
@@ -245,7 +245,7 @@ impl<'a> Prefix<'a> {
     }
 
     /// Checks that this frame was written right after one whose chain value was `previous`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn check_chain(&self, previous: u64) -> Result<()> {
         if self.header.chain != self.header.chain_after(previous, self.table) {
             return Err(error!(
@@ -257,7 +257,7 @@ impl<'a> Prefix<'a> {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn check_crc(what: &str, bytes: &[u8], stored: u32) -> Result<()> {
     let found = crc32(bytes);
     if found != stored {
@@ -269,7 +269,7 @@ pub(crate) fn check_crc(what: &str, bytes: &[u8], stored: u32) -> Result<()> {
     Ok(())
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn check_padding(padding: &[u8]) -> Result<()> {
     if padding.iter().fold(0, |bits, byte| bits | byte) != 0 {
         return Err(error!(Damaged, "damaged padding: it is not all zeros"));

@@ -7,6 +7,7 @@ pub(crate) mod framing;
 pub(crate) mod index;
 pub(crate) mod parse;
 pub(crate) mod print;
+pub(crate) mod small;
 
 /// The version of the format that this build writes.
 pub const FORMAT_VERSION: u8 = 1;

@@ -5,16 +5,14 @@ use nom::number::complete::{le_f64, le_u8 as byte};
 use nom::{Finish, Parser};
 
 use super::fields::{
-    Parsed, bytes, checked, dims, fail, list, narrow, not_utf8, short_varint, signed, string,
-    unknown, varint, whole, wide_varint,
+    Parsed, bytes, checked, dims, fail, list, narrow, not_utf8, signed, string, unknown, varint,
+    whole, wide_varint,
 };
 use super::frame::{CRITICAL, SAFE_TO_COPY};
 use super::{FORMAT_VERSION, tag};
 use crate::budget::{ATTRIBUTE, FIELD};
 use crate::error::error;
-use crate::model::item::{Extension, Extras, Label, Parts};
-use crate::model::key::ShortText;
-use crate::model::tensor::Dims;
+use crate::model::item::{Extension, Extras, Label};
 use crate::{
     Attributes, Brief, Combine, DType, Error, Granularity, Head, IndexType, Integer, Item, Key,
     Layout, Limits, Numbers, Outline, Preamble, Quantization, Result, Rule, Scheme, TensorSpec,
@@ -22,7 +20,7 @@ use crate::{
 };
 
 /// More than a reader allocates for any item with a short descriptor, its payload aside.
-const ITEM_MEMORY: u64 = 1024;
+pub(crate) const ITEM_MEMORY: u64 = 1024;
 
 /// An item's descriptor.
 #[derive(Clone, Debug)]
@@ -66,70 +64,6 @@ pub(crate) fn item_within(descriptor: &[u8], limits: &Limits) -> Result<Describe
         }?;
         Ok((input, Described { head: Item::from_parts(label, body), long_value }))
     })
-}
-
-/// The descriptor of most tensors: a short string key or none, a built-in type of whole bytes, one
-/// element at least in up to four dimensions, row-major and not quantized.
-///
-/// It is plain data that is filled in place, long before it is moved into an item. Moving an item's
-/// freshly written fields about costs more than checksumming a small tensor.
-#[derive(Debug, Default)]
-pub(crate) struct Simple {
-    pub(crate) key: Option<ShortText>,
-    code: u8,
-    rank: usize,
-    dims: [u64; 4],
-    pub(crate) byte_len: u64,
-}
-
-impl Simple {
-    /// Parses the first `len` of `bytes`. `None` is for every other descriptor, valid or not, which
-    /// [`item`] then judges.
-    #[inline(always)]
-    pub(crate) fn parse(&mut self, bytes: &[u8], len: usize) -> Option<()> {
-        let input = match *bytes.get(..len)? {
-            [0, ref input @ ..] => {
-                self.key = None;
-                input
-            }
-            [tag::STRING_KEY, len, ref input @ ..] => {
-                self.key = Some(ShortText::from_front(bytes[2..].first_chunk()?, len)?);
-                input.get(len.into()..)?
-            }
-            _ => return None,
-        };
-        let [tag::TENSOR, code, rank @ ..=4, ref extents @ .., tag::ROW_MAJOR, tag::UNQUANTIZED] =
-            *input
-        else {
-            return None;
-        };
-        (self.code, self.rank) = (code, rank.into());
-        let (mut extents, mut byte_len) = (extents, u64::from(DType::BITS[usize::from(code)] / 8));
-        for dim in &mut self.dims[..rank.into()] {
-            (extents, *dim) = short_varint(extents)?;
-            byte_len = byte_len.checked_mul(*dim)?;
-        }
-        self.byte_len = byte_len;
-        (extents.is_empty() && (1..1 << 63).contains(&byte_len)).then_some(())
-    }
-
-    #[inline]
-    pub(crate) fn is(&self, spec: &TensorSpec) -> bool {
-        spec.is_plain()
-            && spec.dtype().code() == self.code
-            && spec.shape().iter().eq(&self.dims[..self.rank])
-    }
-
-    #[inline(always)]
-    pub(crate) fn to_item<B>(&self, body: impl FnOnce(TensorSpec) -> B) -> Item<B> {
-        // Allocated first, so that the fields are written once, in their place.
-        let room = Box::new_uninit();
-        let dtype = DType::from_code(self.code).unwrap_or(DType::UInt8);
-        let shape = Dims::from_buf_and_len(self.dims, self.rank.min(4));
-        let body = body(TensorSpec::already_checked(dtype, shape, self.byte_len));
-        let label = Label { key: self.key.map(Key::short), extras: None };
-        Item { parts: Box::write(room, Parts { label, body }) }
-    }
 }
 
 pub(crate) fn preamble(descriptor: &[u8]) -> Result<(Preamble, bool)> {

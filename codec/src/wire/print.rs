@@ -3,7 +3,6 @@
 use super::frame::{CRITICAL, SAFE_TO_COPY};
 use super::{FORMAT_VERSION, tag};
 use crate::model::item::{Extension, Label, Node, NodeKind};
-use crate::model::key::ShortText;
 use crate::{
     Attributes, Combine, DType, Granularity, Layout, Numbers, Preamble, Quantization, Rule, Scheme,
     TensorSpec, Value,
@@ -11,36 +10,6 @@ use crate::{
 
 /// Strings and bytes longer than this travel as payload, which keeps descriptors and the index small.
 const MAX_INLINE_VALUE: usize = 1024;
-
-/// As [`Printer::item`], for a plain tensor of a built-in type of whole bytes, whose label is at most a short key.
-/// Returns the length, or `None` if the descriptor does not fit. It is quicker for having no `Vec`
-/// to grow.
-#[inline(always)]
-pub(crate) fn simple_item(
-    out: &mut [u8; 128],
-    key: Option<&ShortText>,
-    spec: &TensorSpec,
-) -> Option<usize> {
-    let mut len = 1;
-    if let Some(key) = key {
-        out[2..][..ShortText::MAX_LEN].copy_from_slice(&key.padded);
-        (out[0], out[1], len) = (tag::STRING_KEY, key.len, 2 + usize::from(key.len));
-    }
-    let mut push = |byte| out.get_mut(len).map(|slot| (*slot, len) = (byte, len + 1));
-    push(tag::TENSOR)?;
-    push(Some(spec.dtype().code()).filter(|&code| DType::BITS[usize::from(code)] >= 8)?)?;
-    push(spec.shape().len() as u8)?;
-    for &(mut extent) in spec.shape() {
-        while extent >= 0x80 {
-            push(extent as u8 | 0x80)?;
-            extent >>= 7;
-        }
-        push(extent as u8)?;
-    }
-    push(tag::ROW_MAJOR)?;
-    push(tag::UNQUANTIZED)?;
-    Some(len)
-}
 
 /// Appends to a descriptor.
 pub(crate) struct Printer<'a>(pub(crate) &'a mut Vec<u8>);

@@ -77,9 +77,9 @@ impl Budget {
         self.limits.check_item_bytes(WHAT, self.contents)?;
         let memory = payload.saturating_add((ITEM + upkeep + text + label_upkeep) as u64);
         self.memory = self.memory.saturating_add(memory);
-        // Members that cannot fit are refused as soon as they are declared.
-        let members = members.saturating_mul(ITEM as u64);
-        self.limits.check_memory(WHAT, self.memory.saturating_add(members))?;
+        self.limits.check_memory(WHAT, self.memory)?;
+        // As in a decoder, a member that is only declared counts as the least that a frame takes.
+        self.limits.check_item_bytes(WHAT, members.saturating_mul(ALIGNMENT as u64))?;
         self.spend(0)
     }
 }

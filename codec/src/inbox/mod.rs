@@ -284,7 +284,9 @@ impl Inbox {
                     match ready!(self.next_head())? {
                         Some(head @ Flat::Head(_)) => self.begin(head)?,
                         Some(_) => {
-                            return Poll::Ready(Err(self.mismatch("an item", "the end of a group")));
+                            return Poll::Ready(
+                                Err(self.mismatch("an item", "the end of a group")),
+                            );
                         }
                         None => return Poll::Ready(Ok(None)),
                     }

@@ -10,45 +10,46 @@ use std::hint::black_box;
 use crate::Result;
 use crate::error::error;
 
-/// How much may be allocated between two probes.
-const STEP: u64 = 8 << 20;
-/// Several steps, since the counts are rough and other threads allocate too. It is also past the
-/// size that glibc would keep when it is freed, so a probe's pages are never touched.
-const HEADROOM: u64 = 40 << 20;
+/// The room that a probe looks for, in order. The first makes probes rare, and is past the size that
+/// glibc would keep when it is freed. The second serves a process that lives near its limit.
+const HEADROOMS: [u64; 2] = [40 << 20, 4 << 20];
 
 thread_local! {
-    static SINCE_PROBE: Cell<u64> = const { Cell::new(0) };
+    /// How much may be allocated before the next probe.
+    static ALLOWANCE: Cell<u64> = const { Cell::new(1 << 20) };
 }
 
 /// Says that the caller is about to make some `bytes` of allocations that cannot fail. Gives
 /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the process is too near its limit for that.
 ///
-/// Most calls cost an addition.
+/// Most calls cost a subtraction.
 #[inline]
 pub fn check_headroom(bytes: u64) -> Result<()> {
-    if is_probe_due(bytes) { probe(bytes) } else { Ok(()) }
+    if is_allowed(bytes) { Ok(()) } else { probe(bytes) }
 }
 
 /// As [`check_headroom`], for `bytes` that have been allocated and may have been nearly the last.
 pub(super) fn check_after(bytes: u64) -> Result<()> {
-    if is_probe_due(bytes) { probe(0) } else { Ok(()) }
+    if is_allowed(bytes) { Ok(()) } else { probe(0) }
 }
 
 #[inline]
-fn is_probe_due(bytes: u64) -> bool {
-    let total = SINCE_PROBE.get().saturating_add(bytes);
-    SINCE_PROBE.set(total);
-    total >= STEP
+fn is_allowed(bytes: u64) -> bool {
+    let left = ALLOWANCE.get().saturating_sub(bytes);
+    ALLOWANCE.set(left);
+    left > 0
 }
 
 #[cold]
 fn probe(bytes: u64) -> Result<()> {
-    let (mut room, len) = (Vec::<u8>::new(), bytes.saturating_add(HEADROOM));
-    if !usize::try_from(len).is_ok_and(|len| room.try_reserve_exact(len).is_ok()) {
-        return Err(error!(OutOfMemory, "out of memory: this process is at its memory limit"));
-    }
-    // An allocation that nothing uses may be compiled away.
-    black_box(&mut room);
-    SINCE_PROBE.set(0);
+    let fits = |headroom: &u64| {
+        let len = usize::try_from(bytes.saturating_add(*headroom)).unwrap_or(usize::MAX);
+        // An allocation that nothing uses may be compiled away.
+        black_box(&mut Vec::<u8>::new()).try_reserve_exact(len).is_ok()
+    };
+    let headroom = (HEADROOMS.into_iter().find(fits))
+        .ok_or_else(|| error!(OutOfMemory, "out of memory: this process is at its memory limit"))?;
+    // Only a part of it, since the counts are rough and other threads allocate too.
+    ALLOWANCE.set(headroom / 5);
     Ok(())
 }

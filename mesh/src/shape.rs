@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -30,10 +31,18 @@ struct Dim {
     stride: usize,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 struct RankList {
+    /// Of `ranks`. A thousand tensors may share a mesh, and each looks it up.
+    hash: u64,
     ranks: Vec<usize>,
     index_of: BTreeMap<usize, usize>,
+}
+
+impl Hash for RankList {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
 }
 
 impl MeshShape {
@@ -94,7 +103,8 @@ impl MeshShape {
                 return Err(error!(Duplicate, "rank {rank} appears twice in the mesh"));
             }
         }
-        Ok(Self { list: Some(Arc::new(RankList { ranks, index_of })), ..self.to_root() })
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&ranks);
+        Ok(Self { list: Some(Arc::new(RankList { hash, ranks, index_of })), ..self.to_root() })
     }
 
     /// Each dimension's label and extent.

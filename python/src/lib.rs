@@ -12,6 +12,7 @@ mod mapping;
 mod memory;
 mod mesh;
 mod node;
+mod overlap;
 mod ranks;
 mod reader;
 #[cfg(target_os = "linux")]
@@ -34,6 +35,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<writer::Writer>()?;
     module.add_function(wrap_pyfunction!(node::pack, module)?)?;
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
+    module.add_function(wrap_pyfunction!(overlap::overlapping, module)?)?;
     module.add_function(wrap_pyfunction!(archive::recover, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(refuse_url, module)?)?;

@@ -1,9 +1,11 @@
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tensorwire.distributed as dist
 from support import require
 
 settings.register_profile(
@@ -33,3 +35,18 @@ def link():
         near.settimeout(30)
         far.settimeout(30)
         yield near, far
+
+
+@pytest.fixture
+def ranks(tmp_path):
+    """Runs a function on each rank of a job, with threads for ranks."""
+
+    def run(size, function):
+        def rank_main(rank):
+            with dist.join(rank, size, folder=tmp_path / "meet", join_timeout=30) as job:
+                return function(job)
+
+        with ThreadPoolExecutor(size) as pool:
+            return list(pool.map(rank_main, range(size)))
+
+    return run

@@ -24,11 +24,15 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import tensorwire
 import tensorwire.distributed as dist
 from support import assert_same
+from tensorwire.distributed import _meshes
+from tensorwire.distributed._layout import holding
+from tensorwire.mesh import DistArray, MeshShape
 
 c10d.init_process_group("gloo")
 TRAINERS = DeviceMesh("cpu", [[0, 1], [2, 3]], mesh_dim_names=("dp", "tp"))
 WORKERS = DeviceMesh("cpu", [4, 5, 6])
-PERMUTED = DeviceMesh("cpu", [[5, 0], [3, 2]])
+PERMUTED = DeviceMesh("cpu", [[0, 3], [2, 5]])
+UNSORTED = DeviceMesh("cpu", [[5, 0], [3, 2]])
 job = dist.join()
 is_trainer = job.rank < 4
 side = job.subgroup(range(4) if is_trainer else range(4, 7))
@@ -156,6 +160,73 @@ def partial_is_refused():
     for call in (dist.reshard, lambda job, state: dist.save(job, state, folder / "partial")):
         with pytest.raises(tensorwire.UnsupportedError, match=r"rank 2: 'grad'.*Partial"):
             call(job, state)
+
+
+def an_ambiguous_mesh_is_refused():
+    with pytest.raises(tensorwire.UnsupportedError, match="not in increasing order"):
+        dist.reshard(job, {"w": spread(torch.ones(4), UNSORTED, Shard(0), Replicate())})
+    dist.reshard(job, {"w": spread(torch.ones(4), UNSORTED, Replicate(), Replicate())})
+
+
+def layouts_are_grids():
+    model, _ = build(TRAINERS if is_trainer else WORKERS)
+    state = {"w": model[0].weight, "whole": torch.ones(3)}
+    if is_trainer:
+        state["tp"] = spread(torch.ones(4, 4), TRAINERS["tp"], Shard(1))
+    (arrays,) = _meshes.spread(job, [(name, holding(it, ())) for name, it in state.items()])
+
+    def grid(shape, extents, ranks, placements):
+        return DistArray(
+            shape, MeshShape(dict(zip("012", extents, strict=False)), ranks), placements
+        )
+
+    assert arrays[1] == grid([3], [7], range(7), "replicate")
+    if is_trainer:
+        assert arrays[0] == grid([10, 5], [1, 2, 2], [0, 2, 1, 3], "replicate,shard:0,shard:0")
+        assert arrays[2] == grid([4, 4], [2, 2], range(4), "replicate,shard:1")
+    else:
+        assert arrays[0] == grid([10, 5], [1, 3], [4, 5, 6], "replicate,shard:0")
+
+
+def objects_reshard_as_they_are():
+    model, optimizer = build(TRAINERS if is_trainer else WORKERS)
+    run = {"optimizer": optimizer, "model": model}
+    run["scheduler"] = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    if is_trainer:
+        step(model, optimizer)
+    plan = dist.Reshard(job, *([run, None] if is_trainer else [None, run]))
+    for _ in range(2):
+        if is_trainer:
+            step(model, optimizer)
+            run["scheduler"].step()
+        plan.update()
+        # Without a backward pass, FSDP2 keeps its root's parameters gathered.
+        with torch.no_grad():
+            output = model(torch.ones(1, 5))
+        torch.testing.assert_close(output + 0, job.broadcast(output + 0))
+        ours = gathered([optimizer.state_dict(), run["scheduler"].state_dict()])
+        assert_equal(ours, job.broadcast(ours))
+
+
+def factored_state_follows_its_parameter():
+    model = fully_shard(nn.Linear(5, 6), mesh=TRAINERS["dp"] if is_trainer else WORKERS)
+    optimizer = torch.optim.SGD(model.parameters())
+    factors = {"rows": torch.arange(6.0).view(6, 1), "columns": torch.arange(5.0).view(1, 5)}
+    optimizer.state[model.weight] = factors
+    dist.save(job, optimizer, folder / "factored", sync=False)
+    optimizer.state.clear()
+    found = dist.load(job, folder / "factored", optimizer).state[model.weight]
+    assert [it.placements for it in found.values()] == [(Shard(0),), (Replicate(),)]
+    assert_equal(gathered(found), factors)
+
+
+def a_fill_tells_autograd():
+    weight = nn.Parameter(spread(torch.ones(4), TRAINERS, Shard(0), Replicate()))
+    loss = (weight * weight).sum() if is_trainer else None
+    dist.reshard(job, {"w": torch.full([4], 5.0)}, {"w": weight})
+    if is_trainer:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
 
 
 def devices_are_staged():

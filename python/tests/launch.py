@@ -23,7 +23,7 @@ def lacking(what):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
 
 
-def isolated(command, cwd=None, **variables):
+def isolated(command, cwd=None, status=0, **variables):
     """The standard output of a launcher, which ends its ranks if it is told to stop."""
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         lacking("network namespaces and iproute2")
@@ -34,7 +34,7 @@ def isolated(command, cwd=None, **variables):
             output = launcher.communicate(timeout=300)[0]
         finally:
             launcher.terminate()
-    assert launcher.returncode == 0
+    assert launcher.returncode == status
     return output
 
 

@@ -14,6 +14,11 @@ CHECKS = [
     "fsdp_with_tensor_parallelism",
     "strided_and_permuted_layouts",
     "partial_is_refused",
+    "an_ambiguous_mesh_is_refused",
+    "layouts_are_grids",
+    "objects_reshard_as_they_are",
+    "factored_state_follows_its_parameter",
+    "a_fill_tells_autograd",
     "devices_are_staged",
     "smollm2",
 ]
@@ -44,6 +49,19 @@ def test_a_strided_shard_is_what_fsdp_cuts_from_a_tensor_parallel_shard(torch):
                 runs = held_runs(extent, [Cut(dp, d, split_factor=tp), Cut(tp, t)])
                 expected = chunk(chunk(torch.arange(extent), tp, t), dp, d)
                 assert [index for run in runs for index in run] == expected.tolist()
+
+
+def test_a_killed_run_resumes_on_other_ranks_with_the_same_losses(torch, tmp_path):
+    script = Path(__file__).with_name("fsdp_training.py")
+
+    def losses(size, folder, *arguments, **options):
+        lines = torchrun(size, script, tmp_path / folder, *arguments, **options).splitlines()
+        return {int(step): float(loss) for step, loss in map(str.split, lines)}
+
+    whole = losses(2, "whole")
+    before, after = losses(2, "run", 6, status=1), losses(3, "run")
+    assert before == {step: whole[step] for step in range(7)}
+    assert after == pytest.approx({step: whole[step] for step in range(6, 12)}, rel=1e-12)
 
 
 RESTARTED = """

@@ -3,7 +3,6 @@
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,19 +15,6 @@ from support import assert_same, require
 from tensorwire.mesh import Cart, DistGraph, Halo
 
 WHOLE = np.arange(60, dtype=np.float32).reshape(10, 6)
-
-
-@pytest.fixture
-def ranks(tmp_path):
-    def run(size, function):
-        def rank_main(rank):
-            with dist.join(rank, size, folder=tmp_path / "meet", join_timeout=30) as job:
-                return function(job)
-
-        with ThreadPoolExecutor(size) as pool:
-            return list(pool.map(rank_main, range(size)))
-
-    return run
 
 
 def rows(job):
@@ -133,7 +119,7 @@ def frozen(array):
     [
         (lambda: {"w": np.zeros((10, 6))}, tensorwire.MismatchError, "float64"),
         (lambda: {"w": WHOLE[:9].copy()}, tensorwire.MismatchError, r"\[9, 6\]"),
-        (lambda: {"v": WHOLE.copy()}, tensorwire.NotFoundError, '"v"'),
+        (lambda: {"v": WHOLE.copy()}, tensorwire.NotFoundError, "'v'"),
         (lambda: {"w": "text"}, tensorwire.UnsupportedError, "'w': str"),
         (lambda: {"w": frozen(WHOLE.copy())}, tensorwire.UnsupportedError, "read-only"),
         (lambda: {"w": dist.Tile(WHOLE, (10, 6), (1, 0))}, tensorwire.InvalidError, "not lie in"),
@@ -218,7 +204,7 @@ def test_a_checkpoint_keeps_nested_state_and_loads_on_other_ranks(ranks, tmp_pat
     def load(job):
         columns = dist.Tile(np.zeros((10, 3), np.float32), (10, 6), (0, 3 * job.rank))
         into = {"w": columns, "history": [], 7: None, "int4": None, "stage 2": np.zeros(2, int)}
-        found = dist.load(job, tmp_path / "saved", into)
+        found = dist.load(job, tmp_path / "saved", into, strict=False)
         assert found.pop("w") is columns
         assert_same(columns.array, WHOLE[:, 3 * job.rank :][:, :3])
         assert_same(found, common | {"stage 2": np.full(2, 2)})
@@ -230,4 +216,4 @@ def test_a_checkpoint_keeps_nested_state_and_loads_on_other_ranks(ranks, tmp_pat
     (shard,) = (f for f in (tmp_path / "saved").iterdir() if WHOLE[9].tobytes() in f.read_bytes())
     shard.write_bytes(shard.read_bytes().replace(WHOLE[9].tobytes(), WHOLE[0].tobytes()))
     with pytest.raises(tensorwire.DamagedError, match=shard.name):
-        ranks(2, lambda job: dist.load(job, tmp_path / "saved", {"w": np.zeros_like(WHOLE)}))
+        ranks(2, lambda job: dist.load(job, tmp_path / "saved", {"w": WHOLE.copy()}, strict=False))

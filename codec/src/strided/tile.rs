@@ -49,6 +49,15 @@ impl<'a> Tile<'a> {
         )
     }
 
+    /// As [`new`](Self::new), for a strided tile that interleaves with one that is written.
+    ///
+    /// # Safety
+    /// The `len` bytes at `base` must be one allocation that is valid for reads for `'a`. During
+    /// that time, nothing may write the tile's *elements*. The bytes between them are never read.
+    pub unsafe fn from_raw_parts(base: *const u8, len: usize) -> Self {
+        Self(Memory { base: base.cast_mut(), len, strided: None }, PhantomData)
+    }
+
     /// Says that element `i` starts at byte `offset + Σ i[k]·strides[k]`, as in NumPy. Strides are
     /// in bytes, and may be zero or negative.
     #[must_use]

@@ -1,8 +1,8 @@
 //! The job's list of sources and destinations, merged from what each rank declares.
 //!
-//! Equal declarations merge into one, so for tensors on meshes of consecutive ranks the list is as
-//! long on 16,384 ranks as on two. Every rank plans from the same merged list, which is why the
-//! plans agree.
+//! Equal declarations merge into one and each mesh is listed once, so for tensors on meshes the list
+//! grows with ranks plus tensors at most. Every rank plans from the same merged list, which is why
+//! the plans agree.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +12,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use tensorwire_mesh::{DistArray, Region, Span};
 
 use super::Sharded;
-use super::layout::{Describer, Layout, Rebuilder};
+use super::layout::{Describer, Layout, Meshes, Rebuilder};
 use crate::error::error;
 use crate::protocol::broken;
 use crate::schedule::element_bytes;
@@ -22,6 +22,7 @@ use crate::{Error, Result};
 pub(crate) struct Catalog {
     pub(super) sources: BTreeMap<String, Listing>,
     pub(super) destinations: BTreeMap<String, Listing>,
+    pub(super) meshes: Meshes,
 }
 
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -48,17 +49,17 @@ pub(super) struct View(Vec<[u64; 3]>);
 
 impl Catalog {
     /// What the job's `rank` declares to a group of `size`.
-    pub(super) fn new(
+    pub(super) fn new<'a>(
         rank: usize,
         size: usize,
-        sources: &[Sharded],
-        destinations: &[Sharded],
+        sources: &'a [Sharded],
+        destinations: &'a [Sharded],
     ) -> Result<Self> {
         if let Some(tensor) = sources.iter().find(|tensor| !tensor.sources.is_empty()) {
             return Err(error!(Invalid, "the source {:?} names a source of its own", tensor.name));
         }
-        let list = |tensors: &[Sharded]| {
-            let mut describer = Describer::new(size);
+        let mut describer = Describer::new(size);
+        let mut list = |tensors: &'a [Sharded]| {
             let mut listings = BTreeMap::new();
             for tensor in tensors {
                 let listing = describer.layout(&tensor.array);
@@ -70,10 +71,12 @@ impl Catalog {
             }
             Ok(listings)
         };
-        Ok(Self { sources: list(sources)?, destinations: list(destinations)? })
+        let (sources, destinations) = (list(sources)?, list(destinations)?);
+        Ok(Self { sources, destinations, meshes: describer.meshes })
     }
 
     pub(crate) fn merge(mut self, other: Self) -> Result<Self> {
+        self.meshes.extend(other.meshes);
         let sides =
             [(&mut self.sources, other.sources), (&mut self.destinations, other.destinations)];
         for (ours, theirs) in sides {
@@ -99,6 +102,9 @@ impl Catalog {
     /// Checks that the merges left this rank's `own` declarations as they were. Its buffers are cut
     /// by this list, so one that said otherwise would reach past them, or write a byte twice.
     pub(super) fn check_includes(&self, own: &Self) -> Result<()> {
+        if own.meshes.iter().any(|(id, mesh)| self.meshes.get(id) != Some(mesh)) {
+            return Err(broken());
+        }
         let sides = [(&self.sources, &own.sources), (&self.destinations, &own.destinations)];
         for (all, own) in sides {
             for (name, Listing { form, layouts, .. }) in own {
@@ -135,11 +141,15 @@ impl Listing {
             shape: array.array_shape().to_vec(),
             views: views.into_iter().map(|(source, view)| (source, View::of(&view))).collect(),
         };
-        Ok(Self { rank, form, layouts: [layout].into() })
+        Ok(Self {
+            rank,
+            form,
+            layouts: Some(layout).filter(|it| !it.is_vacant()).into_iter().collect(),
+        })
     }
 
     /// The whole array. Ranks may each have described a part of it, but none in two ways.
-    pub(super) fn array(&self, rebuilder: &mut Rebuilder) -> Result<DistArray> {
+    pub(super) fn array(&self, rebuilder: &mut Rebuilder<'_>) -> Result<DistArray> {
         let shape = &self.form.shape;
         if let (Some(only), 1) = (self.layouts.first(), self.layouts.len()) {
             return rebuilder.array(shape, only);

@@ -27,6 +27,8 @@ pub struct Reshard {
     name: String,
     share: Share,
     version: Option<u64>,
+    /// An update in place has failed after it wrote to a destination.
+    is_torn: bool,
 }
 
 impl Reshard {
@@ -41,12 +43,13 @@ impl Reshard {
         let catalog = group.all_reduce("planning a reshard", member.catalog(), Catalog::merge)?;
         let share = group.agree_in("planning a reshard", member.share(&catalog))?;
         let name = format!("an update by plan {}", group.plan_number());
-        Ok(Self { group: group.clone(), name, share, version: None })
+        Ok(Self { group: group.clone(), name, share, version: None, is_torn: false })
     }
 
-    /// The version of the last update that this rank applied.
+    /// The version that this rank's destinations hold: none before the first update, and after one
+    /// in place that failed halfway.
     pub fn version(&self) -> Option<u64> {
-        self.version
+        self.version.filter(|_| !self.is_torn)
     }
 
     /// Updates the destinations collectively, all or nothing, and returns the version.
@@ -87,7 +90,7 @@ impl Reshard {
                 sink.write(&bytes);
             }
         }
-        Ok(*self.version.insert(version))
+        Ok(self.applied(version))
     }
 
     /// As [`update`](Self::update), but straight into the destinations, with no memory for staging.
@@ -100,8 +103,12 @@ impl Reshard {
     ) -> Result<u64> {
         let bound = self.share.bind(sources, destinations);
         let (version, mut moves) = self.begin(version.into(), bound)?;
-        self.complete(&mut moves).map_err(|error| error.with_dirty(self.share.dirty(&moves)))?;
-        Ok(*self.version.insert(version))
+        if let Err(error) = self.complete(&mut moves) {
+            let dirty = self.share.dirty(&moves);
+            self.is_torn |= !dirty.is_empty();
+            return Err(error.with_dirty(dirty));
+        }
+        Ok(self.applied(version))
     }
 
     /// Agrees that every rank is `ready`, and on the version, before a byte moves.
@@ -123,6 +130,11 @@ impl Reshard {
             }
             _ => Ok((version, ready?)),
         }
+    }
+
+    fn applied(&mut self, version: u64) -> u64 {
+        (self.version, self.is_torn) = (Some(version), false);
+        version
     }
 
     fn complete(&self, moves: &mut Moves<'_>) -> Result<()> {

@@ -55,7 +55,7 @@ impl Member<'_> {
         catalog.check_includes(&self.catalog()?)?;
         let held = Holdings::new(self.rank, self.sources)?;
         let wanted = Holdings::new(self.rank, self.destinations)?;
-        let rebuilder = &mut Rebuilder::new(self.group_size);
+        let rebuilder = &mut Rebuilder::new(self.group_size, &catalog.meshes);
         let (mut schedule, mut rotation) = (Schedule::default(), 0);
         for (name, listing) in &catalog.destinations {
             let destination = listing.array(rebuilder).map_err(about(name))?;
@@ -117,7 +117,7 @@ fn source(
     catalog: &Catalog,
     name: &str,
     destination: &Listing,
-    rebuilder: &mut Rebuilder,
+    rebuilder: &mut Rebuilder<'_>,
 ) -> Result<DistArray> {
     let missing = || error!(NotFound, "no rank has a source called {name:?}").at(destination.rank);
     let source = catalog.sources.get(name).ok_or_else(missing)?;

@@ -42,6 +42,12 @@ def is_dense_torch(value: Any) -> bool:
     return is_torch(value) and value.layout == sys.modules["torch"].strided
 
 
+def is_dtensor(value: object) -> bool:
+    """Whether `value` is a DTensor. This never imports PyTorch."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(value, module.DTensor)
+
+
 def check_addressable(tensor: Array) -> None:
     """Refuses a PyTorch tensor whose elements are not simply in its storage."""
     import torch

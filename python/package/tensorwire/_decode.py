@@ -75,6 +75,8 @@ class Decoder:
     def group(self, kind: str, attributes: dict[str, Any], members: Members) -> Any:
         """A map, list or tuple of objects that have been built."""
         type_name = attributes.get(attr.TYPE)
+        if kind == "map" and type_name == attr.PARAM_GROUPS:
+            return [_listing_parameters(group) for _, group in members]
         if kind == "map":
             classes: dict[Any, Any] = {attr.ORDERED_DICT: OrderedDict, attr.COUNTER: Counter}
             mapping = classes.get(type_name, dict)(dict(members))
@@ -188,6 +190,11 @@ def child(parent: Path, node: Node, position: int) -> Path:
     """The path of a member. One without a key counts by its position."""
     key = node.key
     return (*parent, position if key is None else key)
+
+
+def _listing_parameters(group: Any) -> Any:
+    is_keyed = isinstance(group, dict) and isinstance(group.get("params"), dict)
+    return group | {"params": list(group["params"])} if is_keyed else group
 
 
 def _own(attributes: dict[str, Any]) -> tuple[object, object]:

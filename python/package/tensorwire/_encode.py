@@ -17,6 +17,8 @@ from . import _attributes as attr
 from ._arrays import Array
 from ._errors import OverLimitError, Path, located, name_of
 from ._native import MAX_DEPTH, Node
+from ._optimizer import GroupsByParameter, Optimizer
+from ._stateful import StateDicts, is_stateful
 
 Plan = list[tuple[Node, list[Array]]]
 """Heads in wire order, each with the arrays whose elements make its payload."""
@@ -27,7 +29,9 @@ _GROUPS: dict[type, tuple[str, str | None]] = {
     tuple: ("tuple", None),
     OrderedDict: ("map", attr.ORDERED_DICT),
     Counter: ("map", attr.COUNTER),
+    GroupsByParameter: ("map", attr.PARAM_GROUPS),
 }
+_PLAIN = {*_GROUPS, np.ndarray, type(None), bool, int, float, str}
 _LONGEST_UNPACKED = 1024
 """A longer list or tuple of numbers of one type is one value, and not an item for each number."""
 _tie_numbers = itertools.count()
@@ -35,15 +39,15 @@ _tie_numbers = itertools.count()
 
 def plan_item(item: object, key: object = None) -> Plan:
     """Plans one item."""
-    planner = Planner(MAX_DEPTH)
-    planner.add(item, key, () if key is None else (checked_key(key, ()),))
+    path = () if key is None else (checked_key(key, ()),)
+    planner = Planner(item, path, MAX_DEPTH)
+    planner.add(item, key, path)
     return planner.plan
 
 
-def plan_root(state: object, planner_type: "type[Planner] | None" = None) -> tuple[str, Plan]:
+def plan_root(state: object, planner: "Planner | None" = None) -> tuple[str, Plan]:
     """The root's kind, and a plan with its members as top-level items."""
-    # A container that is not written itself takes no level.
-    planner = (planner_type or Planner)(MAX_DEPTH + 1)
+    planner = planner or Planner(state)
     planner.add(state, None, ())
     (root, _), *members = planner.plan
     if root.kind in ("tensor", "value") or (root.attributes and not members):
@@ -69,6 +73,15 @@ def batches(plan: Plan, size: int) -> Iterator[tuple[list[object], bool]]:
                     yield batch, False
                     batch, held = [], 0
     yield batch, True
+
+
+def is_leaf(item: object) -> bool:
+    """Whether `item` can be saved, as anything but a container or an object's state."""
+    try:
+        Planner(item)._leaf(item)
+    except TypeError:
+        return False
+    return True
 
 
 def checked_key(key: object, parent: Path) -> str | int:
@@ -99,13 +112,19 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
 class Planner:
     """Walks a state. A subclass may know more kinds of leaf."""
 
-    def __init__(self, max_depth: int) -> None:
+    is_merged = False
+    """Whether other ranks add to what is planned."""
+
+    # A root is not written itself, so by default it takes no level.
+    def __init__(self, state: object, path: Path = (), max_depth: int = MAX_DEPTH + 1) -> None:
         self.plan: Plan = []
-        self._max_depth = max_depth
+        self._max_depth, self._dicts = max_depth, StateDicts(state, path)
         self._open: dict[int, Path] = {}
         self._seen: dict[Hashable, Node] = {}
 
     def add(self, item: Any, key: Any, path: Path) -> None:
+        if type(item) not in _PLAIN and is_stateful(item):
+            item = self._state_of(item, path)
         try:
             packed = _packed(item)
             group = None if packed else _group(item)
@@ -116,6 +135,10 @@ class Planner:
         self.plan.append((head, arrays))
         if group:
             self._add_members(item, path)
+
+    def _state_of(self, owner: Any, path: Path) -> Any:
+        state = self._dicts.of(owner, path)
+        return state.stored(merging=self.is_merged) if isinstance(state, Optimizer) else state
 
     def _add_members(self, group: Any, path: Path) -> None:
         if id(group) in self._open:

@@ -1,7 +1,11 @@
 """One exception class for each cause. Failures of the operating system stay `OSError`."""
 
+from collections.abc import Sequence
+
 Key = str | int
 Path = tuple[Key, ...]
+
+_MOST_LISTED = 12
 
 
 class Error(Exception):
@@ -116,6 +120,27 @@ def located(error: Error, path: Path) -> Error:
     return error
 
 
+def dotted(path: Path) -> str:
+    """An item's name: the keys of its path, joined with dots."""
+    return ".".join(map(str, path))
+
+
 def name_of(path: Path) -> str:
     """A path for a message: its keys joined with dots, quoted and escaped."""
-    return repr(".".join(map(str, path))) if path else "the root"
+    return repr(dotted(path)) if path else "the root"
+
+
+def names_of(paths: Sequence[Path]) -> str:
+    """The first few of some paths, for a message."""
+    shown = ", ".join(map(name_of, paths[:_MOST_LISTED]))
+    return shown if len(paths) <= _MOST_LISTED else f"{shown} and {len(paths) - _MOST_LISTED} more"
+
+
+def check_names(parent: Path, missing: Sequence[Key], unused: Sequence[Key]) -> None:
+    """Refuses a target that has members which are not stored, or lacks some that are."""
+    sides = (missing, "nothing is stored for {}"), (unused, "the target has no place for {}")
+    faults = [text.format(names_of([(*parent, k) for k in keys])) for keys, text in sides if keys]
+    if faults:
+        error = MismatchError("; ".join(faults))
+        error.path = (*parent, (*missing, *unused)[0])
+        raise error

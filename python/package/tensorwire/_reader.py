@@ -135,8 +135,7 @@ class Reader:
     def read(self, into: object = None, *, timeout: float | None = None) -> Any:
         """The next item. Raises `EOFError` at the stream's end.
 
-        `into` is an array, a tensor, `Pages`, or containers of them in the shape of the item. They
-        are filled in place and appear in the result. After an error their contents are unspecified.
+        `into` is as for `load`, in the shape of the item, and may also hold `Pages`.
         `timeout` replaces the reader's for this call.
         """
         with self._endpoint.within(timeout):

@@ -24,7 +24,7 @@ def save(
     atomic: bool = True,
     timeout: float | None = None,
 ) -> None:
-    """Saves nested dicts, lists and tuples of scalars, arrays and tensors.
+    """Saves nested containers of scalars, arrays, tensors and objects with a `state_dict`.
 
     `path` may also be a socket or a binary file object. A file is replaced only by a complete new
     one; with `sync=False` that does not wait for the disk. An object that cannot be saved raises a
@@ -52,7 +52,8 @@ def load(
     PyTorch tensors throughout. `device` makes them all tensors on that device.
 
     `into` is a state in the shape of the saved one. Each of its arrays and tensors is filled in
-    place, must match in type and shape, and appears in the result; the rest is loaded anew. After
+    place, and must match in type and shape. Each module, optimizer or other object with a
+    `load_state_dict` gets its state. Those appear in the result, and the rest is loaded anew. After
     an error their contents are unspecified.
 
     With `mmap=True`, arrays from a file share the page cache until they are written to; see `open`.

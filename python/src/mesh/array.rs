@@ -16,7 +16,7 @@ use crate::ranks::Result;
 /// They apply from left to right, as in PyTorch's DTensor. Indexing with slices gives a view.
 #[pyclass(frozen, eq, hash, module = "tensorwire.mesh")]
 #[derive(PartialEq, Hash)]
-pub(crate) struct DistArray(mesh::DistArray);
+pub(crate) struct DistArray(pub(crate) mesh::DistArray);
 
 /// Who sends what to whom for `destination = source`, which are arrays or views of one shape.
 #[pyclass(frozen, eq, hash, module = "tensorwire.mesh")]

@@ -28,4 +28,6 @@ pub(crate) mod module {
     use super::job::{Job, Options};
     #[pymodule_export]
     use super::reshard::{Reshard, Sharded};
+    #[pymodule_export]
+    use super::tiles::Loan;
 }

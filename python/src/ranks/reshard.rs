@@ -1,16 +1,17 @@
 //! Declarations of sharded tensors, and the plan between two sets of them.
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use tensorwire_exchange as exchange;
-use tensorwire_exchange::mesh::{DistArray, Region};
 
 use super::fault::{Result, detached};
 use super::group::Group;
-use super::tiles::Strided;
-use crate::mesh::spans;
+use super::tiles::Loan;
+use crate::mesh::{DistArray, spans};
 
-/// The offset and shape of each tile.
-pub(super) type Boxes = Vec<(Vec<u64>, Vec<u64>)>;
+/// How often the last step of an update may be interrupted before it is given up.
+const MAX_INTERRUPTIONS: usize = 64;
 
 /// What one rank says about a tensor that it holds or wants.
 #[pyclass(frozen, module = "tensorwire._native")]
@@ -19,24 +20,17 @@ pub(crate) struct Sharded(exchange::Sharded);
 #[pyclass(module = "tensorwire._native")]
 pub(crate) struct Reshard(exchange::Reshard);
 
-/// An array of which `rank` holds `boxes`.
-pub(super) fn own_boxes(rank: usize, shape: &[u64], boxes: &Boxes) -> Result<DistArray> {
-    let tiles = boxes.iter().map(|(offset, shape)| Ok(Region::new(offset, shape)?));
-    Ok(DistArray::from_boxes(shape, [(rank, tiles.collect::<Result<_>>()?)])?)
-}
-
 #[pymethods]
 impl Sharded {
     #[new]
     fn new(
-        rank: usize,
         name: &str,
         dtype: &str,
-        shape: Vec<u64>,
-        boxes: Boxes,
+        array: &DistArray,
         sources: Vec<(String, Bound<'_, PyAny>)>,
     ) -> Result<Self> {
-        let tensor = exchange::Sharded::new(name, dtype.parse()?, own_boxes(rank, &shape, &boxes)?);
+        let tensor = exchange::Sharded::new(name, dtype.parse()?, array.0.clone());
+        let shape = array.0.shape();
         let add = |tensor: exchange::Sharded, (source, view): (String, Bound<'_, PyAny>)| {
             Ok(tensor.with_source(source, &spans(&view, &shape)?))
         };
@@ -58,19 +52,46 @@ impl Reshard {
         detached(py, || exchange::Reshard::new(&group.0, &sources, &destinations)).map(Self)
     }
 
+    /// Whatever happens, `finish` then learns whether the update was applied, and which version the
+    /// destinations hold.
     fn update(
         &mut self,
-        py: Python<'_>,
         version: Option<u64>,
         in_place: bool,
-        sources: Vec<Strided<false>>,
-        mut destinations: Vec<Strided<true>>,
-    ) -> Result<u64> {
-        let sources: Vec<_> = sources.iter().map(|source| source.tile()).collect();
-        let mut destinations: Vec<_> = destinations.iter_mut().map(|d| d.tile()).collect();
-        detached(py, || match in_place {
-            true => self.0.update_in_place(version, &sources, &mut destinations),
-            false => self.0.update(version, &sources, &mut destinations),
-        })
+        loan: &mut Loan,
+        finish: &Bound<'_, PyAny>,
+    ) -> PyResult<u64> {
+        let (py, (sources, mut destinations)) = (finish.py(), loan.tiles());
+        let (mut is_applied, mut dirty) = (false, Vec::new());
+        let outcome = detached(py, || {
+            let outcome = match in_place {
+                true => self.0.update_in_place(version, &sources, &mut destinations),
+                false => self.0.update(version, &sources, &mut destinations),
+            };
+            is_applied = outcome.is_ok();
+            outcome.inspect_err(|error| dirty = error.dirty().to_vec())
+        });
+        let finished = insist(|| finish.call1((is_applied, self.0.version())).map(drop));
+        let outcome = outcome.map_err(PyErr::from);
+        if let Err(exception) = &outcome {
+            // Ctrl-C is no error of ours, but its catcher needs this as much.
+            exception.value(py).setattr("dirty", PyTuple::new(py, dirty)?)?;
+        }
+        finished.and(outcome)
     }
+}
+
+/// Repeats a step until it runs to its end, and then raises what first stopped it.
+///
+/// A signal's handler may raise between any two lines of Python, so Python cannot do this itself.
+/// An ordinary exception that comes after another is taken for the step's own.
+fn insist(step: impl Fn() -> PyResult<()>) -> PyResult<()> {
+    let Err(first) = step() else { return Ok(()) };
+    let is_interruption = |e: &PyErr| Python::attach(|py| !e.is_instance_of::<PyException>(py));
+    for _ in 0..MAX_INTERRUPTIONS {
+        if !step().is_err_and(|exception| is_interruption(&exception)) {
+            break;
+        }
+    }
+    Err(first)
 }

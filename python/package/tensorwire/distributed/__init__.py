@@ -10,13 +10,14 @@ fails the job: the others' calls then raise a `tensorwire.Error` whose `rank` na
 {'bias': array([0, 1, 2])}
 """
 
-from ._checkpoint import PerRank, load, save
 from ._errors import DisconnectedError, IoError, LeftError
 from ._exchanges import HaloExchange, Message, NeighborExchange, SparseExchange
 from ._group import Group, Job
 from ._join import join
-from ._layout import Tile
+from ._layout import Tile, Tiles
+from ._load import load
 from ._reshard import Reshard, reshard
+from ._save import PerRank, save
 
 __all__ = [
     "DisconnectedError",
@@ -31,6 +32,7 @@ __all__ = [
     "Reshard",
     "SparseExchange",
     "Tile",
+    "Tiles",
     "join",
     "load",
     "reshard",

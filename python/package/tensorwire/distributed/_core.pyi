@@ -5,11 +5,10 @@ from typing import Any, final
 
 from .._errors import Path
 from .._native import Node
-from ..mesh import Cart, DistGraph, Graph, Halo
+from ..mesh import Cart, DistArray, DistGraph, Graph, Halo
 from ._errors import Report
 
 _Parts = Sequence[tuple[Node, Sequence[object]]]
-_Boxes = Sequence[tuple[Sequence[int], Sequence[int]]]
 _Packing = tuple[list[int], list[list[int]]]
 
 @final
@@ -50,15 +49,18 @@ class Group:
     def all_to_all(self, pieces: Sequence[bytes]) -> list[bytes]: ...
 
 @final
-class Sharded:
+class Loan:
     def __new__(
         cls,
-        rank: int,
-        name: str,
-        dtype: str,
-        shape: Sequence[int],
-        boxes: _Boxes,
-        sources: Sequence[tuple[str, object]],
+        read: Sequence[object],
+        written: Sequence[object],
+        blame: Callable[[int, int], Exception],
+    ) -> Loan: ...
+
+@final
+class Sharded:
+    def __new__(
+        cls, name: str, dtype: str, array: DistArray, sources: Sequence[tuple[str, object]]
     ) -> Sharded: ...
 
 @final
@@ -70,8 +72,8 @@ class Reshard:
         self,
         version: int | None,
         in_place: bool,
-        sources: Sequence[object],
-        destinations: Sequence[object],
+        loan: Loan,
+        finish: Callable[[bool, int | None], None],
     ) -> int: ...
 
 @final
@@ -106,13 +108,18 @@ class Checkpoint:
     def ranks(self) -> int: ...
     @property
     def root(self) -> str | None: ...
-    def is_per_rank(self, path: Path) -> bool: ...
+    def listing(self) -> list[tuple[Path, Node, bool, list[int] | None]]: ...
     def read(self, path: Path) -> Node: ...
     def read_all(self) -> list[Node]: ...
     def load(
-        self,
-        group: Group,
-        wanted: Sequence[tuple[Path, str, Sequence[int], _Boxes, Sequence[object]]],
+        self, group: Group, wanted: Sequence[tuple[Path, str, DistArray, int]], loan: Loan
     ) -> None: ...
 
-def save(group: Group, folder: str, root: str, plan: Sequence[object], sync: bool) -> None: ...
+def save(
+    group: Group,
+    folder: str,
+    preamble: tuple[str, dict[str, Any]],
+    plan: Sequence[tuple[object, bool]],
+    sync: bool,
+    check: Callable[[], Report | None],
+) -> None: ...

@@ -1,13 +1,9 @@
-"""Which elements of a whole tensor a rank's array holds.
+"""Which elements of a whole tensor a rank's arrays hold."""
 
-Each rank describes only its own, from its coordinates in the `DeviceMesh`. So the mesh's ranks
-need have nothing to do with the job's, and ranks need not know each other's layouts.
-"""
-
+import functools
 import itertools
 import math
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,6 +28,13 @@ class Tile:
     offset: Sequence[int]
 
 
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """Says that one process holds several `Tile`s of one tensor."""
+
+    tiles: Sequence[Tile]
+
+
 class Layout(NamedTuple):
     """A whole tensor's type and shape, and the boxes of it that this rank holds."""
 
@@ -40,13 +43,31 @@ class Layout(NamedTuple):
     boxes: tuple[Box, ...]
 
 
+class Seat(NamedTuple):
+    """This rank's place in a mesh."""
+
+    extents: tuple[int, ...]
+    position: int
+    mesh: Hashable = None
+    """Tells this process's meshes apart. It means nothing to other processes."""
+
+
 class Holding(NamedTuple):
     """This rank's part of a tensor."""
 
     layout: Layout
-    local: Array
-    slices: list[tuple[slice, ...]]
-    """Where each box lies in `local`."""
+    arrays: list[Array]
+    """One for each box."""
+    owner: Any = None
+    """The DTensor that they belong to."""
+    grid: tuple[Seat, str] | None = None
+    """A seat and the placements that give this rank's one box, if some do."""
+
+    @property
+    def identity(self) -> Hashable | None:
+        """Equal for tied tensors. It is None if this rank holds no element."""
+        arrays = tuple(_arrays.identity(array) for array in self.arrays if array.nbytes)
+        return (arrays, self.layout) if arrays else None
 
 
 class Cut(NamedTuple):
@@ -55,36 +76,23 @@ class Cut(NamedTuple):
     chunks: int
     own: int
     split_factor: int = 1
-
-
-def leaves(state: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Whatever is no dict, list or tuple in `state`, with its path."""
-    if isinstance(state, Mapping | list | tuple):
-        for key, member in state.items() if isinstance(state, Mapping) else enumerate(state):
-            yield from leaves(member, (*path, key))
-    else:
-        yield path, state
-
-
-def is_dtensor(value: object) -> bool:
-    """Whether `value` is a DTensor. This never imports PyTorch."""
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(value, module.DTensor)
+    dim: int = 0
 
 
 def is_dense(value: object) -> bool:
     """Whether `value` is something that `holding` takes."""
-    return type(value) in (Tile, *_NUMPY) or _arrays.is_dense_torch(value)
+    return isinstance(value, Tile | Tiles | np.ndarray) or _arrays.is_dense_torch(value)
 
 
 def holding(value: Any, path: Path) -> Holding:
-    """What a DTensor, a `Tile`, or a whole array or tensor holds."""
+    """What a DTensor, `Tile` or `Tiles`, or a whole array or tensor holds."""
     try:
-        if is_dtensor(value):
+        if _arrays.is_dtensor(value):
             return _of_dtensor(value)
-        if not isinstance(value, Tile):
-            value = Tile(_checked(value), value.shape, [0] * value.ndim)
-        return _of_tile(value)
+        if isinstance(value, Tile | Tiles):
+            return _of_tiles([value] if isinstance(value, Tile) else list(value.tiles))
+        whole = _of_tiles([Tile(_checked(value), value.shape, [0] * value.ndim)])
+        return whole._replace(grid=(Seat((), 0), ""))
     except (TypeError, InvalidError, MismatchError, UnsupportedError) as error:
         raise type(error)(f"{name_of(path)}: {error}") from None
 
@@ -97,56 +105,100 @@ def _checked(array: Any) -> Array:
     return array
 
 
-def _of_tile(tile: Tile) -> Holding:
-    array, shape = _checked(tile.array), tuple(tile.shape)
-    box = tuple(tile.offset), tuple(array.shape)
-    if not len(shape) == len(box[0]) == array.ndim or any(
-        not 0 <= start <= whole - own for start, own, whole in zip(*box, shape, strict=True)
-    ):
-        raise InvalidError(f"a tile of shape {box[1]} at {box[0]} does not lie in {shape}")
-    return Holding(Layout(_arrays.describe(array)[0], shape, (box,)), array, [()])
+def _of_tiles(tiles: list[Tile]) -> Holding:
+    if not all(isinstance(tile, Tile) for tile in tiles):
+        raise TypeError("Tiles takes a list of Tile")
+    wholes = {(_arrays.describe(_checked(tile.array))[0], tuple(tile.shape)) for tile in tiles}
+    if len(wholes) != 1:
+        raise InvalidError(f"tiles must be of one type and whole shape, not of {sorted(wholes)}")
+    ((dtype, shape),) = wholes
+    boxes = tuple((tuple(tile.offset), tuple(tile.array.shape)) for tile in tiles)
+    for offset, own in boxes:
+        if not len(shape) == len(offset) == len(own) or any(
+            not 0 <= start <= whole - n for start, n, whole in zip(offset, own, shape, strict=True)
+        ):
+            raise InvalidError(f"a tile of shape {own} at {offset} does not lie in {shape}")
+    return Holding(Layout(dtype, shape, boxes), [tile.array for tile in tiles])
 
 
 def _of_dtensor(tensor: Any) -> Holding:
-    from torch.distributed.tensor.placement_types import Replicate, Shard, _StridedShard
-
     mesh, shape, local = tensor.device_mesh, tuple(tensor.shape), tensor._local_tensor
     coordinates = mesh.get_coordinate()
-    cuts: list[list[Cut]] = [[] for _ in shape]
-    for dim, placement in enumerate(tensor.placements):
-        # Exact types: in some releases, a _StridedShard is an instance of Shard.
-        if type(placement) in (Shard, _StridedShard):
-            split_factor = int(getattr(placement, "split_factor", 1))
-            index = coordinates[dim] if coordinates else 0
-            cuts[placement.dim].append(Cut(mesh.size(dim), index, split_factor))
-        elif type(placement) is not Replicate:
-            raise UnsupportedError(
-                f"the placement {placement!r} is not supported: "
-                "redistribute the tensor to Shard or Replicate first"
-            )
+    cuts = _cuts(tensor, coordinates)
     if hasattr(local, "trigger_wait"):  # The result of a collective that may be under way.
         local = local.trigger_wait()
     dtype = _arrays.describe(_checked(local))[0]
     if coordinates is None:
-        return Holding(Layout(dtype, shape, ()), local, [])
+        return Holding(Layout(dtype, shape, ()), [], tensor)
     axes = [held_runs(extent, on_axis) for extent, on_axis in zip(shape, cuts, strict=True)]
     expected = tuple(sum(map(len, runs)) for runs in axes)
-    if tuple(local.shape) != expected and (local.numel() or math.prod(expected)):
-        raise MismatchError(
-            f"the local tensor has the shape {tuple(local.shape)}, "
-            f"but {tensor.placements} gives this rank {expected} of {shape}"
-        )
+    if tuple(local.shape) != expected:
+        if local.numel() or math.prod(expected):
+            raise MismatchError(
+                f"the local tensor has the shape {tuple(local.shape)}, "
+                f"but {tensor.placements} gives this rank {expected} of {shape}"
+            )
+        local = local.new_empty(expected)
+    axes = [runs or [range(0)] for runs in axes]
     boxes = tuple(
         (tuple(run.start for run in box), tuple(map(len, box))) for box in itertools.product(*axes)
     )
-    slices = list(itertools.product(*map(_side_by_side, axes)))
-    return Holding(Layout(dtype, shape, boxes), local, slices)
+    parts = itertools.product(*map(_side_by_side, axes))
+    arrays = [local] if len(boxes) == 1 else [local.detach()[index] for index in parts]
+    grid = _grid(hash(mesh), tuple(mesh.shape), tuple(coordinates), cuts)
+    return Holding(Layout(dtype, shape, boxes), arrays, tensor, grid)
+
+
+def _cuts(tensor: Any, coordinates: Sequence[int] | None) -> tuple[tuple[Cut, ...], ...]:
+    """For each axis, what the mesh's dimensions do to it."""
+    from torch.distributed.tensor.placement_types import Replicate, Shard, _StridedShard
+
+    mesh = tensor.device_mesh
+    cuts: list[list[Cut]] = [[] for _ in tensor.shape]
+    for dim, placement in enumerate(tensor.placements):
+        if type(placement) is Replicate:
+            continue
+        # Exact types: in some releases, a _StridedShard is an instance of Shard.
+        if type(placement) not in (Shard, _StridedShard):
+            raise UnsupportedError(
+                f"the placement {placement!r} is not supported: "
+                "redistribute the tensor to Shard or Replicate first"
+            )
+        own = coordinates[dim] if coordinates else 0
+        # PyTorch cuts by coordinate, but scatters and gathers by rank in the dimension's group.
+        has_groups = coordinates and getattr(mesh, "_dim_group_names", None)
+        if has_groups and mesh.get_local_rank(dim) != own:
+            raise UnsupportedError(
+                f"the ranks along dimension {dim} of its mesh are not in increasing order, "
+                "so PyTorch itself reads the shards in two orders: sort them"
+            )
+        split_factor = int(getattr(placement, "split_factor", 1))
+        cuts[placement.dim].append(Cut(mesh.size(dim), own, split_factor, dim))
+    return tuple(map(tuple, cuts))
+
+
+@functools.lru_cache(maxsize=256)
+def _grid(
+    mesh: int,
+    extents: tuple[int, ...],
+    coordinates: tuple[int, ...],
+    cuts: tuple[tuple[Cut, ...], ...],
+) -> tuple[Seat, str] | None:
+    """The mesh with its dimensions in the order of sharding, where plain placements describe it."""
+    dims, placements = list(range(len(extents))), ["replicate"] * len(extents)
+    for axis, on_axis in enumerate(cuts):
+        for place, cut in zip(on_axis, _in_order_of_sharding(on_axis), strict=True):
+            if cut.split_factor != 1:
+                return None
+            dims[place.dim], placements[place.dim] = cut.dim, f"shard:{axis}"
+    position = functools.reduce(lambda at, dim: at * extents[dim] + coordinates[dim], dims, 0)
+    return Seat(tuple(extents[dim] for dim in dims), position, (mesh, *dims)), ",".join(placements)
 
 
 def held_runs(extent: int, cuts: Sequence[Cut]) -> list[range]:
     """The indices that `cuts` leave a rank of an axis, in the order in which it stores them."""
     runs = [range(extent)] if extent else []
-    for count, index, split_factor in _in_order_of_sharding(cuts):
+    for count, index, split_factor, _ in _in_order_of_sharding(cuts):
         splits = (_chunk(runs, split_factor, split) for split in range(split_factor))
         runs = [run for split in splits for run in _chunk(split, count, index)]
     return runs
@@ -163,7 +215,7 @@ def _in_order_of_sharding(cuts: Sequence[Cut]) -> Sequence[Cut]:
         shards_before = [math.prod(c.chunks for c in ordered[:n]) for n in range(len(ordered) + 1)]
         if cut.split_factor not in shards_before:
             return cuts
-        ordered.insert(shards_before.index(cut.split_factor), Cut(cut.chunks, cut.own))
+        ordered.insert(shards_before.index(cut.split_factor), cut._replace(split_factor=1))
     return ordered
 
 

@@ -4,14 +4,13 @@ What this process cannot address as it is, because it is on a device, byte-swapp
 is staged through the host.
 """
 
-from collections.abc import Hashable, Iterable
-
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from .. import _arrays
+from .._aliases import overlapping
 from .._arrays import Array, Bytes
 from .._errors import InvalidError, Path, name_of
+from . import _core
 from ._layout import Holding
 
 
@@ -19,54 +18,67 @@ class Loan:
     """The tiles of one call, each as bytes with a last axis that runs over an element."""
 
     def __init__(self) -> None:
-        self._lent: list[tuple[Path, Bytes, bool]] = []
-        self._written: list[tuple[Array, Array]] = []
+        self._read: list[tuple[Path, Bytes]] = []
+        self._written: list[tuple[Path, Bytes]] = []
+        self._staged: list[tuple[Path, Array, Array]] = []
+        self._changed: list[Array] = []
 
     def read(self, path: Path, held: Holding) -> list[Bytes]:
-        """The tiles of a source."""
-        return self._tiles(path, held, _addressable(held.local, filled=True), False)
+        """Adds the tiles of a source."""
+        tiles = [_element_bytes(_addressable(array, filled=True)) for array in held.arrays]
+        self._read += [(path, tile) for tile in tiles]
+        return tiles
 
     def write(self, path: Path, held: Holding, *, wholly: bool = True) -> list[Bytes]:
-        """The tiles of a destination. Unless it is written `wholly`, it keeps its contents."""
-        _arrays.check_writable(held.local, path)
-        host = _addressable(held.local, filled=not wholly)
-        self._written.append((held.local, host))
-        return self._tiles(path, held, host, True)
+        """Adds the tiles of a destination. Unless it is written `wholly`, it keeps its contents."""
+        tiles = []
+        for array in held.arrays:
+            _arrays.check_writable(array, path)
+            host = _addressable(array, filled=not wholly)
+            if host is array:
+                self._changed.append(array)
+            else:
+                self._staged.append((path, array, host))
+            tiles.append(_element_bytes(host))
+        self._changed += [] if held.owner is None else [held.owner]
+        self._written += [(path, tile) for tile in tiles]
+        return tiles
 
-    def check_apart(self) -> None:
-        """Refuses a destination that shares memory with a source or with another destination."""
-        lent = sorted(((byte_bounds(it[1]), it) for it in self._lent), key=lambda it: it[0])
-        reaching: list[tuple[int, tuple[Path, Bytes, bool]]] = []
-        for (start, stop), (path, view, written) in lent:
-            reaching = [(end, earlier) for end, earlier in reaching if end > start]
-            for _, (other_path, other, other_written) in reaching:
-                # Views of a fused destination may interleave; a source is lent as its whole span.
-                if written != other_written or (written and np.shares_memory(view, other)):
-                    names = f"{name_of(other_path)} and {name_of(path)}"
-                    raise InvalidError(f"{names} share memory, and one is written to")
-            reaching.append((stop, (path, view, written)))
+    def checked(self) -> _core.Loan:
+        """The tiles, unless a destination shares memory with a source or another destination."""
+        if pair := overlapping([array for _, array, _ in self._staged]):
+            raise _shared(*(self._staged[n][0] for n in pair))
+        paths = [path for path, _ in self._read + self._written]
+        read, written = ([tile for _, tile in side] for side in (self._read, self._written))
+        return _core.Loan(read, written, lambda *pair: _shared(*(paths[n] for n in pair)))
 
-    def settle(self) -> None:
-        """After the call has succeeded, moves what was staged into the destinations."""
-        for array, host in self._written:
-            if host is not array:
-                _arrays.assign(array, host)
+    def mark_changed(self) -> None:
+        """Tells autograd that the destinations have been written to."""
+        for array in self._changed:
             _arrays.mark_changed(array)
 
-    def _tiles(self, path: Path, held: Holding, host: Array, written: bool) -> list[Bytes]:
-        view = _element_bytes(host)
-        if view.size:
-            self._lent.append((path, view, written))
-        return [view[index] for index in held.slices]
+    def settle(self) -> None:
+        """After the call has succeeded, moves what was staged into the destinations.
+
+        If that is interrupted, another call goes on with it.
+        """
+        self.mark_changed()
+        while self._staged:
+            _arrays.assign(*self._staged[-1][1:])
+            self._staged.pop()
 
 
-def untied(holdings: Iterable[tuple[Path, Holding]]) -> list[tuple[Path, Holding]]:
-    """Leaves out every name but the first of a tied weight."""
-    firsts: dict[Hashable, tuple[Path, Holding]] = {}
-    for path, held in holdings:
-        key = (_arrays.identity(held.local), held.layout) if held.local.nbytes else id(path)
-        firsts.setdefault(key, (path, held))
-    return list(firsts.values())
+def scratch(held: Holding) -> Holding:
+    """Zeros on the host, in the layout of `held`."""
+    staged = [_arrays.staging_for(array) for array in held.arrays]
+    for _, data in staged:
+        data.fill(0)
+    return held._replace(arrays=[array for array, _ in staged], owner=None)
+
+
+def _shared(first: Path, second: Path) -> InvalidError:
+    names = f"{name_of(first)} and {name_of(second)}"
+    return InvalidError(f"{names} share memory, and one is written to")
 
 
 def _addressable(array: Array, *, filled: bool) -> Array:

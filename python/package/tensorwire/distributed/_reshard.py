@@ -1,28 +1,37 @@
-"""Fills one set of distributed tensors from another."""
+"""Fills one distributed state from another."""
 
+import math
 import operator
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from .._errors import InvalidError, MismatchError, NotFoundError, Path, name_of
+from .._aliases import same_bits, ties, unequal_twins
+from .._errors import InvalidError, MismatchError, NotFoundError, Path, dotted, name_of, names_of
+from .._stateful import StateDicts, leaves
+from .._targets import ABSENT, Targets, put
 from . import _core
 from ._group import Group
-from ._layout import Holding, Layout, holding, is_dense, leaves
-from ._memory import Loan, untied
+from ._layout import Holding, Layout, Tile, Tiles, holding, is_dense
+from ._memory import Loan, scratch
+from ._meshes import spread
+from ._names import Names, Origins, Part
+from ._offers import Offers, merged, offer
 
-Names = Mapping[str, str | Mapping[str, slice | tuple[slice, ...]]]
-_Side = list[tuple[Path, Holding]]
+_Side = dict[Path, Holding]
 
 
 class Reshard:
     """An agreed plan for filling the ranks' `destination` states from their `source` states.
 
-    Planning is collective. Each rank gives what it holds, what it wants, both or neither, as nested
-    dicts, lists and tuples of DTensors, `Tile`s, and whole arrays or tensors. A tensor's name is
-    its path joined with dots.
+    Planning is collective. Each rank gives what it holds, what it wants, both or neither: modules,
+    optimizers and other objects with `state_dict`, or containers of those and of DTensors, `Tile`s
+    and whole arrays or tensors. An item's name is its path joined with dots.
 
-    A destination is filled from the source of the same name, unless `names` has an entry for it:
-    another name, or a dict that gives a slice of the whole destination for each of several sources.
-    A tied destination is filled once, under its first name. Sources that no rank wants are ignored.
+    A destination is filled from the source of the same name, unless `names`, a mapping or a
+    function, gives another name for it, or a dict with a slice of the whole destination for each of
+    several sources. A tied destination is filled from whichever of its names has a source; several
+    must be equal. Sources that no rank wants are ignored.
     """
 
     def __init__(
@@ -32,23 +41,19 @@ class Reshard:
         destination: object = None,
         *,
         names: Names | None = None,
+        timeout: float | None = None,
     ) -> None:
         self._group, self._source, self._destination = group, source, destination
         self._version: int | None = None
-        with group._agreeing():
-            self._names = dict(names or {})
-            known = {_name(path) for path, _ in leaves(destination)}
-            if unknown := [name for name in self._names if name not in known]:
-                raise NotFoundError(f"names has {unknown[0]!r}, and the destination does not")
-            sides = _sources(source), _destinations(destination)
-            self._planned = [[(path, held.layout) for path, held in side] for side in sides]
-            sources = [self._declare(*entry, {}) for entry in sides[0]]
-            destinations = [self._declare(*entry, self._names) for entry in sides[1]]
-        self._core = _core.Reshard(group._core, sources, destinations)
+        with group._collective(timeout):
+            self._plan(names)
 
     @property
     def version(self) -> int | None:
-        """The version of the last update that this rank applied."""
+        """The version that this rank's destinations hold.
+
+        It is None before the first update, and after one in place that failed halfway.
+        """
         return self._version
 
     def update(
@@ -58,40 +63,198 @@ class Reshard:
         *,
         version: int | None = None,
         in_place: bool = False,
+        timeout: float | None = None,
     ) -> int:
         """Fills the destinations collectively, and returns the version.
 
         `source` and `destination` default to the states that the plan was made with. Others must
         have the same names, types and layouts.
 
-        What arrives is staged, and applied only once every rank has verified all its parts, so an
-        error leaves the destinations unchanged. With `in_place=True` it goes straight into them,
-        and an error's `dirty` names those that were written to.
+        What arrives is staged, and applied only once every rank has verified all its parts. So
+        after an error or Ctrl-C, the destinations all hold what `self.version` says. With
+        `in_place=True` it goes straight into them, and an exception's `dirty` names those that were
+        written to.
 
         Ranks that give a `version` must give the same one, above the last; the others learn it. If
         none does, it is the last plus 1, starting at 1.
         """
-        loan, read, written = Loan(), [], []
-        with self._group._agreeing():
-            if version is not None and not 0 <= operator.index(version) < 2**64:
-                raise InvalidError(f"the version {version} is negative or over 64 bits")
-            sources = _sources(self._source if source is None else source)
-            destinations = _destinations(self._destination if destination is None else destination)
-            for path, held in _as_planned(self._planned[0], sources):
-                read += loan.read(path, held)
-            for path, held in _as_planned(self._planned[1], destinations):
-                is_fused = isinstance(self._names.get(_name(path)), Mapping)
-                written += loan.write(path, held, wholly=not is_fused)
-            loan.check_apart()
-        applied = self._core.update(version, bool(in_place), read, written)
-        loan.settle()
-        self._version = applied
-        return applied
+        source = self._source if source is None else source
+        destination = self._destination if destination is None else destination
+        group, loan = self._group, Loan()
+        with group._collective(timeout):
+            with group._agreeing():
+                if version is not None and not 0 <= operator.index(version) < 2**64:
+                    raise InvalidError(f"the version {version} is negative or over 64 bits")
+                source = StateDicts(source).unfolded(source)
+                answers = offer(source, *self._asked)
+            offers = self._offers(answers)
+            with group._agreeing():
+                targets = Targets(destination, is_dense, self._whole)
+                self._outline(targets, offers)
+                sides = _sources(source), _holdings(targets.tensors.items())
+                for planned, side in zip(self._layouts, sides, strict=True):
+                    _check_as_planned(planned, side)
+                for path in self._layouts[0]:
+                    loan.read(path, sides[0][path])
+                for path, parts in self._filled.items():
+                    loan.write(path, sides[1][path], wholly=parts[0].view == ())
+                self._check_ties(sides[1])
+                hand_over = self._values(targets, destination, offers)
+                tiles = loan.checked()
+            if self._twins:
+                self._twins.compare(source)
 
-    def _declare(self, path: Path, held: Holding, names: Names) -> _core.Sharded:
-        origin = names.get(_name(path), {})
-        views = [(origin, ())] if isinstance(origin, str) else list(origin.items())
-        return _core.Sharded(self._group.rank, _name(path), *held.layout, views)
+            def finish(is_applied: bool, held: int | None) -> None:
+                self._version = held
+                if is_applied:
+                    loan.settle()
+                    hand_over()
+                elif in_place:
+                    loan.mark_changed()
+
+            return self._core.update(version, bool(in_place), tiles, finish)
+
+    def _plan(self, names: Names | None) -> None:
+        group = self._group
+        with group._agreeing():
+            source = StateDicts(self._source).unfolded(self._source)
+            sources, targets = _sources(source), Targets(self._destination, is_dense)
+            self._origins = Origins(names, [*targets.tensors, *targets.blanks, *targets.objects])
+            self._whole = {path for path in _wanted(targets) if path not in targets.optimizers}
+            rows: list[tuple[str, str, str | None]] = []
+            rows += [("value", self._origins.name(path), "") for path in self._whole]
+            rows += [("optimizer", self._origins.name(path), "") for path in targets.optimizers]
+            for tie in ties((path, held.identity) for path, held in sources.items()):
+                first = dotted(tie[0]) if sources[tie[0]].identity else None
+                rows += [("tensor", dotted(path), first) for path in tie]
+        known: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for kind, name, first in merged(group, rows):
+            known[kind][name].update([] if first is None else [first])
+        self._asked = set(known["value"]), set(known["optimizer"])
+        with group._agreeing():
+            for path in self._whole:
+                if self._origins.name(path) in known["tensor"] and not targets.is_owned(path):
+                    kind = type(targets.blanks[path]).__name__
+                    raise TypeError(f"{name_of(path)}: {kind} is not a dense array or tensor")
+        with group._agreeing():
+            answers = offer(source, *self._asked)
+        offers = self._offers(answers)
+        with group._agreeing():
+            self._outline(targets, offers)
+            wanted = _holdings(targets.tensors.items())
+            twins = self._choose_sources(wanted, known["tensor"])
+            self._layouts = [{path: it.layout for path, it in s.items()} for s in (sources, wanted)]
+        sides = list(sources.items()), [(path, wanted[path]) for path in self._filled]
+        arrays = spread(group, *sides)
+        with group._agreeing():
+            declared = [
+                [
+                    _core.Sharded(dotted(path), held.layout.dtype, array, parts.get(path, []))
+                    for (path, held), array in zip(side, layouts, strict=True)
+                ]
+                for side, layouts, parts in zip(sides, arrays, ({}, self._filled), strict=True)
+            ]
+        self._core = _core.Reshard(group._core, *declared)
+        has_twins = merged(group, [["twins"]] if twins else [])
+        self._twins = _Twins(group, source, twins, self._origins) if has_twins else None
+
+    def _choose_sources(
+        self, wanted: _Side, firsts: dict[str, set[str]]
+    ) -> list[tuple[list[Path], Holding]]:
+        """Picks the name that fills each tensor, and returns the ties that have rival sources.
+
+        `firsts` has every source, with the first name of its tie on each rank that has a part.
+        """
+        self._filled: dict[Path, list[Part]] = {}
+        self._ties = ties((path, held.identity) for path, held in wanted.items())
+        twins, missing = [], []
+        for tie in self._ties:
+            held = wanted[tie[0]]
+            rivals: dict[str, Path] = {}
+            for path in tie:
+                parts = self._origins.parts(path)
+                if all(part.name in firsts for part in parts):
+                    same = [(sorted(firsts[part.name]) or part.name, part.view) for part in parts]
+                    rivals.setdefault(repr(same), path)
+            paths = list(rivals.values())
+            if paths:
+                self._filled[paths[0]] = self._origins.parts(paths[0])
+            # A rank with no element of a tensor cannot see its ties, so it leaves this to others.
+            elif held.identity or not math.prod(held.layout.shape):
+                parts = self._origins.parts(tie[0])
+                missing += [(part.name,) for part in parts if part.name not in firsts]
+            if len(paths) > 1:
+                twins.append((paths, held))
+        if missing:
+            raise NotFoundError(f"no rank has a source called {names_of(missing)}")
+        return twins
+
+    def _check_ties(self, wanted: _Side) -> None:
+        for first, *others in self._ties:
+            for path in others:
+                if wanted[path].identity != wanted[first].identity:
+                    names = f"{name_of(first)} and {name_of(path)}"
+                    raise MismatchError(f"{names} were tied in the plan, and are not now")
+
+    def _offers(self, answers: list[bytes]) -> Offers:
+        """Collective, if any rank has asked for something."""
+        return Offers(self._group._core.distinct(answers) if any(self._asked) else ())
+
+    def _outline(self, targets: Targets, offers: Offers) -> None:
+        for path, optimizer in targets.optimizers.items():
+            name = self._origins.name(path)
+            if (groups := offers.get(f"{name}.param_groups" if name else "param_groups")) is ABSENT:
+                raise NotFoundError(f"no rank has an optimizer called {name!r}")
+            if unpaired := [(*path, "state", key) for key in optimizer.unpaired(groups, path)]:
+                raise NotFoundError(f"no rank has a source for {names_of(unpaired)}")
+            targets.outline(path, optimizer.outline(groups, offers.specs[name], path))
+
+    def _values(self, targets: Targets, destination: object, offers: Offers) -> Callable[[], None]:
+        """The step that gives the destination its values, and its objects their state."""
+        state, plain = targets.state, []
+        for path in _wanted(targets):
+            value = offers.get(self._origins.name(path))
+            if not targets.is_owned(path):
+                plain += [] if value is ABSENT else [(path, value)]
+            elif value is not ABSENT:
+                state = put(state, path, value)
+            else:
+                raise NotFoundError(f"no rank has a source for {name_of(path)}")
+        hand_over = targets.accept(state, wholly=False)
+
+        def step() -> None:
+            for path, value in plain:
+                put(destination, path, value)
+            hand_over()
+
+        return step
+
+
+class _Twins:
+    """Checks, before an update, that the rival sources of each tied destination are equal."""
+
+    def __init__(
+        self,
+        group: Group,
+        source: object,
+        twins: list[tuple[list[Path], Holding]],
+        origins: Origins,
+    ) -> None:
+        self._group = group
+        self._copies = [[(path, scratch(held)) for path in paths] for paths, held in twins]
+        copies, names = {}, {}
+        for path, ((_, shape, boxes), arrays, *_) in (it for tie in self._copies for it in tie):
+            tiles = [Tile(it, shape, at) for it, (at, _) in zip(arrays, boxes, strict=True)]
+            copies[dotted(path)], names[dotted(path)] = Tiles(tiles), dict(origins.parts(path))
+        self._plan = Reshard(group, source, copies, names=names)
+
+    def compare(self, source: object) -> None:
+        self._plan.update(source, in_place=True)
+        with self._group._agreeing():
+            for (first, held), *others in self._copies:
+                for path, twin in others:
+                    if not all(map(same_bits, held.arrays, twin.arrays)):
+                        raise unequal_twins(first, path)
 
 
 def reshard(
@@ -101,29 +264,30 @@ def reshard(
     *,
     names: Names | None = None,
     in_place: bool = False,
+    timeout: float | None = None,
 ) -> None:
     """Plans a `Reshard`, and updates once."""
-    Reshard(group, source, destination, names=names).update(in_place=in_place)
+    with group._collective(timeout):
+        Reshard(group, source, destination, names=names).update(in_place=in_place)
 
 
-def _name(path: Path) -> str:
-    return ".".join(map(str, path))
+def _holdings(tensors: Iterable[tuple[Path, Any]]) -> _Side:
+    return {path: holding(tensor, path) for path, tensor in tensors}
 
 
 def _sources(state: object) -> _Side:
-    return [(path, holding(leaf, path)) for path, leaf in leaves(state) if is_dense(leaf)]
+    return _holdings((path, leaf) for path, leaf in leaves(state) if is_dense(leaf))
 
 
-def _destinations(state: object) -> _Side:
-    return untied((path, holding(leaf, path)) for path, leaf in leaves(state) if leaf is not None)
+def _wanted(targets: Targets) -> list[Path]:
+    """The blanks that ask for a value. Outside an object, None asks for nothing."""
+    blanks = targets.blanks.items()
+    return [path for path, it in blanks if targets.is_owned(path) or (path and it is not None)]
 
 
-def _as_planned(planned: list[tuple[Path, Layout]], side: _Side) -> _Side:
-    """The tensors of `side` in the order of the plan, which they must fit."""
-    found, expected = dict(side), dict(planned)
-    for path in found | expected:
-        layouts = found[path].layout if path in found else None, expected.get(path)
+def _check_as_planned(planned: dict[Path, Layout], side: _Side) -> None:
+    for path in planned | side:
+        layouts = side[path].layout if path in side else None, planned.get(path)
         if layouts[0] != layouts[1]:
-            now, then = (layout or "absent or tied" for layout in layouts)
+            now, then = (layout or "absent" for layout in layouts)
             raise MismatchError(f"{name_of(path)} is {now}, but was {then} in the plan")
-    return [(path, found[path]) for path in expected]

@@ -1,0 +1,64 @@
+"""Targets that share memory. Filling them one after the other must lose nothing that is stored."""
+
+import functools
+import zlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _native
+from ._arrays import Array, Bytes
+from ._errors import MismatchError, Path, name_of
+
+
+def ties(identities: Iterable[tuple[Path, Hashable | None]]) -> list[list[Path]]:
+    """The names of each distinct tensor. One without an identity is tied to no other."""
+    names: dict[Hashable, list[Path]] = {}
+    for path, identity in identities:
+        names.setdefault(object() if identity is None else identity, []).append(path)
+    return list(names.values())
+
+
+def unequal_twins(first: Path, other: Path) -> MismatchError:
+    """The error for a tied target whose names are stored with different contents."""
+    return MismatchError(
+        f"{name_of(first)} and {name_of(other)} are one tensor in the target, but differ in the "
+        "source: untie them, or leave one out"
+    )
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    """Whether two arrays of one type and shape are equal, NaNs and signs of zero included."""
+    return all(map(np.array_equal, _copies(first), _copies(second)))
+
+
+def checksum(array: Array) -> int:
+    """A CRC of the elements, to show later whether something has written over them."""
+    return functools.reduce(lambda crc, data: zlib.crc32(data.data, crc), _copies(array), 0)
+
+
+def overlapping(arrays: Sequence[Array]) -> tuple[int, int] | None:
+    """The positions of two arrays that share a byte, on whatever device they are."""
+    devices: dict[Any, list[tuple[int, Any]]] = defaultdict(list)
+    for position, array in enumerate(arrays):
+        if isinstance(array, np.ndarray):
+            device, address, strides = None, array.ctypes.data, array.strides
+        else:
+            device, address = None if array.is_cpu else array.device, array.data_ptr()
+            strides = tuple(stride * array.itemsize for stride in array.stride())
+        if address:  # Lazy devices tell none.
+            footprint = address, (*array.shape, array.itemsize), (*strides, 1)
+            devices[device].append((position, footprint))
+    for found in devices.values():
+        if pair := _native.overlapping([footprint for _, footprint in found]):
+            return found[pair[0]][0], found[pair[1]][0]
+    return None
+
+
+def _copies(array: Array) -> Iterator[Bytes]:
+    for piece in _arrays.pieces(array):
+        staged, data = _arrays.staging_for(piece)
+        _arrays.assign(staged, piece)
+        yield data

@@ -1,0 +1,89 @@
+"""The state of `into` while a stream fills it, in whatever order the stream has its items."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _arrays
+from ._aliases import checksum, overlapping, ties
+from ._errors import MismatchError, Path, name_of, names_of
+from ._pages import Pages
+from ._targets import Targets, put
+
+
+class Filling:
+    """Hands out each target once, and at the end checks that all have what is stored for them."""
+
+    def __init__(self, into: object) -> None:
+        self.root: Path = ()
+        """Where in the stream `into` belongs."""
+        self._targets = targets = Targets(into, _is_tensor)
+        is_state = isinstance(into, Mapping | list | tuple | None) or self.has_targets
+        if not is_state:
+            raise TypeError(f"cannot read into a {type(into).__name__}: pass arrays or a state")
+        for path, optimizer in targets.optimizers.items():
+            if optimizer.is_distributed:
+                raise TypeError(f"{name_of(path)} has DTensors: use tensorwire.distributed.load")
+        arrays = {}
+        for path, target in targets.tensors.items():
+            _arrays.check_writable(target.pool if isinstance(target, Pages) else target, path)
+            if not isinstance(target, Pages) and target.nbytes:
+                arrays[path] = target
+        self._waiting = dict(targets.tensors)
+        groups = ties((path, _arrays.identity(array)) for path, array in arrays.items())
+        self._ties = {path: names for names in groups if len(names) > 1 for path in names}
+        self._first: dict[Path, Path] = {}
+        """For each tie, by its first name, the name that it was filled under."""
+        # Views that overlap are sound if the stream agrees with itself there, which the end shows.
+        is_at_risk = len(groups) > 1 and overlapping([arrays[names[0]] for names in groups])
+        self._checksums: dict[Path, int] | None = {} if is_at_risk else None
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether there is anything to fill."""
+        return bool(self._targets.tensors or self._targets.objects)
+
+    def is_object(self, path: Path) -> bool:
+        """Whether the item at `path` is an object's state."""
+        return path[len(self.root) :] in self._targets.objects
+
+    def take(self, path: Path) -> Any:
+        """The array or pages to fill with the item at `path`, or None."""
+        return self._waiting.pop(path[len(self.root) :], None)
+
+    def twin_of(self, path: Path) -> Path | None:
+        """The other name under which the target at `path` has been filled already."""
+        names = self._ties.get(path[len(self.root) :])
+        return self._first.get(names[0]) if names else None
+
+    def filled(self, path: Path) -> None:
+        """Notes that the array at `path` has what is stored there."""
+        own = path[len(self.root) :]
+        if names := self._ties.get(own):
+            self._first.setdefault(names[0], path)
+        if self._checksums is not None:
+            self._checksums[own] = checksum(self._targets.tensors[own])
+
+    def finish(self, state: Any) -> Any:
+        """Gives the objects their part of the `state` that was read, and puts them in its place."""
+        missing: list[Path] = []
+        for path, target in self._waiting.items():
+            if self.twin_of((*self.root, *path)) is None:
+                missing.append((*self.root, *path))
+            state = put(state, path, target)
+        if missing:
+            error = MismatchError(f"the stream has no tensor for {names_of(missing)}")
+            error.path = missing[0]
+            raise error
+        for path, expected in (self._checksums or {}).items():
+            if checksum(self._targets.tensors[path]) != expected:
+                name = name_of((*self.root, *path))
+                raise MismatchError(
+                    f"{name} overlaps another target, and the stream has other values for that one"
+                )
+        return self._targets.accept(state, wholly=True)()
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, np.ndarray | Pages) or _arrays.is_dense_torch(value)

@@ -1,0 +1,108 @@
+"""Objects with `state_dict` and `load_state_dict`, which stand for their state."""
+
+import copy
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ._errors import Key, Path, dotted
+from ._native import MAX_DEPTH
+from ._optimizer import Optimizer, is_optimizer
+
+_WRAPPED = "_checkpoint_wrapped_module."
+"""Activation checkpointing adds this to a parameter's name, and drops it from the state dict."""
+
+
+def is_stateful(value: object) -> bool:
+    """Whether `value` is saved and filled through its state dict."""
+    methods = (getattr(value, name, None) for name in ("state_dict", "load_state_dict"))
+    return all(map(callable, methods)) and not isinstance(value, type)
+
+
+def is_module(value: object) -> bool:
+    """Whether `value` is a PyTorch module. This never imports PyTorch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def buffer_names(module: Any) -> set[str]:
+    """The keys of a module's state dict that are buffers."""
+    return {name.replace(_WRAPPED, "") for name, _ in module.named_buffers(remove_duplicate=False)}
+
+
+def members_of(value: object, path: Path) -> Iterable[tuple[Key, Any]] | None:
+    """The keys and members of a container that lies at `path`, or None for anything else."""
+    if not isinstance(value, Mapping | list | tuple):
+        return None
+    if len(path) > MAX_DEPTH + 1:
+        raise ValueError(f"the state nests past {MAX_DEPTH} levels, or contains itself")
+    return value.items() if isinstance(value, Mapping) else enumerate(value)
+
+
+def rebuilt(container: Any, members: dict[Key, Any]) -> Any:
+    """A new container like this one, with other members under the same keys."""
+    if isinstance(container, dict):
+        mapping = copy.copy(container)
+        dict.update(mapping, members)
+        return mapping
+    if isinstance(container, Mapping):
+        return members
+    return list(members.values()) if isinstance(container, list) else tuple(members.values())
+
+
+def leaves(state: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Whatever is no plain container in `state`, with its path."""
+    members = None if is_stateful(state) else members_of(state, path)
+    if members is None:
+        yield path, state
+    for key, member in members or ():
+        yield from leaves(member, (*path, key))
+
+
+class StateDicts:
+    """Asks the objects of one state for their state dicts, each once.
+
+    It serves a single call. A kept state dict goes stale: FSDP2 reshards its root only when asked.
+    """
+
+    def __init__(self, state: object, path: Path = ()) -> None:
+        self._scopes: list[tuple[Path, object]] = [((), state)]
+        self._skipped = len(path)
+        self._asked: dict[int, tuple[object, Any]] = {}
+
+    def of(self, owner: Any, path: Path) -> Any:
+        """The state dict of `owner`, or an `Optimizer` that knows its parameters' names."""
+        state = self._ask(owner)
+        if is_optimizer(owner, state):
+            return Optimizer(owner, state, self._parameter_names())
+        if not is_module(owner):
+            self._scopes.append((path[self._skipped :], state))
+        return state
+
+    def unfolded(self, state: object, path: Path = ()) -> Any:
+        """A copy of the containers of `state`, with each object as it would be saved."""
+        if is_stateful(state):
+            state = self.of(state, path)
+            state = state.stored() if isinstance(state, Optimizer) else state
+        if (members := members_of(state, path)) is None:
+            return state
+        found = {key: self.unfolded(member, (*path, key)) for key, member in members}
+        return rebuilt(state, found)
+
+    def _ask(self, owner: Any) -> Any:
+        if id(owner) not in self._asked:
+            self._asked[id(owner)] = owner, owner.state_dict()
+        return self._asked[id(owner)][1]
+
+    def _parameter_names(self) -> dict[str, dict[int, list[str]]]:
+        """For each module or bare parameter of the state: its parameters' names there, by `id`."""
+        homes: dict[str, dict[int, list[str]]] = {}
+        for path, leaf in (it for at, scope in self._scopes for it in leaves(scope, at)):
+            if is_module(leaf):
+                self._ask(leaf)  # Only now are its parameters those that the optimizer has.
+                names = homes[dotted(path)] = {}
+                for name, parameter in leaf.named_parameters(remove_duplicate=False):
+                    names.setdefault(id(parameter), []).append(name.replace(_WRAPPED, ""))
+            elif isinstance(leaf, sys.modules["torch"].nn.Parameter):
+                homes.setdefault("", {}).setdefault(id(leaf), []).append(dotted(path))
+        return homes

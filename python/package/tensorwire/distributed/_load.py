@@ -1,0 +1,213 @@
+"""Fills nested state from a sharded checkpoint."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .. import _arrays
+from .._aliases import same_bits, ties, unequal_twins
+from .._decode import Decoder, Framework
+from .._endpoints import StrPath, local_path
+from .._errors import MismatchError, NotFoundError, Path, name_of, names_of
+from .._receive import check_matches
+from .._stateful import is_module
+from .._targets import Targets, put
+from . import _core
+from ._contents import Contents
+from ._group import Group
+from ._layout import Holding, holding, is_dense
+from ._memory import Loan, scratch
+from ._meshes import spread
+from ._names import Names, Origins, sliced
+from ._save import PerRank, is_tiled
+
+
+class _MissingError(NotFoundError, MismatchError):
+    """A target names what is not stored: a failed look-up, and a mismatch of names too."""
+
+
+def load(
+    group: Group,
+    folder: StrPath,
+    into: object = None,
+    *,
+    strict: bool = True,
+    names: Names | None = None,
+    framework: Framework | None = None,
+    timeout: float | None = None,
+) -> Any:
+    """Loads, collectively, what each rank's `into` names, and returns a state of that shape.
+
+    Its DTensors, `Tile`s, arrays and tensors are filled in place, on any mesh, and must match in
+    type and whole shape. Modules, optimizers and other objects with `load_state_dict` get their
+    state. A dict loads the keys that it has. A number, `None`, an empty dict below the root or a
+    list without tensors gives what is stored at its path, whole. So without `into`, every rank
+    reads everything.
+
+    The root of `into` may leave out groups and values, and tensors too if it directly holds none.
+    Below it, the names of all ranks' targets together must be those that are stored, unless
+    `strict=False`, which loads what matches. `names` is as for `Reshard`.
+
+    `PerRank(state)` gives this rank's own state, and needs as many ranks as saved it; `None` in its
+    place gives every saved rank's, by rank. `framework` is as in `tensorwire.load`.
+    """
+    with group._collective(timeout):
+        with group._agreeing():
+            folder, decoder = local_path(folder), Decoder(framework)
+        checkpoint = _core.Checkpoint(group._core, folder)
+        try:
+            with group._agreeing():
+                job = _Load(group, checkpoint, into, names, decoder)
+                if strict and job.missing:
+                    raise NotFoundError(
+                        f"the checkpoint has no {names_of(job.missing)}: "
+                        "leave that out, or pass strict=False to keep it as it is"
+                    )
+        except NotFoundError as error:
+            both = _MissingError(*error.args)
+            vars(both).update(vars(error))
+            raise both from None
+        job.contents.check_claimed(group, strict=bool(strict))
+        return job.run()
+
+
+class _Load:
+    """One rank's part in a load. Making it matches the names, and touches no target."""
+
+    def __init__(
+        self,
+        group: Group,
+        checkpoint: _core.Checkpoint,
+        into: object,
+        names: Names | None,
+        decoder: Decoder,
+    ) -> None:
+        self._group, self._checkpoint, self._decoder = group, checkpoint, decoder
+        self.contents = Contents(checkpoint)
+        self.missing: list[Path] = []
+        self._targets = targets = Targets(into, lambda it: is_dense(it) or isinstance(it, PerRank))
+        self._origins = Origins(names, [*targets.tensors, *targets.blanks, *targets.objects])
+        self._reads: list[tuple[Path, Path]] = []
+        """The targets that are read whole, and from where."""
+        self._fills: list[tuple[Path, Path, Holding]] = []
+        self._twins: list[tuple[tuple[Path, Holding], tuple[Path, Holding]]] = []
+        for path, owner in targets.objects.items():
+            if (source := self._source(path)) is not None:
+                self.contents.enter(source, is_object=is_module(owner))
+                if path in targets.optimizers:
+                    self._outline(path, source)
+        for path in targets.blanks:
+            self._read_whole(path)
+        tiled = {}
+        for path, leaf in targets.tensors.items():
+            if is_tiled(leaf):
+                tiled[path] = holding(leaf, path)
+            else:
+                self._read_whole(path)
+        for tie in ties((path, held.identity) for path, held in tiled.items()):
+            self._fill(tie, tiled[tie[0]])
+
+    def run(self) -> Any:
+        """Collective: fills the targets, and returns the state."""
+        group, loan, wanted = self._group, Loan(), []
+        (arrays,) = spread(group, [((path, source), held) for path, source, held in self._fills])
+        with group._agreeing():
+            state, steps = self._values()
+            hand_over = self._targets.accept(state, wholly=False)
+            for (path, source, held), array in zip(self._fills, arrays, strict=True):
+                wanted.append((source, held.layout.dtype, array, len(loan.write(path, held))))
+            tiles = loan.checked()
+        try:
+            self._checkpoint.load(group._core, wanted, tiles)
+        finally:
+            loan.mark_changed()
+        with group._agreeing():
+            loan.settle()
+            for (first, held), (other, twin) in self._twins:
+                if not all(map(same_bits, held.arrays, twin.arrays)):
+                    raise unequal_twins(first, other)
+        with group._agreeing():
+            for step in steps:
+                step()
+            return hand_over()
+
+    def _source(self, path: Path) -> Path | None:
+        return self.contents.find(self._origins.name(path), path)
+
+    def _read(self, source: Path, decoder: Decoder) -> Any:
+        if not source:
+            return decoder.state(self._checkpoint.root, self._checkpoint.read_all())
+        return decoder.item(self._checkpoint.read(source), source)
+
+    def _outline(self, path: Path, source: Path) -> None:
+        optimizer, at_groups = self._targets.optimizers[path], (*source, "param_groups")
+        groups = self._read(at_groups, Decoder()) if at_groups in self.contents.items else None
+        self.missing += [(*path, "state", key) for key in optimizer.unpaired(groups, path)]
+        specs = self.contents.specs((*source, "state"))
+        self._targets.outline(path, optimizer.outline(groups, specs, path))
+        self.contents.enter((*source, "state"))
+
+    def _read_whole(self, path: Path) -> None:
+        if (source := self._source(path)) is None:
+            self.missing.append(path)
+            return
+        self.contents.take(source)
+        if isinstance(self._targets.tensors.get(path), PerRank):
+            self._check_per_rank(source)
+            source = (*source, self._group.rank)
+        self._reads.append((path, source))
+
+    def _fill(self, tie: list[Path], held: Holding) -> None:
+        """Plans a tensor from the first of its names that is stored, and a check of the others."""
+        first, seen = None, []
+        for path in tie:
+            parts = self._origins.parts(path)
+            sources = [self.contents.find(part.name, path) for part in parts]
+            if None in sources or parts in seen:
+                continue
+            seen.append(parts)
+            target = held if first is None else scratch(held)
+            for part, source in zip(parts, sources, strict=True):
+                assert source is not None
+                self.contents.take(source, as_tensor=True)
+                self._fills.append((path, source, sliced(target, part.view, path)))
+            if first is not None:
+                self._twins.append(((first, held), (path, target)))
+            first = path if first is None else first
+        # A rank with no element of a tensor cannot see its ties, so it leaves this to the others.
+        if first is None and (held.identity or not math.prod(held.layout.shape)):
+            self.missing.append(tie[0])
+
+    def _values(self) -> tuple[Any, list[Callable[[], object]]]:
+        """The state with all that is read whole, and the steps that hand some of that over."""
+        targets, steps = self._targets, []
+        state, plain = targets.state, Decoder()
+        for path, source in self._reads:
+            leaf = targets.tensors.get(path)
+            if isinstance(leaf, PerRank):
+                own = Targets(leaf.state, is_dense)
+                found = self._read(source, plain if own.objects else self._decoder)
+                steps.append(own.accept(found, wholly=True))
+                found = leaf.state if () in own.objects else found
+            elif leaf is not None:
+                node = self._checkpoint.read(source)
+                check_matches(node, leaf)
+                _arrays.check_writable(leaf, path)
+                data = Decoder("torch" if _arrays.is_torch(leaf) else "numpy").item(node, source)
+                steps.append(functools.partial(_arrays.assign, leaf, data))
+                found = leaf
+            else:
+                found = self._read(source, plain if targets.is_owned(path) else self._decoder)
+            state = put(state, path, found)
+        return state, steps
+
+    def _check_per_rank(self, source: Path) -> None:
+        item, size = self.contents.items.get(source), self._group.size
+        if item is None or item.owners is None:
+            raise MismatchError(f"{name_of(source)} was not saved as PerRank")
+        if self._checkpoint.ranks != size:
+            raise MismatchError(
+                f"{name_of(source)} was saved by {self._checkpoint.ranks} ranks, not {size}: "
+                "leave it out to go on without it, or put None in its place to load every rank's"
+            )

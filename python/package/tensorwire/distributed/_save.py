@@ -1,0 +1,133 @@
+"""Saves nested state as a sharded checkpoint."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .. import _arrays, _encode
+from .. import _attributes as attr
+from .._arrays import Array
+from .._dtypes import SUB_BYTE, name_of_dtype
+from .._endpoints import StrPath, local_path
+from .._errors import Error, InvalidError, Path
+from .._native import Node
+from .._stateful import buffer_names, is_module, is_stateful
+from .._versions import Versions
+from . import _core
+from ._errors import Report, report
+from ._group import Group, parts_of
+from ._layout import Holding, Tile, Tiles, holding, is_dense
+from ._memory import Loan
+from ._meshes import spread
+
+
+@dataclass(frozen=True, eq=False)
+class PerRank:
+    """Marks state that differs by rank, such as a generator's or a data loader's."""
+
+    state: object = None
+
+
+def save(
+    group: Group,
+    state: object,
+    folder: StrPath,
+    *,
+    metadata: Mapping[str, Any] | None = None,
+    replicas: Literal["equal", "first"] = "equal",
+    sync: bool = True,
+    timeout: float | None = None,
+) -> None:
+    """Saves the ranks' states, collectively, as one checkpoint in a folder that all of them see.
+
+    `state` holds whatever `tensorwire.save` takes, modules and optimizers included, and DTensors,
+    `Tile`s and `PerRank`s. The ranks' states are merged by path, so each need list only what it has
+    a part of. What several hold is stored once. It must be equal, unless it is a module's buffer or
+    `replicas` is `"first"`: then the lowest rank's is taken.
+
+    The folder's previous checkpoint stays whole until the new one is complete, and if PyTorch shows
+    that a tensor changed meanwhile. With `sync=False` the save does not wait for the disk.
+    """
+    with group._collective(timeout):
+        with group._agreeing():
+            if not isinstance(state, dict | list | tuple) and not is_stateful(state):
+                raise TypeError(f"a checkpoint is a container, not {type(state).__name__}")
+            if replicas not in ("equal", "first"):
+                raise InvalidError(f"replicas is 'equal' or 'first', not {replicas!r}")
+            folder, metadata = local_path(folder), _encode.checked_metadata(metadata)
+            planner = _Planner(state)
+            root, plan = _encode.plan_root(state, planner)
+            versions = Versions(planner.watched)
+        (arrays,) = spread(group, planner.tiled)
+        with group._agreeing():
+            layouts, steps = iter(arrays), []
+            for head, contents in plan:
+                is_first = replicas == "first" or id(head) in planner.buffers
+                match contents:
+                    case [Holding() as held]:
+                        step: object = head, next(layouts), Loan().read((), held)
+                    case [PerRank(parts)]:
+                        step = True, parts
+                    case _ if head.count is not None:
+                        step = head
+                    case _:
+                        pieces = [piece for array in contents for piece in _arrays.payload(array)]
+                        step = False, [(head, pieces)]
+                steps.append((step, is_first))
+
+        def check() -> Report | None:
+            try:
+                versions.check()
+            except Error as error:
+                return report(error)
+            return None
+
+        _core.save(group._core, folder, (root, metadata), steps, bool(sync), check)
+
+
+def is_tiled(value: Any) -> bool:
+    """Whether `value` is stored in boxes. Packed elements cannot be, so they are stored whole."""
+    if isinstance(value, Tile | Tiles) or _arrays.is_dtensor(value):
+        return True
+    return is_dense(value) and name_of_dtype(value.dtype) not in SUB_BYTE
+
+
+class _Planner(_encode.Planner):
+    """Plans a `Holding` in place of a tensor's payload, and a `PerRank`'s parts in place of its."""
+
+    is_merged = True
+
+    def __init__(self, state: object) -> None:
+        super().__init__(state)
+        self.tiled: list[tuple[Path, Holding]] = []
+        self.watched: list[tuple[Path, object]] = []
+        self.buffers: set[int] = set()
+        """The `id` of each head that is a module's buffer."""
+        self._buffer_paths: set[Path] = set()
+
+    def add(self, item: Any, key: Any, path: Path) -> None:
+        self._path, position = path, len(self.plan)
+        if is_module(item):
+            self._buffer_paths.update((*path, name) for name in buffer_names(item))
+        super().add(item, key, path)
+        if path in self._buffer_paths:
+            self.buffers.add(id(self.plan[position][0]))
+
+    def _leaf(self, item: Any) -> tuple[Node, list[Array]]:
+        self.watched.append((self._path, item))
+        if isinstance(item, PerRank):
+            parts = parts_of(item.state)
+            return parts[0][0], [PerRank(parts)]
+        if not is_tiled(item):
+            return super()._leaf(item)
+        held = holding(item, self._path)
+        head = Node.tensor(held.layout.dtype, held.layout.shape)
+        if held.arrays and held.arrays[0] is item:
+            head.attributes = super()._leaf(item)[0].attributes
+        elif held.owner is not None or _arrays.is_torch(held.arrays[0]):
+            head.attributes = {attr.TYPE: attr.TENSOR}
+            self.watched += [(self._path, array) for array in held.arrays]
+        if identity := held.identity:
+            self._tie(head, identity)
+        self.tiled.append((self._path, held))
+        return head, [held]

@@ -83,14 +83,14 @@ impl Access {
 /// Access control lists. Where a file has one, its group's bits are the most that any entry gets.
 #[cfg(target_os = "linux")]
 mod list {
-    use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr};
+    use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr, getxattr_query};
 
     use super::{File, Path};
 
     const NAME: &str = "system.posix_acl_access";
 
     pub(super) fn read(path: &Path) -> Option<Vec<u8>> {
-        let mut list = vec![0; getxattr(path, NAME, &mut [0; 0]).ok()?];
+        let mut list = vec![0; getxattr_query(path, NAME).ok()?];
         let len = getxattr(path, NAME, &mut list).ok()?;
         list.truncate(len);
         Some(list)

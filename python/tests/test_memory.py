@@ -178,6 +178,19 @@ def test_a_storage_that_is_freed_in_mid_call_is_an_error(torch):
     assert python(FREED).split() == [b"True"] * 10
 
 
+def test_a_view_for_other_ranks_outlives_a_resize_and_does_not_hinder_it(torch):
+    tensor = torch.ones(40 << 20, dtype=torch.uint8)
+    storage = tensor.untyped_storage()
+    views = [_arrays.bytes_over(tensor, tensor.shape, (1,)) for _ in range(2)]
+    views.pop()
+    assert storage.resize_(0).nbytes() == 0
+    assert views.pop().all()
+    with pytest.raises(tw.MisuseError, match="freed"):
+        _arrays.mark_changed(tensor)
+    storage.resize_(tensor.nbytes)
+    assert not tensor.zero_().any()
+
+
 KEPT = """
 import gc, io, numpy, tensorwire as tw
 

@@ -19,6 +19,7 @@ from . import _native
 from ._dtypes import FLOAT4, SUB_BYTE, library, name_of_dtype, numpy_dtype, torch_dtype
 from ._errors import MisuseError, Path, UnsupportedError, name_of
 from ._native import Lease
+from ._pin import Pin
 from ._versions import Versions as Versions
 
 Array = Any
@@ -89,7 +90,8 @@ def check_writable(array: Array, path: Path) -> None:
 
 
 def mark_changed(array: Array) -> None:
-    """Tells autograd of a write that goes past PyTorch."""
+    """Tells autograd of a write that goes past PyTorch, unless the memory has gone meanwhile."""
+    check_in_place(array)
     if not isinstance(array, np.ndarray) and not array.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(array)
 
@@ -144,14 +146,14 @@ def shared_bytes(array: Array) -> Bytes | Lease | None:
 
 
 def bytes_over(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Bytes:
-    """A view of host memory from the first element of `array` on, which keeps its owner alive."""
-    check_in_place(array)
+    """A view of host memory from the first element of `array` on, which keeps that memory alive."""
+    owner: object
     if isinstance(array, np.ndarray):
         owner, data = array, (array.ctypes.data, not array.flags.writeable)
     else:
-        # Tensor.numpy() would forbid resizing the storage for good, which FSDP needs to do. The
-        # owner is the storage, since the tensor lets it go when its `data` is assigned to.
-        owner, data = array.untyped_storage(), (array.data_ptr(), False)
+        # Tensor.numpy() would forbid resizing the storage for good, which FSDP needs to do.
+        owner, data = Pin(array), (array.data_ptr(), False)
+        check_in_place(array)
     interface = {"shape": shape, "strides": strides, "typestr": "|u1", "data": data, "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
@@ -224,6 +226,7 @@ def assign(target: Array, source: Array) -> None:
         return
     import torch
 
+    _pins = [Pin(tensor) for tensor in (target, source) if tensor.is_cpu]
     check_in_place(target)
     check_in_place(source)
     target, source = target.detach(), source.detach()

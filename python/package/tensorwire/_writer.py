@@ -10,8 +10,8 @@ from collections.abc import Generator, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from . import _native
-from ._encode import Plan, batches, checked_key, checked_metadata, plan_item
+from . import _arrays, _native
+from ._encode import Plan, checked_key, checked_metadata, plan_item
 from ._endpoints import Endpoint, Owner, Sink, endpoint_of, is_regular, open_special, path_of
 from ._errors import Error, Key, MisuseError, Path
 from ._versions import Versions
@@ -144,7 +144,7 @@ class Writer:
         versions = Versions(_leaves(plan))
         with self._using() as native:
             try:
-                for batch, last in batches(plan, size):
+                for batch, last in _batches(plan, size):
                     # An item can be withdrawn only until its last batch, and a state until its end.
                     native.write(batch, last and self._eager, versions.check if last else None)
                     if not last:
@@ -169,6 +169,23 @@ class Writer:
             if self._native is None:
                 raise MisuseError("the stream has been finished or aborted")
             yield self._native
+
+
+def _batches(plan: Plan, size: int) -> Iterator[tuple[list[object], bool]]:
+    """A plan's heads and bytes, about `size` bytes at a time, and whether each batch ends it."""
+    batch: list[object] = []
+    held = 0
+    for head, arrays in plan:
+        batch.append(head)
+        held += 64
+        for data in itertools.chain.from_iterable(map(_arrays.payload, arrays)):
+            for start in range(0, len(data), size):
+                if held >= size:
+                    yield batch, False
+                    batch, held = [], 0
+                batch.append(piece := data[start : start + size])
+                held += len(piece)
+    yield batch, True
 
 
 def _leaves(plan: Plan) -> Iterator[tuple[Path, object]]:

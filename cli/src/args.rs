@@ -99,6 +99,9 @@ pub(crate) struct OutputArgs {
     /// Write this format, whatever OUT's extension: twr, safetensors, npy, npz, hrry or hurray-stream
     #[arg(long, value_name = "FORMAT")]
     pub(crate) to: Option<Format>,
+    /// Write OUT in place, for a file system that cannot rename; a failure then loses the old file
+    #[arg(long)]
+    pub(crate) no_atomic: bool,
 }
 
 impl OutputArgs {
@@ -112,12 +115,14 @@ impl OutputArgs {
             let failure = Failure::usage("refusing to write binary data to a terminal");
             return Err(failure.with_hint("redirect standard output, or name a file as OUT"));
         }
-        // A FIFO is left alone: opening and closing it would end its reader's input.
-        let is_special = self.output.metadata().is_ok_and(|old| !old.is_file() && !old.is_dir());
-        if self.output != *STANDARD_STREAM && !is_special {
-            OutputFile::create(&self.output, FileOptions::default())?;
+        if self.output != *STANDARD_STREAM {
+            OutputFile::probe(&self.output, self.file_options())?;
         }
         Ok(())
+    }
+
+    fn file_options(&self) -> FileOptions {
+        FileOptions::default().with_atomic(!self.no_atomic)
     }
 
     fn is_terminal(&self) -> bool {
@@ -139,7 +144,7 @@ impl OutputArgs {
         input: Input,
         options: ConvertOptions,
     ) -> tensorwire_convert::Result<Converted> {
-        let options = options.with_format(self.to);
+        let options = options.with_format(self.to).with_file_options(self.file_options());
         if self.output == *STANDARD_STREAM {
             tensorwire_convert::convert_to_writer(input, &mut binary_stdout()?, &options)
                 .map_err(|error| error.blame_output("standard output".as_ref()))

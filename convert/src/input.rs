@@ -93,6 +93,13 @@ impl Input {
         self.context.spool_folder = Some(folder.into());
     }
 
+    /// Whether `file` is a regular file that this reads, or lies in the folder that this reads.
+    pub(crate) fn includes(&self, file: &Path) -> bool {
+        let Origin::Path(own) = &self.origin else { return false };
+        let (Ok(own), Ok(file)) = (own.canonicalize(), file.canonicalize()) else { return false };
+        file.is_file() && file.starts_with(own)
+    }
+
     /// Starts a pass.
     pub(crate) fn open(&mut self, access: Access) -> Result<Walk> {
         if let Origin::Path(path) = &self.origin {

@@ -14,6 +14,11 @@ pub(super) struct Access {
     list: Option<Vec<u8>>,
 }
 
+/// The permissions to create a file with, if it replaces `old` or nothing.
+pub(super) fn mode(old: Option<&Access>) -> u32 {
+    old.map_or(0o666, Access::mode)
+}
+
 /// Options for writing a file which, if they create it, has at most these permissions.
 pub(super) fn with_mode(mode: u32) -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -42,11 +47,11 @@ impl Access {
         }
     }
 
-    pub(super) fn mode(&self) -> u32 {
+    fn mode(&self) -> u32 {
         self.old.mode() & 0o777
     }
 
-    /// `new` must have been created with [`mode`](Self::mode). Then a step that fails, as all do on
+    /// `new` must have been created with [`mode`]. Then a step that fails, as all do on
     /// mounts with one fixed owner, leaves it no more open than the old file.
     pub(super) fn give_to(self, new: &File) -> io::Result<()> {
         let (old, made) = (&self.old, new.metadata()?);
@@ -71,7 +76,7 @@ impl Access {
         writable.then_some(Self { old }).ok_or(io::ErrorKind::PermissionDenied.into())
     }
 
-    pub(super) fn mode(&self) -> u32 {
+    fn mode(&self) -> u32 {
         0o666
     }
 

@@ -9,6 +9,7 @@ use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use access::Access;
 use temporary::Temporary;
 
 use crate::reserve::Reserve;
@@ -73,6 +74,14 @@ struct Draft {
     reserve: Option<Reserve>,
 }
 
+/// What a path stands for.
+enum Target {
+    /// A regular file or none yet, at a path whose links have been followed.
+    Named(PathBuf, Option<Access>),
+    /// A FIFO, a device or an open descriptor.
+    Special { is_regular: bool },
+}
+
 /// How the bytes get to the target.
 #[derive(Debug)]
 enum Route {
@@ -105,6 +114,21 @@ impl OutputFile {
         refuse_url(path)?;
         let (draft, target) = Draft::start(path, options).map_err(unwritable(path))?;
         Ok(Self { state: State::Open(draft), target, owner: Owner::current() })
+    }
+
+    /// Fails where [`create`](Self::create) would, as far as that can be told while the target is
+    /// left alone. Gives the folder of the temporary file, or `None` if there would be none.
+    pub fn probe(path: impl AsRef<Path>, options: FileOptions) -> io::Result<Option<PathBuf>> {
+        let path = path.as_ref();
+        refuse_url(path)?;
+        let probed = Target::find(path).and_then(|target| match target {
+            Target::Named(target, old) if options.atomic => {
+                start_temporary(&target, old.as_ref()).map(|_| Some(folder(&target).into()))
+            }
+            Target::Named(target, _) => fs::metadata(folder(&target)).map(|_| None),
+            Target::Special { .. } => Ok(None),
+        });
+        probed.map_err(unwritable(path))
     }
 
     /// Syncs and closes the file, gives it the target's name, and syncs the folder. The outcome is
@@ -184,34 +208,51 @@ impl Seek for OutputFile {
     }
 }
 
+impl Target {
+    fn find(path: &Path) -> io::Result<Self> {
+        let old = fs::metadata(path).ok();
+        if old.as_ref().is_some_and(Metadata::is_dir) {
+            return Err(ErrorKind::IsADirectory.into());
+        }
+        let is_regular = old.as_ref().is_none_or(Metadata::is_file);
+        let Some(path) = follow_links(std::path::absolute(path)?)?.filter(|_| is_regular) else {
+            return Ok(Self::Special { is_regular });
+        };
+        let old = old.map(|old| Access::of(&path, old)).transpose()?;
+        Ok(Self::Named(path, old))
+    }
+}
+
 impl Draft {
     /// Also gives the path that is written, with its links followed.
-    fn start(path: &Path, options: FileOptions) -> io::Result<(Self, PathBuf)> {
-        let old = fs::metadata(path).ok();
-        let is_regular = old.as_ref().is_none_or(Metadata::is_file);
-        let sync = options.sync && is_regular;
-        let Some(target) = follow_links(std::path::absolute(path)?)?.filter(|_| is_regular) else {
-            let file = overwrite(path)?;
-            return Ok((Self { file, route: Route::Opened, sync, reserve: None }, path.into()));
-        };
-        let old = old.map(|old| access::Access::of(&target, old)).transpose()?;
-        let mode = old.as_ref().map_or(0o666, access::Access::mode);
-        let (file, route) = match options.atomic {
-            true => match Temporary::create(folder(&target), mode) {
-                Ok((file, temporary)) => (file, Route::Renamed(temporary)),
-                Err(error) => return Err(if old.is_some() { not_atomic(error) } else { error }),
-            },
-            // A new file spares those who have mapped the old one, but not every folder allows it.
-            false if old.is_some() && fs::remove_file(&target).is_err() => {
-                (overwrite(&target)?, Route::Opened)
+    fn start(
+        path: &Path,
+        FileOptions { sync, atomic }: FileOptions,
+    ) -> io::Result<(Self, PathBuf)> {
+        let (target, old) = match Target::find(path)? {
+            Target::Named(target, old) => (target, old),
+            Target::Special { is_regular } => {
+                let (file, sync) = (overwrite(path)?, sync && is_regular);
+                return Ok((Self { file, route: Route::Opened, sync, reserve: None }, path.into()));
             }
-            false => (access::with_mode(mode).create(true).open(&target)?, Route::Created),
+        };
+        let (file, route) = if atomic {
+            let (file, temporary) = start_temporary(&target, old.as_ref())?;
+            (file, Route::Renamed(temporary))
+        } else if old.is_none() || fs::remove_file(&target).is_ok() {
+            // A new file spares those who have mapped the old one, but not every folder allows it.
+            (
+                access::with_mode(access::mode(old.as_ref())).create(true).open(&target)?,
+                Route::Created,
+            )
+        } else {
+            (overwrite(&target)?, Route::Opened)
         };
         if let (Some(old), Route::Renamed(_) | Route::Created) = (old, &route) {
             old.give_to(&file)?;
         }
         // A file that others follow could be left with its reserve by a crash.
-        let reserve = Reserve::for_file(&file).filter(|_| options.atomic);
+        let reserve = Reserve::for_file(&file).filter(|_| atomic);
         Ok((Self { file, route, sync, reserve }, target))
     }
 
@@ -234,6 +275,12 @@ impl Draft {
     }
 }
 
+fn start_temporary(target: &Path, old: Option<&Access>) -> io::Result<(File, Temporary)> {
+    let started = Temporary::create(folder(target), access::mode(old));
+    // The old file may be writable although its folder is not.
+    if old.is_some() { started.map_err(not_atomic) } else { started }
+}
+
 fn overwrite(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).truncate(true).open(path)
 }
@@ -254,7 +301,9 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 
     // Not every folder can be opened, as none can on Windows, and not every file system syncs them.
     match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
+        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {
+            Ok(())
+        }
         synced => synced,
     }
 }

@@ -54,7 +54,10 @@ impl Temporary {
 pub(super) struct Name(Option<PathBuf>, Owner);
 
 impl Name {
-    fn make<T>(folder: &Path, create: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<(T, Self)> {
+    fn make<T>(
+        folder: &Path,
+        create: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> io::Result<(T, Self)> {
         let (machine, random) = (system::machine().unwrap_or_default(), getrandom::u64()?);
         let path = folder.join(format!("{PREFIX}{machine}-{}-{random:x}{SUFFIX}", process::id()));
         let names = names();
@@ -103,7 +106,8 @@ fn names() -> Option<MutexGuard<'static, BTreeSet<PathBuf>>> {
 fn sweep(folder: &Path) {
     static TO_SKIP: AtomicUsize = AtomicUsize::new(0);
 
-    if TO_SKIP.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok() {
+    if TO_SKIP.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok()
+    {
         return;
     }
     let mut count = 0;
@@ -130,7 +134,8 @@ fn is_abandoned(entry: &fs::DirEntry, maker: &str) -> bool {
     }
     let Ok(found) = entry.metadata() else { return false };
     let idle = found.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
-    let is_locked = |file: File| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock));
+    let is_locked =
+        |file: File| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock));
     found.is_file()
         && idle > ABANDONED_AFTER
         && File::open(entry.path()).is_ok_and(|file| !is_locked(file))

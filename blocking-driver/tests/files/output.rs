@@ -45,6 +45,35 @@ fn only_a_commit_replaces_the_old_file() {
 }
 
 #[test]
+fn finishing_a_stream_commits_its_file_however_the_writer_was_made() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out");
+    let mut writer = Writer::new(OutputFile::create(&path, FileOptions::default()).unwrap());
+    writer.finish().unwrap();
+    assert_eq!(fs::read(&path).unwrap(), encode(&[], WriteOptions::default()));
+    let mut file = writer.into_inner();
+    assert_eq!([file.commit().is_ok(), file.write(b"late").is_ok()], [true, false]);
+}
+
+#[test]
+fn changing_memory_gives_the_same_bytes_and_no_more_than_the_item_holds() {
+    let (folder, payload) = (tempfile::tempdir().unwrap(), noise(1_500_001, 1));
+    let head = Head::new(TensorSpec::new(DType::UInt8, [payload.len() as u64]).unwrap());
+    for atomic in [true, false] {
+        let [steady, changing] = [Writer::write_payload, Writer::write_changing].map(|write| {
+            let path = folder.path().join("out");
+            let file = FileOptions::default().with_atomic(atomic).with_sync(false);
+            let mut writer = Writer::create_with(&path, WriteOptions::default(), file).unwrap();
+            writer.write_head(&head).and(write(&mut writer, &payload)).unwrap();
+            assert_eq!(write(&mut writer, b"x").unwrap_err().kind(), ErrorKind::Misuse);
+            writer.finish().unwrap();
+            fs::read(path).unwrap()
+        });
+        assert!(steady == changing);
+    }
+}
+
+#[test]
 fn a_commit_that_failed_never_succeeds_later() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out");

@@ -67,6 +67,15 @@ fn a_silent_listener_times_out() {
     assert_eq!(error.unwrap_err().kind(), ErrorKind::TimedOut);
 }
 
+#[test]
+fn a_listener_goes_on_after_a_time_out() {
+    let listener = Listener::bind("127.0.0.1:0", &secret("s")).unwrap();
+    let waited = listener.accept_timeout(Duration::from_millis(10));
+    assert_eq!(waited.unwrap_err().kind(), ErrorKind::TimedOut);
+    connect(listener.local_addr(), &secret("s")).unwrap();
+    listener.accept_timeout(Duration::from_secs(60)).unwrap();
+}
+
 /// Linux lets each thread have its own user, which the threads that it starts inherit.
 #[cfg(target_os = "linux")]
 mod users {

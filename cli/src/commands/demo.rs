@@ -2,13 +2,14 @@
 
 use std::io::{Cursor, Write};
 use std::path::Path;
+use std::time::Duration;
 use std::{fs, panic, thread};
 
 use tensorwire_blocking_driver::net::{Listener, NetOptions};
 use tensorwire_blocking_driver::{Composite, DType, Item, Rule, Tensor, Value, Writer};
 use tensorwire_convert::{Input, diff, list, verify};
 
-use super::recv::receive;
+use super::recv::{first_sender, receive};
 use super::send::send;
 use crate::args::{LimitArgs, OutputArgs};
 use crate::failure::{Failure, Result};
@@ -90,13 +91,17 @@ fn input(stream: &[u8]) -> Input {
 
 /// Runs both ends of a transfer, and says how it went.
 fn transfer(model: &[u8], path: &Path) -> Result<String> {
-    let listener = Listener::bind("127.0.0.1:0", &NetOptions::default())?;
+    // Only Linux can tell that the sender is this user, and the model is no secret.
+    let options = NetOptions::default().with_insecure(cfg!(not(target_os = "linux")));
+    let listener = Listener::bind("127.0.0.1:0", &options)?;
     let address = listener.local_addr().to_string();
-    let output = OutputArgs { output: path.into(), to: None };
-    let receiver = thread::Builder::new()
-        .spawn(move || receive(listener, &output, LimitArgs::default(), Bar::hidden()))?;
+    let output = OutputArgs { output: path.into(), to: None, no_atomic: false };
+    let receiver = thread::Builder::new().spawn(move || {
+        let sender = first_sender(listener, Duration::MAX)?;
+        receive(sender, &output, LimitArgs::default(), Bar::hidden())
+    })?;
     let model = model.to_vec();
-    let totals = send(move || Ok(input(&model)), &address, NetOptions::default())?;
+    let totals = send(move || Ok(input(&model)), &address, options)?;
     receiver.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
     Ok(format!("sent to {address} and confirmed: {totals}"))
 }

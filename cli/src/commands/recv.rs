@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::net::TcpStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tensorwire_blocking_driver::net::Listener;
 use tensorwire_blocking_driver::{ErrorKind, WriteOptions};
@@ -37,6 +37,9 @@ pub(crate) struct Args {
     /// Do without a secret on any address, so that anyone who can connect can write OUT
     #[arg(long)]
     insecure: bool,
+    /// Give up if no sender has come within this long; 0 waits for ever
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = link::seconds)]
+    wait: Duration,
     #[command(flatten)]
     link: LinkArgs,
     #[command(flatten)]
@@ -54,20 +57,21 @@ impl Args {
                 _ => Failure::new(error),
             })?;
         note!("listening on {}", listener.local_addr());
-        let totals = receive(listener, &self.output, self.limits, Bar::new("receiving"))?;
+        let wait = if self.wait.is_zero() { Duration::MAX } else { self.wait };
+        let sender = first_sender(listener, wait)?;
+        let totals = receive(sender, &self.output, self.limits, Bar::new("receiving"))?;
         note!("received {}: {totals}", escaped(self.output.output.display()));
         Ok(())
     }
 }
 
-/// Stores the stream of the first sender that passes the handshake, and answers it.
+/// Stores a sender's stream, and answers it.
 pub(super) fn receive(
-    listener: Listener,
+    socket: TcpStream,
     output: &OutputArgs,
     limits: LimitArgs,
     bar: Bar,
 ) -> Result<Totals> {
-    let socket = first_sender(listener)?;
     let timeout = socket.read_timeout()?;
     let reply = Outgoing::start(&socket, WriteOptions::default())?;
     let input = Input::connection("the sender's stream", socket.try_clone()?);
@@ -92,14 +96,19 @@ pub(super) fn receive(
     Ok(stored.totals)
 }
 
-fn first_sender(listener: Listener) -> Result<TcpStream> {
+/// The first connection that passes the handshake.
+pub(super) fn first_sender(listener: Listener, wait: Duration) -> Result<TcpStream> {
+    let start = Instant::now();
     // The warnings are few, so that strangers cannot fill a log, or a pipe that nobody reads.
     let mut warnings = 0..MAX_WARNINGS;
     loop {
-        match listener.accept() {
+        match listener.accept_timeout(wait.saturating_sub(start.elapsed())) {
             Ok(connection) => return Ok(connection.into_stream()),
             Err(error) if error.kind() == ErrorKind::Refused => {
                 _ = warnings.next().map(|_| warn(error))
+            }
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                return Err(Failure::new(format!("timed out: no sender came within {wait:?}")));
             }
             Err(error) => return Err(Failure::new(error)),
         }

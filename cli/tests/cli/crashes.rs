@@ -136,3 +136,24 @@ fn an_interrupt_leaves_no_temporary_file() {
         }
     }
 }
+
+#[test]
+fn what_is_written_in_place_is_left_alone_until_there_is_something_to_write() {
+    let sandbox = sandbox(1);
+    for (script, cause) in [
+        ("tensorwire convert missing.twr out.twr --no-atomic", "missing.twr"),
+        ("tensorwire convert missing.twr /dev/fd/3 --to twr 3<>out.twr", "missing.twr"),
+        ("tensorwire convert out.twr out.twr --to npz --no-atomic", "it is the input"),
+        ("tensorwire recv --listen 127.0.0.1:0 out.twr --no-atomic --wait 0.05", "no sender"),
+    ] {
+        sandbox.run(script).fails(1, &[cause]);
+        assert_untouched(&sandbox);
+    }
+    for output in ["out.twr --no-atomic", "/dev/fd/3 3<>out.twr"] {
+        sandbox.write("out.twr", OLD);
+        sandbox
+            .run(&format!("cat model.twr | tensorwire convert - --to safetensors {output}"))
+            .ok();
+        sandbox.run("tensorwire diff model.twr out.twr").ok();
+    }
+}

@@ -4,9 +4,9 @@
 //! their input first; so for these a pipe is spooled.
 
 use std::io::{BufWriter, Write};
-use std::path::{self, Path};
+use std::path::Path;
 
-use tensorwire_blocking_driver::{FileOptions, OutputFile, Writer, refuse_url};
+use tensorwire_blocking_driver::{self as driver, FileOptions, OutputFile, Writer};
 use tensorwire_codec::{Summary, WriteOptions};
 
 use crate::flat::Export;
@@ -74,11 +74,15 @@ pub fn convert(
     options: &ConvertOptions,
 ) -> Result<Converted> {
     let output = output.as_ref();
-    refuse_url(output)?;
+    let folder = OutputFile::probe(output, options.file)?;
     let format = options.format.map_or_else(|| Format::of_path(output), Ok)?;
-    // A device or a FIFO may lie where no file can be made.
-    if output.metadata().map_or(true, |old| old.is_file()) {
-        input.spool_in(path::absolute(output)?.parent().unwrap_or(output));
+    match folder {
+        Some(folder) => input.spool_in(&folder),
+        None if input.includes(output) => {
+            let message = format!("cannot write {output:?} in place: it is the input");
+            return Err(driver::Error::new(driver::ErrorKind::Misuse, message).into());
+        }
+        None => {}
     }
     let job = Job { input, selection: options.selection.clone(), read: None };
     let converted = match format.family {

@@ -96,6 +96,9 @@ const KINDS: [ErrorKind; 14] = {
     ]
 };
 
+/// `ENFILE` and `EMFILE`, or Windows' `WSAEMFILE`, for which the standard library has no kind.
+const NO_DESCRIPTORS: &[i32] = if cfg!(windows) { &[10024] } else { &[23, 24] };
+
 /// An [`Error`] on its way to another rank.
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) struct Report {
@@ -166,10 +169,9 @@ impl Error {
     /// Sets the error from which this one follows.
     #[must_use]
     pub fn with_cause(mut self, cause: impl StdError + Send + Sync + 'static) -> Self {
-        let chain = iter::successors(Some(&cause as &dyn StdError), |&error| error.source());
-        self.facts.os_error =
-            chain.filter_map(|error| error.downcast_ref()).find_map(io::Error::raw_os_error);
-        Self { cause: Some(Cause(Arc::new(cause))), ..self }
+        self.cause = Some(Cause(Arc::new(cause)));
+        self.facts.os_error = self.io_cause().and_then(io::Error::raw_os_error);
+        self
     }
 
     /// The class of the error.
@@ -228,6 +230,23 @@ impl Error {
     pub(crate) fn with_dirty(mut self, dirty: Vec<String>) -> Self {
         self.facts.dirty = dirty;
         self
+    }
+
+    /// The innermost failure of I/O from which this follows.
+    pub(crate) fn io_cause(&self) -> Option<&io::Error> {
+        self.causes().filter_map(|cause| cause.downcast_ref()).last()
+    }
+
+    /// Whether this process lacked memory or descriptors, which is no peer's fault.
+    pub(crate) fn is_own_shortage(&self) -> bool {
+        let lacks = |cause: &driver::Error| cause.kind() == driver::ErrorKind::OutOfMemory;
+        self.causes().filter_map(|cause| cause.downcast_ref()).any(lacks)
+            || self.io_cause().is_some_and(|cause| cause.kind() == io::ErrorKind::OutOfMemory)
+            || self.raw_os_error().is_some_and(|code| NO_DESCRIPTORS.contains(&code))
+    }
+
+    fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        iter::successors(self.source(), |&error| error.source())
     }
 
     /// What a fault on the link to `peer` says about that rank.

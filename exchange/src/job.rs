@@ -12,6 +12,7 @@ use crate::{Group, Result};
 /// to the [`Group`] of all ranks.
 ///
 /// Dropping it leaves the job. A process that exits without doing so is taken for a crash.
+/// A forked child is no rank: its calls fail, and its drop does nothing.
 #[derive(Debug)]
 pub struct Job {
     world: Group,
@@ -51,7 +52,8 @@ impl Job {
     }
 
     /// Sends what is still queued and closes this rank's links, as dropping does, and reports
-    /// whether the job had failed. The other ranks can go on among themselves.
+    /// whether the job had failed, other than for want of a rank that had left. The other ranks can
+    /// go on among themselves.
     pub fn leave(self) -> Result<()> {
         self.world.node.leave()
     }
@@ -67,8 +69,12 @@ impl Deref for Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
+        if self.world.node.owner.is_inherited() {
+            // Were this the last reference, the transport would close what the parent uses.
+            return std::mem::forget(self.world.node.clone());
+        }
         if std::thread::panicking() {
-            self.world.node.fail(error!(Aborted, "panicked"));
+            self.world.node.give_up(error!(Aborted, "panicked"));
         }
         let _ = self.world.node.leave();
     }

@@ -54,6 +54,7 @@ mod protocol;
 mod reshard;
 mod schedule;
 mod sparse;
+mod threads;
 mod transport;
 
 pub use deadline::within;

@@ -6,8 +6,7 @@ use std::time::Duration;
 use borsh::{BorshDeserialize, BorshSerialize};
 use tensorwire_blocking_driver::{Head, Item, Outline, Value};
 
-use crate::error::{Report, error};
-use crate::{Error, Result};
+use crate::error::{Error, Report, Result, error};
 
 /// Ranks whose versions differ refuse each other.
 const VERSION: u16 = 2;
@@ -16,7 +15,7 @@ const SIGNATURE: [u8; 4] = *b"TWRK";
 pub(crate) const MIN_TIMEOUT_MS: u64 = 10;
 
 /// Who is at one end of a link.
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Identity {
     pub(crate) job: String,
     pub(crate) epoch: u64,
@@ -69,6 +68,15 @@ impl Identity {
     }
 }
 
+/// A random number that the ranks agree on as they join. A rank that is left over from an earlier
+/// run of the same name and epoch has another, and gets no link.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Run(pub(crate) u64);
+
+impl Run {
+    pub(crate) const JOINING: Self = Self(0);
+}
+
 /// Which queue at the receiver a note or message joins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
@@ -94,6 +102,21 @@ pub(crate) enum Arrival {
         len: u64,
     },
     Failure(Error),
+    Overdue(Overdue),
+}
+
+/// News that a collective call of `group` has timed out.
+#[derive(BorshSerialize, BorshDeserialize)]
+pub(crate) struct Overdue {
+    pub(crate) group: u64,
+    /// The rank that timed out, and then each that the one before waits for, up to the sender.
+    pub(crate) line: Vec<usize>,
+}
+
+impl Overdue {
+    pub(crate) fn notice(&self) -> Result<Item> {
+        Ok(Item::keyed("overdue", Value::Bytes(encode(self)?)))
+    }
 }
 
 impl Address {
@@ -149,6 +172,9 @@ impl Arrival {
             }
             (Some("failure"), Outline::Value(Value::Bytes(bytes))) => {
                 Some(Self::Failure(decode::<Report>(bytes).ok()?.into()))
+            }
+            (Some("overdue"), Outline::Value(Value::Bytes(bytes))) => {
+                decode(bytes).ok().map(Self::Overdue)
             }
             _ => None,
         }

@@ -5,9 +5,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use tensorwire_blocking_driver::{Body, Value};
 
 use super::Group;
-use crate::error::error;
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::protocol::{self, Address, Note, Topic, read_note, write_note};
-use crate::{Error, Result};
 
 pub(crate) struct Call<'a> {
     group: &'a Group,
@@ -45,14 +44,18 @@ impl Call<'_> {
     }
 
     /// Waits for what the member `from` tells. The outer error has failed the job; the inner one
-    /// is the call's outcome.
+    /// is the call's outcome, which a member that has left decides as well as one that tells.
     pub(super) fn hear<T: BorshDeserialize>(&self, from: usize) -> Result<Result<T>> {
         let (node, peer) = (&self.group.node, self.group.job_rank(from)?);
         let note = node.collect(peer, self.address).and_then(|item| match item.into_body() {
             Body::Value(Value::Bytes(bytes)) => read_note(self.name, &bytes),
             _ => Err(protocol::broken()),
         });
-        Ok(match note.map_err(|error| node.give_up(error.at(peer)))? {
+        let note = note.or_else(|error| match error.kind() {
+            ErrorKind::Left => Ok(Note::News(Err(error))),
+            _ => Err(node.give_up(error.at(peer))),
+        });
+        Ok(match note? {
             Note::News(news) => news,
             Note::OutOfStep(name) => {
                 let (own, ours) = (node.identity.rank, self.name);

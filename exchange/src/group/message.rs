@@ -1,11 +1,13 @@
 //! Items from one rank to another. They describe themselves, and the receiver's link takes them in
 //! as they come, so a send never waits for its receive.
 
-use tensorwire_blocking_driver::{self as driver, Head, Item, Outline, Rule, Tensor, TensorSpec};
+use tensorwire_blocking_driver::{
+    self as driver, Head, Item, Outline, Rule, Tensor, TensorSpec, Value,
+};
 
 use super::Group;
 use crate::error::error;
-use crate::node::{Node, Outlet, Scope};
+use crate::node::{Node, Outlet, Purpose, Scope};
 use crate::protocol::{Address, Topic};
 use crate::{Error, Result};
 
@@ -23,7 +25,7 @@ impl Group {
     /// Sends a tensor, value or tree to the member `to`, and returns once it has been written.
     ///
     /// Messages with the same `tag` arrive in order. The receiver keeps them in memory until it
-    /// asks for them.
+    /// asks for them, up to [a limit](crate::JoinOptions::with_max_unread_bytes).
     pub fn send(&self, to: usize, tag: u64, item: &Item) -> Result<()> {
         self.send_all(self.tagged(tag), &[(to, Letter::Item(item))])
     }
@@ -53,17 +55,26 @@ impl Group {
         self.node.collect(self.job_rank(from)?, self.tagged(tag))
     }
 
+    /// Waits until [`receive`](Self::receive) would return at once, and leaves the item for it.
+    pub fn probe(&self, from: usize, tag: u64) -> Result<()> {
+        self.node.probe(self.job_rank(from)?, self.tagged(tag))
+    }
+
     /// Sends to several members at once, and to each in the order given.
     pub(super) fn send_all(&self, address: Address, letters: &[(usize, Letter<'_>)]) -> Result<()> {
         self.node.check()?;
         let peers = letters.iter().map(|&(to, _)| self.job_rank(to)).collect::<Result<Vec<_>>>()?;
         let (node, mut refusals) = (&*self.node, vec![None; letters.len()]);
-        Scope::run(&self.node, |scope| {
+        Scope::run(&self.node, Purpose::Link, |scope| {
             for ((peer, &(_, letter)), refusal) in peers.into_iter().zip(letters).zip(&mut refusals)
             {
                 if peer == node.identity.rank {
+                    node.check_room(peer, address)?;
                     match letter.to_item() {
-                        Ok(item) => node.deliver(peer, address, item),
+                        Ok(item) => {
+                            let bytes = payload_bytes(&item);
+                            node.deliver(peer, address, item, bytes);
+                        }
                         Err(fault) => *refusal = Some(fault),
                     }
                     continue;
@@ -71,7 +82,7 @@ impl Group {
                 scope.send(peer, move |outlet| {
                     *refusal = letter.write(node, address, outlet).err();
                     // This withdraws a message that was cut short, and repeats a fault of the link.
-                    outlet.cancel().map(|()| true)
+                    outlet.writer.cancel().map(|()| true)
                 });
             }
             Ok(())
@@ -89,14 +100,14 @@ impl Letter<'_> {
     fn write(self, node: &Node, address: Address, outlet: &mut Outlet) -> driver::Result<()> {
         let keyed = matches!(self, Self::Item(item) if item.key().is_some());
         let rule = if keyed { Rule::Map } else { Rule::List };
-        outlet.write_head(&address.envelope(Outline::Composite(rule, Some(1))))?;
+        outlet.writer.write_head(&address.envelope(Outline::Composite(rule, Some(1))))?;
         match self {
             Self::Item(item) => item.walk().try_for_each(|part| {
-                outlet.write_head(&part.head())?;
+                outlet.writer.write_head(&part.head())?;
                 part.buffers().iter().try_for_each(|buffer| write_payload(node, outlet, buffer))
             }),
             Self::Tensor(spec, payload) => {
-                outlet.write_head(&Head::new(Outline::Tensor(spec.clone())))?;
+                outlet.writer.write_head(&Head::new(Outline::Tensor(spec.clone())))?;
                 write_payload(node, outlet, payload)
             }
         }
@@ -118,9 +129,19 @@ impl Letter<'_> {
     }
 }
 
+fn payload_bytes(item: &Item) -> u64 {
+    let bytes = |part: &Item| match part.as_value() {
+        Some(Value::Bytes(bytes)) => bytes.len(),
+        Some(Value::Numbers(numbers)) => numbers.as_bytes().len(),
+        Some(value) => value.as_str().map_or(0, str::len),
+        None => part.buffers().iter().map(|buffer| buffer.len()).sum(),
+    };
+    item.walk().map(|part| bytes(part) as u64).sum()
+}
+
 fn write_payload(node: &Node, outlet: &mut Outlet, payload: &[u8]) -> driver::Result<()> {
     payload.chunks(STRIDE).try_for_each(|piece| match node.has_failed() {
         true => Err(driver::Error::new(driver::ErrorKind::Cancelled, "the job has failed")),
-        false => outlet.write_payload(piece),
+        false => outlet.write_borrowed(piece),
     })
 }

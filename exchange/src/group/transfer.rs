@@ -7,12 +7,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tensorwire_blocking_driver::{self as driver, DType, Item, TensorSpec};
+use tensorwire_blocking_driver::{self as driver, DType, Head, Item, Outline, TensorSpec};
 
 use super::Group;
 use super::message::Letter;
 use crate::Result;
-use crate::node::{Inlet, Outlet, Scope};
+use crate::node::{Inlet, Outlet, Purpose, Scope};
 use crate::protocol;
 use tensorwire_blocking_driver::strided::{Sink, Source};
 
@@ -36,7 +36,7 @@ impl Group {
             moves.sends.iter_mut().partition(|m| is_own(m.0));
         let (own_sink, receives): (Vec<_>, Vec<_>) =
             moves.receives.iter_mut().partition(|m| is_own(m.0));
-        Scope::run(&self.node, |scope| {
+        Scope::run(&self.node, Purpose::Transfer(self.id), |scope| {
             let mut tickets = BTreeMap::from_iter(sends.iter().map(|(to, _)| (*to, None)));
             for (from, sink) in receives {
                 let ticket = scope.receive(self.job_rank(*from)?, |inlet| read_chunk(inlet, sink));
@@ -56,6 +56,20 @@ impl Group {
             }
             tickets.keys().try_for_each(|&member| call.hear::<Option<i64>>(member)?.map(drop))
         })
+    }
+
+    /// A sparse exchange of items: takes some with their receivers, and returns those for this
+    /// member with their senders, by sender and then in the sender's order. It is collective, but
+    /// no member need know who has something for it.
+    pub fn exchange(&self, items: &[(usize, &Item)]) -> Result<Vec<(usize, Item)>> {
+        let receivers = items.iter().try_for_each(|&(to, _)| self.job_rank(to).map(drop));
+        self.agree_in("exchange", receivers)?;
+        let mut tallies = vec![Vec::new(); self.size()];
+        items.iter().for_each(|&(to, _)| tallies[to].push(0));
+        let tallies = self.all_to_all(tallies)?.into_iter().enumerate();
+        let from: Vec<_> = tallies.flat_map(|(from, tally)| vec![from; tally.len()]).collect();
+        let arrived = self.trade("exchange", items, &from)?;
+        Ok(from.into_iter().zip(arrived).collect())
     }
 
     /// Sends each item to its member, and takes one from each member in `from`, in order. Only
@@ -89,12 +103,18 @@ fn write_chunk(
     source: &mut Source<'_>,
     block: &mut Vec<u8>,
 ) -> driver::Result<bool> {
+    let packed_at = block.as_ptr();
     let chunk = source.next_chunk(block);
-    outlet.write_tensor(ticket, &TensorSpec::new(DType::UInt8, [chunk.len() as u64])?, chunk)?;
+    let spec = TensorSpec::new(DType::UInt8, [chunk.len() as u64])?;
+    outlet.writer.write_head(&Head::keyed(ticket, Outline::Tensor(spec)))?;
+    match chunk.as_ptr() == packed_at {
+        true => outlet.writer.write_payload(chunk)?,
+        false => outlet.write_borrowed(chunk)?,
+    }
     if source.left() > 0 {
         return Ok(false);
     }
-    outlet.flush().map(|()| true)
+    outlet.writer.flush().map(|()| true)
 }
 
 fn read_chunk(inlet: &mut Inlet, sink: &mut Sink<'_>) -> driver::Result<bool> {

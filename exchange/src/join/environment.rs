@@ -1,12 +1,12 @@
 //! Reads a rank's place in its job from what launchers and users put in the environment.
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::JoinOptions;
-use crate::Result;
-use crate::error::error;
+use super::options::JoinOptions;
+use crate::error::{Result, error};
 
 /// The variables in which one launcher describes a process.
 struct Launcher {
@@ -19,6 +19,15 @@ struct Launcher {
     restarted_together: Option<&'static str>,
 }
 
+const TORCHRUN: Launcher = Launcher {
+    rank: "RANK",
+    size: "WORLD_SIZE",
+    job: &["TORCHELASTIC_RUN_ID"],
+    restarts: Some("TORCHELASTIC_RESTART_COUNT"),
+    // Each machine counts only the restarts that its own ranks caused.
+    restarted_together: Some("LOCAL_WORLD_SIZE"),
+};
+
 /// Innermost first: `torchrun` and `mpirun` are often started by `srun`, and inherit its variables.
 const LAUNCHERS: [Launcher; 5] = [
     Launcher {
@@ -28,14 +37,7 @@ const LAUNCHERS: [Launcher; 5] = [
         restarts: None,
         restarted_together: None,
     },
-    Launcher {
-        rank: "RANK",
-        size: "WORLD_SIZE",
-        job: &["TORCHELASTIC_RUN_ID"],
-        restarts: Some("TORCHELASTIC_RESTART_COUNT"),
-        // Each machine counts only the restarts that its own ranks caused.
-        restarted_together: Some("LOCAL_WORLD_SIZE"),
-    },
+    TORCHRUN,
     Launcher {
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
@@ -60,6 +62,26 @@ const LAUNCHERS: [Launcher; 5] = [
         restarted_together: None,
     },
 ];
+
+impl JoinOptions {
+    /// Takes the rank, size, job name and epoch from `mpirun`, `torchrun` or `srun`, and the rest
+    /// from the `TENSORWIRE_*` variables that `docs/ranks.md` lists.
+    pub fn from_env() -> Result<Self> {
+        options(|name| std::env::var_os(name), None)
+    }
+
+    /// As [`from_env`](Self::from_env), for a process that knows its place in its launch better
+    /// than the launcher does, as a member of PyTorch's process group may.
+    pub fn from_env_as(rank: usize, size: usize) -> Result<Self> {
+        options(|name| std::env::var_os(name), Some((rank, size)))
+    }
+
+    /// The number of processes that the launcher says it has started, if there is one.
+    pub fn launch_size() -> Option<usize> {
+        let env = Variables(|name: &str| std::env::var_os(name));
+        env.number(env.launcher()?.size).ok()?
+    }
+}
 
 struct Variables<F>(F);
 
@@ -87,12 +109,34 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
         };
         self.number(name)?.map(duration).transpose()
     }
+
+    fn launcher(&self) -> Option<&'static Launcher> {
+        LAUNCHERS.iter().find(|launcher| self.text(launcher.rank).is_some())
+    }
+
+    /// What two launches that run at once cannot have in common. `torchrun` names a run "none"
+    /// unless told otherwise, and scripts that do tell it are copied.
+    fn launch(&self, is_torch: bool) -> String {
+        let torch = |name| self.text(name).filter(|_| is_torch);
+        // The machines of a run that has a name may come from several allocations.
+        let is_named = torch("TORCHELASTIC_RUN_ID").is_some_and(|run| run != "none");
+        let allocation = self.text("SLURM_JOB_ID").filter(|_| !is_named);
+        let master = torch("MASTER_ADDR").map(|host| {
+            match host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+                true => gethostname::gethostname().display().to_string(),
+                false => host,
+            }
+        });
+        Vec::from_iter([allocation, master, torch("MASTER_PORT")].into_iter().flatten()).join(":")
+    }
 }
 
-pub(super) fn options(lookup: impl Fn(&str) -> Option<OsString>) -> Result<JoinOptions> {
+fn options(
+    lookup: impl Fn(&str) -> Option<OsString>,
+    place: Option<(usize, usize)>,
+) -> Result<JoinOptions> {
     let env = Variables(lookup);
-    let launcher = LAUNCHERS.iter().find(|launcher| env.text(launcher.rank).is_some());
-    let launcher = launcher.ok_or_else(|| {
+    let launcher = env.launcher().or(place.map(|_| &TORCHRUN)).ok_or_else(|| {
         error!(
             Invalid,
             "no rank is set: start under mpirun, torchrun or srun, or set TENSORWIRE_RANK and \
@@ -101,23 +145,28 @@ pub(super) fn options(lookup: impl Fn(&str) -> Option<OsString>) -> Result<JoinO
     })?;
     let required = |name| env.number(name)?.ok_or_else(|| error!(Invalid, "{name} is not set"));
     let optional = |name: Option<_>| name.map_or(Ok(None), |name| env.number::<u64>(name));
+    let rank = place.map_or_else(|| required(launcher.rank), |(rank, _)| Ok(rank))?;
 
     let first = env.number::<usize>("TENSORWIRE_FIRST_RANK")?;
     let mut options = match first.or(env.text("TENSORWIRE_SIZE").map(|_| 0)) {
         // One of several launches, which share neither a name nor a count of restarts.
-        Some(first) => JoinOptions::new(
-            first.saturating_add(required(launcher.rank)?),
-            required("TENSORWIRE_SIZE")?,
-        ),
+        Some(first) => JoinOptions::new(first.saturating_add(rank), required("TENSORWIRE_SIZE")?),
         None => {
             let job: Vec<_> = launcher.job.iter().filter_map(|name| env.text(name)).collect();
-            let (rank, size) = (required(launcher.rank)?, required(launcher.size)?);
+            let size = place.map_or_else(|| required(launcher.size), |(_, size)| Ok(size))?;
             let is_shared = optional(launcher.restarted_together)?.is_none_or(|n| n == size as u64);
             let restarts = optional(launcher.restarts)?.filter(|_| is_shared);
-            JoinOptions::new(rank, size).with_job(job.join(".")).with_epoch(restarts.unwrap_or(0))
+            JoinOptions {
+                job: job.join("."),
+                launch: env.launch(place.is_some() || launcher.rank == TORCHRUN.rank),
+                epoch: restarts.unwrap_or(0),
+                ..JoinOptions::new(rank, size)
+            }
         }
     };
-    options.job = env.text("TENSORWIRE_JOB").unwrap_or(options.job);
+    options = env.text("TENSORWIRE_JOB").into_iter().fold(options, JoinOptions::with_job);
+    let unread = &mut options.settings.max_unread_bytes;
+    *unread = env.number("TENSORWIRE_MAX_UNREAD_BYTES")?.unwrap_or(*unread);
     options.epoch = env.number("TENSORWIRE_EPOCH")?.unwrap_or(options.epoch);
     options.timeout = env.seconds("TENSORWIRE_TIMEOUT")?.unwrap_or(options.timeout);
     options.join_timeout = env.seconds("TENSORWIRE_JOIN_TIMEOUT")?.unwrap_or(options.join_timeout);
@@ -143,7 +192,7 @@ mod tests {
 
     fn place(variables: &str) -> crate::Result<(usize, usize, String, u64)> {
         let pairs = || variables.split(' ').filter_map(|pair| pair.split_once('='));
-        let options = super::options(|name| Some(pairs().find(|p| p.0 == name)?.1.into()))?;
+        let options = super::options(|name| Some(pairs().find(|p| p.0 == name)?.1.into()), None)?;
         Ok((options.rank, options.size, options.job, options.epoch))
     }
 
@@ -175,16 +224,42 @@ mod tests {
 
         let parent = tempfile::tempdir().unwrap();
         let folder = parent.path().join(OsString::from_vec(vec![0xff]));
-        let from_env = super::options(|name| match name {
-            "TENSORWIRE_RANK" => Some("0".into()),
-            "TENSORWIRE_SIZE" => Some("2".into()),
-            "TENSORWIRE_SECRET" => Some(OsString::from_vec(vec![0xfe])),
-            "TENSORWIRE_FOLDER" => Some(folder.clone().into()),
-            _ => None,
-        });
+        let from_env = super::options(
+            |name| match name {
+                "TENSORWIRE_RANK" => Some("0".into()),
+                "TENSORWIRE_SIZE" => Some("2".into()),
+                "TENSORWIRE_SECRET" => Some(OsString::from_vec(vec![0xfe])),
+                "TENSORWIRE_FOLDER" => Some(folder.clone().into()),
+                _ => None,
+            },
+            None,
+        );
         let stated = crate::JoinOptions::new(1, 2).with_secret([0xfe]).with_folder(&folder);
         let ranks = [from_env.unwrap(), stated].map(|o| std::thread::spawn(move || o.join()));
         assert_eq!(ranks.map(|rank| rank.join().unwrap().map(|job| job.rank())), [Ok(0), Ok(1)]);
+    }
+
+    #[test]
+    fn launches_that_can_run_at_once_differ_and_the_ranks_of_one_do_not() {
+        let launch = |variables: &str| {
+            let variables = format!("{variables} RANK=0 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none");
+            let pairs = || variables.split(' ').filter_map(|pair| pair.split_once('='));
+            let lookup = |name: &str| Some(pairs().find(|p| p.0 == name)?.1.into());
+            super::options(lookup, None).map(|options| (options.job, options.launch)).unwrap()
+        };
+        for (one, other, are_one) in [
+            ("MASTER_PORT=1", "MASTER_PORT=2", false),
+            ("MASTER_ADDR=a", "MASTER_ADDR=b", false),
+            ("SLURM_JOB_ID=1", "SLURM_JOB_ID=2", false),
+            ("TORCHELASTIC_RUN_ID=a MASTER_PORT=1", "TORCHELASTIC_RUN_ID=a MASTER_PORT=2", false),
+            ("SLURM_STEP_ID=1", "SLURM_STEP_ID=2 RANK=1", true),
+            ("MASTER_ADDR=localhost", "MASTER_ADDR=127.0.0.1", true),
+            ("TORCHELASTIC_RUN_ID=a SLURM_JOB_ID=1", "TORCHELASTIC_RUN_ID=a SLURM_JOB_ID=2", true),
+            ("TENSORWIRE_JOB=a MASTER_PORT=1", "TENSORWIRE_JOB=a MASTER_PORT=2", true),
+            ("TENSORWIRE_SIZE=4 MASTER_PORT=1", "TENSORWIRE_SIZE=4 MASTER_PORT=2", true),
+        ] {
+            assert_eq!(launch(one) == launch(other), are_one, "{one} and {other}");
+        }
     }
 
     #[test]

@@ -1,169 +1,42 @@
-//! Joining a job. Every way ends in a barrier, so a rank that has joined knows that all have, with
-//! the same secret, job name, size and epoch.
+//! Joining a job. Every way ends in a collective call, so a rank that has joined knows that all
+//! have, with the same secret, job name, size and epoch.
 
-mod directory;
 mod environment;
+mod options;
 
-use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use directory::Directory;
-use tensorwire_blocking_driver::Limits;
+pub use options::JoinOptions;
+use options::Meeting;
 use tensorwire_blocking_driver::net::{Listener, NetOptions};
+use tensorwire_blocking_driver::refuse_url;
 
-use crate::error::error;
-use crate::node::{Interrupt, Node};
-use crate::protocol::{Identity, MIN_TIMEOUT_MS};
+use crate::error::{Error, Result, error};
+use crate::job::Job;
+use crate::node::Node;
+use crate::protocol::{Identity, MIN_TIMEOUT_MS, Run};
 use crate::transport::Transport;
+use crate::transport::directory::{self, Directory};
 use crate::transport::streams::Streams;
 use crate::transport::tcp::Tcp;
-use crate::{Job, Result};
 
-/// Who this rank is, and how it finds and trusts the others.
-#[derive(Clone)]
-pub struct JoinOptions {
-    rank: usize,
-    size: usize,
-    job: String,
-    epoch: u64,
-    net: NetOptions,
-    listen: Option<String>,
-    host: Option<String>,
-    meeting: Option<Meeting>,
-    timeout: Duration,
-    join_timeout: Duration,
-    limits: Limits,
-    interrupt: Option<Interrupt>,
-}
-
-#[derive(Clone, Debug)]
-enum Meeting {
-    Folder(PathBuf),
-    Addresses(Vec<String>),
-}
+/// Far above any machine, and low enough for arithmetic on ranks.
+const MAX_SIZE: usize = 1 << 30;
 
 impl JoinOptions {
-    /// Options for `rank` of `size`. Meshes that are launched apart count their ranks in one job.
-    pub fn new(rank: usize, size: usize) -> Self {
-        Self {
-            rank,
-            size,
-            job: String::new(),
-            epoch: 0,
-            net: NetOptions::default(),
-            listen: None,
-            host: None,
-            meeting: None,
-            timeout: Duration::from_secs(60),
-            join_timeout: Duration::from_secs(300),
-            limits: Limits::default(),
-            interrupt: None,
-        }
-    }
-
-    /// Takes the rank, size, job name and epoch from `mpirun`, `torchrun` or `srun`, and the rest
-    /// from the `TENSORWIRE_*` variables that `docs/ranks.md` lists.
-    pub fn from_env() -> Result<Self> {
-        environment::options(|name| std::env::var_os(name))
-    }
-
-    /// This process's rank.
-    pub fn rank(&self) -> usize {
-        self.rank
-    }
-
-    /// The number of ranks.
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// Names the job, so that ranks of another are refused, and can share a folder.
-    #[must_use]
-    pub fn with_job(self, name: impl Into<String>) -> Self {
-        Self { job: name.into(), ..self }
-    }
-
-    /// Counts the job's restarts, so that a rank left over from an earlier run is refused.
-    #[must_use]
-    pub fn with_epoch(self, epoch: u64) -> Self {
-        Self { epoch, ..self }
-    }
-
-    /// Sets the secret that every rank must prove.
-    #[must_use]
-    pub fn with_secret(self, secret: impl Into<Vec<u8>>) -> Self {
-        Self { net: self.net.with_secret(secret), ..self }
-    }
-
-    /// With `true`, this rank may listen on an address other than loopback without a secret.
-    #[must_use]
-    pub fn with_insecure(self, insecure: bool) -> Self {
-        Self { net: self.net.with_insecure(insecure), ..self }
-    }
-
-    /// Sets the `HOST:PORT` to listen on; port 0 picks one. The default is this rank's entry in
-    /// the list of addresses, or else loopback. Any other than loopback needs a secret.
-    #[must_use]
-    pub fn with_listen(self, address: impl Into<String>) -> Self {
-        Self { listen: Some(address.into()), ..self }
-    }
-
-    /// Sets the name or IP address by which others reach this rank. The default is the address
-    /// that it listens on or, if that is a wildcard, the machine's name.
-    #[must_use]
-    pub fn with_host(self, host: impl Into<String>) -> Self {
-        Self { host: Some(host.into()), ..self }
-    }
-
-    /// Has [`join`](Self::join) find the others through a folder that all can write to.
-    #[must_use]
-    pub fn with_folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { meeting: Some(Meeting::Folder(folder.into())), ..self }
-    }
-
-    /// Has [`join`](Self::join) find each rank at its `HOST:PORT` in this list.
-    #[must_use]
-    pub fn with_addresses(self, addresses: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let addresses = addresses.into_iter().map(Into::into).collect();
-        Self { meeting: Some(Meeting::Addresses(addresses)), ..self }
-    }
-
-    /// Sets how long a rank may give no sign of life; the default is 60 seconds, and the least
-    /// 10 ms. A rank that is computing still gives them, so this is no limit on a call's wait.
-    #[must_use]
-    pub fn with_timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// Sets how long [`join`](Self::join) waits for a rank to appear; the default is 5 minutes.
-    #[must_use]
-    pub fn with_join_timeout(self, join_timeout: Duration) -> Self {
-        Self { join_timeout, ..self }
-    }
-
-    /// Sets the limits on an item that this rank receives. One that passes them fails the job.
-    #[must_use]
-    pub fn with_limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
-    }
-
-    /// Has a call that waits run `check` on its own thread ten times a second, and fail with
-    /// [`Interrupted`](crate::ErrorKind::Interrupted) once that returns `true`. An interrupted
-    /// [`receive`](crate::Group::receive) can be tried again; any other call fails the job.
-    #[must_use]
-    pub fn with_interrupt(self, check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self { interrupt: Some(Arc::new(check)), ..self }
-    }
-
     /// Joins over TCP, through the folder or the list of addresses. A job of one rank needs neither.
     pub fn join(&self) -> Result<Job> {
-        let (identity, net) = self.introduce()?;
+        // A folder or a port may be another launch's too, which the other ways to meet cannot be.
+        let name = [&*self.job, &self.launch].join(" ");
+        let name = if self.launch.is_empty() { &self.job } else { name.trim_start() };
+        let (identity, net) = self.clone().with_job(name).introduce()?;
         let (listener, directory) = match &self.meeting {
             Some(Meeting::Folder(folder)) => {
+                refuse_url(folder)?;
+                Tcp::check_vacant(folder, &identity, &net)?;
                 let (listener, card) = self.listen(&identity, &net)?;
                 (listener, Directory::publish(folder, &identity, &card)?)
             }
@@ -231,6 +104,9 @@ impl JoinOptions {
         if rank >= size {
             return Err(error!(Invalid, "rank {rank} is not among the {size} ranks"));
         }
+        if size > MAX_SIZE {
+            return Err(error!(OverLimit, "a job has at most {MAX_SIZE} ranks, not {size}"));
+        }
         let timeout_ms = u64::try_from(self.timeout.as_millis()).unwrap_or(u64::MAX);
         if timeout_ms < MIN_TIMEOUT_MS {
             let timeout = self.timeout;
@@ -264,30 +140,18 @@ impl JoinOptions {
         transport: impl Transport + 'static,
         patience: Option<Duration>,
     ) -> Result<Job> {
-        let interrupt = self.interrupt.clone();
-        let node = Node::start(identity, Box::new(transport), self.limits, interrupt, patience)?;
+        let node = Node::start(identity, Box::new(transport), self.settings.clone(), patience)?;
         let job = Job::new(node.clone());
         node.finish_dialling().map_err(|error| node.give_up(error))?;
-        job.barrier()?;
-        node.joined();
+        let lot = RandomState::new().hash_one(());
+        let run = job.all_reduce("joining", Ok(lot), |ours, theirs| Ok(ours ^ theirs))?;
+        node.joined(Run(run.max(Run::JOINING.0 + 1)));
         Ok(job)
     }
 }
 
 fn bind(address: &str, net: &NetOptions) -> Result<Listener> {
     Listener::bind(address, net).map_err(|fault| {
-        crate::Error::from(fault).noting(format_args!("the address to listen on is {address:?}"))
+        Error::from(fault).noting(format_args!("the address to listen on is {address:?}"))
     })
-}
-
-impl fmt::Debug for JoinOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JoinOptions")
-            .field("rank", &self.rank)
-            .field("size", &self.size)
-            .field("job", &self.job)
-            .field("epoch", &self.epoch)
-            .field("meeting", &self.meeting)
-            .finish_non_exhaustive()
-    }
 }

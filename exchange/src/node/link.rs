@@ -1,86 +1,27 @@
 //! The two threads of a link. Each direction is one stream of the ordinary format.
 
-use std::collections::VecDeque;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar};
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tensorwire_blocking_driver::{self as driver, Body, Flat, Item, Reader, Writer};
 
-use super::{GRACE, Loan, Node, Stage, State, sleep, spawn};
+use super::ends::{Inlet, Metered, Outlet};
+use super::loan::Loan;
+use super::state::{Order, Phase, Stage, State};
+use super::{GRACE, Node};
+use crate::error::{Error, Result, error};
 use crate::protocol::{self, Arrival};
-use crate::transport::{Channel, Stream};
-use crate::{Error, Result};
+use crate::threads::{sleep, spawn};
+use crate::transport::Channel;
 
 /// Frequent pings make all of a silent rank's neighbours notice at nearly the same time.
 const LONGEST_PING_PERIOD: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub(super) struct Link {
-    pub(super) phase: Phase,
-    orders: VecDeque<Order>,
-    has_orders: Arc<Condvar>,
-    stream: Option<Arc<dyn Stream>>,
-    /// Whether the peer's stream has ended, so that ours should too.
-    peer_ended: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Phase {
-    #[default]
-    Dialling,
-    /// The peer's connection was chosen, and is about to be attached.
-    Admitted,
-    Up {
-        threads: u8,
-    },
-    Closed,
-}
-
-pub(super) enum Order {
-    Item(Item),
-    Loan(Arc<Loan<Outlet>>),
-    Ping,
-    End(Option<Error>),
-}
-
-/// The sending end of a link, as a loan sees it.
-pub(crate) type Outlet = Writer<Metered>;
-
-/// The receiving end of a link, just behind the head of a chunk.
-pub(crate) struct Inlet {
-    pub(crate) reader: Reader<Metered>,
-    pub(crate) chunk_len: u64,
-}
-
-impl Link {
-    pub(super) fn push(&mut self, order: Order) {
-        self.orders.push_back(order);
-        self.wake();
-    }
-
-    pub(super) fn wake(&self) {
-        self.has_orders.notify_one();
-    }
-
-    pub(super) fn cut(&self) {
-        self.stream.as_deref().map(Stream::cut);
-    }
-
-    pub(super) fn is_up(&self) -> bool {
-        matches!(self.phase, Phase::Admitted | Phase::Up { .. })
-    }
-
-    /// Whether to leave now would lose something, or look like a crash.
-    pub(super) fn is_busy(&self) -> bool {
-        self.is_up() || (self.phase == Phase::Dialling && !self.orders.is_empty())
-    }
-}
-
 impl Node {
     /// Starts the threads of the link to `peer`.
-    pub(crate) fn attach(self: &Arc<Self>, peer: usize, channel: Channel) -> Result<()> {
+    pub(super) fn start_link(self: &Arc<Self>, peer: usize, channel: Channel) {
         let Channel { stream, peer_timeout } = channel;
         let mut state = self.state();
         let link = state.links.entry(peer).or_default();
@@ -88,72 +29,101 @@ impl Node {
         drop(state);
         self.changed.notify_all();
 
-        let [source, sink] =
-            [(); 2].map(|()| Metered { node: self.clone(), stream: stream.clone() });
-        let node = self.clone();
-        let read = move || {
-            let reader = Reader::with_limits(source, node.limits);
-            let outcome = node.read_all(peer, Inlet { reader, chunk_len: 0 });
-            if let Err(fault) = outcome {
-                node.link_failed(peer, &fault);
-            }
-            node.thread_ended(peer);
-        };
-        let node = self.clone();
-        let write = move || {
+        let sink = Metered { stream: stream.clone(), count: self.bytes_sent.clone() };
+        self.start_thread("write", peer, move |node| {
+            let memory_may_change = node.settings.memory_may_change;
+            let outlet = Outlet { writer: Writer::new(sink), memory_may_change };
             let ping_period = (peer_timeout / 8).min(LONGEST_PING_PERIOD);
-            if let Err(fault) = node.write_all(peer, Writer::new(sink), ping_period) {
+            if let Err(fault) = node.write_all(peer, outlet, ping_period) {
                 node.writer_failed(peer, &fault);
             }
-            node.thread_ended(peer);
-        };
-        let started = spawn(format!("tw-read-{peer}"), read)
-            .and_then(|()| spawn(format!("tw-write-{peer}"), write));
-        started.map_err(|cause| Error::from(cause).at(self.identity.rank))
+        });
+        let source = Metered { stream, count: self.bytes_received.clone() };
+        self.start_thread("read", peer, move |node| {
+            let reader = Reader::with_limits(source, node.settings.limits);
+            let mut inlet = Inlet { reader, chunk_len: 0 };
+            let Err(error) = node.read_all(peer, &mut inlet) else { return };
+            let is_peers_fault = error.rank() == Some(peer);
+            node.fail(error);
+            if !is_peers_fault {
+                // To close with bytes unread would reset the link, and lose the notice of why.
+                let _ = io::copy(inlet.reader.get_mut(), &mut io::sink());
+            }
+        });
     }
 
-    fn read_all(&self, peer: usize, mut inlet: Inlet) -> driver::Result<()> {
-        let broken =
-            || driver::Error::new(driver::ErrorKind::Damaged, protocol::broken().to_string());
-        while let Some(flat) = inlet.reader.read_head()? {
-            let Flat::Head(head) = flat else { return Err(broken()) };
+    /// A thread that is missing would leave callers waiting on a link that still looks alive.
+    fn start_thread(
+        self: &Arc<Self>,
+        role: &str,
+        peer: usize,
+        work: impl FnOnce(&Self) + Send + 'static,
+    ) {
+        let node = self.clone();
+        let started = spawn(format!("tw-{role}-{peer}"), move || {
+            if panic::catch_unwind(AssertUnwindSafe(|| work(&node))).is_err() {
+                node.fail(error!(Aborted, "panicked"));
+            }
+            node.thread_ended(peer);
+        });
+        if let Err(cause) = started {
+            self.fail(Error::from(cause).noting("a thread could not be started"));
+            self.thread_ended(peer);
+        }
+    }
+
+    fn read_all(&self, peer: usize, inlet: &mut Inlet) -> Result<()> {
+        let (blame, broken) = (|fault| self.blame(peer, &fault), || protocol::broken().at(peer));
+        loop {
+            let start = inlet.reader.offset();
+            let head = match inlet.reader.read_head().map_err(blame)? {
+                Some(Flat::Head(head)) => head,
+                Some(_) => return Err(broken()),
+                None => return Ok(()),
+            };
             match Arrival::of(&head).ok_or_else(broken)? {
-                Arrival::Mail(address) => match inlet.reader.read_rest(head) {
-                    Ok(item) => self.deliver(peer, address, unwrap(item).ok_or_else(broken)?),
-                    Err(fault) if fault.kind() == driver::ErrorKind::Cancelled => {}
-                    Err(fault) => return Err(fault),
-                },
+                Arrival::Mail(address) => {
+                    self.check_room(peer, address)?;
+                    let item = match inlet.reader.read_rest(head) {
+                        Err(fault) if fault.kind() == driver::ErrorKind::Cancelled => continue,
+                        envelope => unwrap(envelope.map_err(blame)?).ok_or_else(broken)?,
+                    };
+                    self.deliver(peer, address, item, inlet.reader.offset() - start);
+                }
                 Arrival::Chunk { ticket, len } => {
                     inlet.chunk_len = len;
                     let landing = self.state().landings.get(&(peer, ticket)).cloned();
                     match landing {
-                        Some(loan) => _ = self.step(&loan, &mut inlet)?,
+                        Some(loan) => _ = self.step(&loan, inlet).map_err(blame)?,
                         None if self.has_failed() => {}
                         None => return Err(broken()),
                     }
                 }
                 Arrival::Failure(error) => _ = self.fail(error.at(peer)),
+                Arrival::Overdue(overdue) => self.overdue(overdue),
             }
         }
-        Ok(())
     }
 
     fn write_all(&self, peer: usize, mut outlet: Outlet, period: Duration) -> driver::Result<()> {
         let mut unfinished = None;
         loop {
             match self.next_order(peer, unfinished.take(), period) {
-                Order::Item(item) => outlet.write_item(&item).and_then(|()| outlet.flush())?,
+                Order::Item(item) => {
+                    outlet.writer.write_item(&item)?;
+                    outlet.writer.flush()?;
+                }
                 Order::Loan(loan) => {
                     if !self.step(&loan, &mut outlet)? {
                         unfinished = Some(Order::Loan(loan));
                     }
                 }
-                Order::Ping => outlet.ping()?,
+                Order::Ping => outlet.writer.ping()?,
                 Order::End(failure) => {
                     if let Some(Ok(notice)) = failure.as_ref().map(protocol::failure_notice) {
-                        outlet.write_item(&notice)?;
+                        outlet.writer.write_item(&notice)?;
                     }
-                    return outlet.finish().map(drop);
+                    return outlet.writer.finish().map(drop);
                 }
             }
         }
@@ -200,15 +170,19 @@ impl Node {
         let (mut state, since) = (self.state(), Instant::now());
         while state.failure.is_none() && !state.links[&peer].peer_ended {
             let Some(left) = GRACE.checked_sub(since.elapsed()) else {
-                drop(state);
-                return self.link_failed(peer, fault);
+                self.fail_in(&mut state, self.blame(peer, fault));
+                return;
             };
             state = sleep(&self.changed, state, left);
         }
     }
 
-    fn link_failed(&self, peer: usize, fault: &driver::Error) {
-        self.fail(Error::on_link(peer, fault));
+    /// A fault on a link is the peer's, unless this rank has run short.
+    fn blame(&self, peer: usize, fault: &driver::Error) -> Error {
+        match Error::from(fault.clone()) {
+            own if own.is_own_shortage() => own.at(self.identity.rank),
+            _ => Error::on_link(peer, fault),
+        }
     }
 
     fn thread_ended(&self, peer: usize) {
@@ -219,8 +193,7 @@ impl Node {
         if link.phase == (Phase::Up { threads: 2 }) {
             link.phase = Phase::Up { threads: 1 };
         } else {
-            link.cut();
-            *link = Link { phase: Phase::Closed, ..Link::default() };
+            link.close();
         }
         self.changed.notify_all();
     }
@@ -231,39 +204,5 @@ fn unwrap(envelope: Item) -> Option<Item> {
     match envelope.into_body() {
         Body::Composite(composite) => composite.into_parts().1.pop(),
         note => Some(Item::new(note)),
-    }
-}
-
-/// A link's stream, whose bytes are added to the node's counts.
-pub(crate) struct Metered {
-    node: Arc<Node>,
-    stream: Arc<dyn Stream>,
-}
-
-impl Read for Metered {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.read_vectored(&mut [IoSliceMut::new(buffer)])
-    }
-
-    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        let len = self.stream.read(buffers)?;
-        self.node.bytes_received.fetch_add(len as u64, Relaxed);
-        Ok(len)
-    }
-}
-
-impl Write for Metered {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_vectored(&[IoSlice::new(bytes)])
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let len = self.stream.write(slices)?;
-        self.node.bytes_sent.fetch_add(len as u64, Relaxed);
-        Ok(len)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
     }
 }

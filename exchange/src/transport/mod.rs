@@ -1,6 +1,7 @@
 //! How bytes get from one rank to another. A transport gives plain byte streams whose ends have
 //! greeted each other; frames, pings and failures are the same on all of them.
 
+pub(crate) mod directory;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 mod queue;
@@ -11,25 +12,40 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::node::Node;
-use crate::protocol::Identity;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::protocol::{Identity, Run};
 
 pub(crate) trait Transport: Send + Sync {
-    /// Starts to bring `node` the links that other ranks ask for.
-    fn serve(&self, node: &Arc<Node>) -> Result<()>;
+    /// Starts to bring `host` the links that other ranks ask for.
+    fn serve(&self, host: Arc<dyn Host>) -> Result<()>;
 
     /// Tries once to reach `peer`. An error means that another try would be of no use.
-    fn dial(&self, peer: usize) -> Result<Dial>;
+    fn dial(&self, peer: usize, run: Run) -> Result<Dial>;
 
     /// Stops serving, after the job has ended well or has failed.
     fn close(&self, ended_well: bool);
 }
 
+/// The rank that a transport serves.
+pub(crate) trait Host: Send + Sync {
+    /// Starts to dial `peer`, unless there is a link.
+    fn connect(self: Arc<Self>, peer: usize);
+
+    /// Whether to take a connection that `peer` has dialled. If so, `attach` must follow.
+    fn admit(&self, peer: usize, run: Run) -> bool;
+
+    /// Makes `channel` the link to `peer`.
+    fn attach(self: Arc<Self>, peer: usize, channel: Channel);
+
+    fn has_failed(&self) -> bool;
+}
+
 pub(crate) enum Dial {
     Open(Channel),
-    /// The peer keeps the connection that it has dialled itself.
+    /// The peer keeps the connection that it has dialled itself, or is not in this run.
     Declined,
+    /// The peer is not listening: not yet, or no longer.
+    Absent(Error),
     Failed(Error),
 }
 

@@ -20,11 +20,10 @@ use mpi::traits::{Communicator, Destination, Equivalence, Source};
 use tensorwire_blocking_driver::net::NetOptions;
 
 use super::queue::Duplex;
-use super::{Dial, Transport};
-use crate::Result;
-use crate::error::error;
-use crate::node::{Node, lock};
-use crate::protocol::Identity;
+use super::{Dial, Host, Transport};
+use crate::error::{Result, error};
+use crate::protocol::{Identity, Run};
+use crate::threads::lock;
 
 const SHORTEST_NAP: Duration = Duration::from_micros(10);
 /// Messages in flight move only while MPI is being called.
@@ -48,7 +47,8 @@ pub(crate) struct Mpi {
 
 #[derive(Default)]
 struct Shared {
-    node: OnceLock<Weak<Node>>,
+    /// The rank that is served, and its time-out.
+    host: OnceLock<(Weak<dyn Host>, Duration)>,
     duplexes: Mutex<HashMap<usize, Arc<Duplex>>>,
     /// Set when the pump is to stop: whether the job ended well.
     ending: OnceLock<bool>,
@@ -121,12 +121,12 @@ fn initialize() -> Result<Option<Universe>> {
 }
 
 impl Transport for Mpi {
-    fn serve(&self, node: &Arc<Node>) -> Result<()> {
-        let _ = self.world.shared.node.set(Arc::downgrade(node));
+    fn serve(&self, host: Arc<dyn Host>) -> Result<()> {
+        let _ = self.world.shared.host.set((Arc::downgrade(&host), self.identity.timeout()));
         Ok(())
     }
 
-    fn dial(&self, peer: usize) -> Result<Dial> {
+    fn dial(&self, peer: usize, _: Run) -> Result<Dial> {
         let World { shared, pump, .. } = &self.world;
         let duplex = shared.duplex(peer, self.identity.timeout(), pump);
         pump.unpark();
@@ -169,7 +169,8 @@ impl Shared {
 
     /// Starts to receive a message, if one has come and no link's reader is behind.
     fn take_message(&self, world: &SimpleCommunicator, lanes: &mut HashMap<usize, Lane>) -> bool {
-        let Some(node) = self.node.get().and_then(Weak::upgrade) else { return false };
+        let Some((host, timeout)) = self.host.get() else { return false };
+        let Some(host) = host.upgrade() else { return false };
         let is_behind = |lane: &Lane| {
             let room = lane.duplex.inbound.wait_for_room(Duration::ZERO);
             room.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
@@ -182,8 +183,8 @@ impl Shared {
         };
         let peer = status.source_rank() as usize;
         let lane = lanes.entry(peer).or_insert_with(|| {
-            node.connect(peer);
-            Lane::open(world, peer, &self.duplex(peer, node.identity.timeout(), &thread::current()))
+            host.connect(peer);
+            Lane::open(world, peer, &self.duplex(peer, *timeout, &thread::current()))
         });
         let bytes = vec![0; status.count(u8::equivalent_datatype()) as usize];
         let receive = |bytes| message.immediate_matched_receive_into(StaticScope, bytes);

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use tensorwire_blocking_driver::net::{self, NetOptions, Side};
 
 use super::{Channel, Dial, Stream};
-use crate::node::{lock, sleep};
+use crate::error::{Error, Result};
 use crate::protocol::Identity;
-use crate::{Error, Result};
+use crate::threads::{lock, sleep};
 
 /// The most bytes in one packet: a whole frame, with room for its prefix.
 pub(super) const PACKET: usize = 260 << 10;

@@ -8,11 +8,10 @@ use std::time::Duration;
 use tensorwire_blocking_driver::net::NetOptions;
 
 use super::queue::{Duplex, PACKET, Queue};
-use super::{Dial, Stream, Transport};
-use crate::Result;
-use crate::error::error;
-use crate::node::{Node, spawn};
-use crate::protocol::Identity;
+use super::{Dial, Host, Stream, Transport};
+use crate::error::{Result, error};
+use crate::protocol::{Identity, Run};
+use crate::threads::spawn;
 
 pub(crate) struct Streams {
     identity: Identity,
@@ -52,12 +51,12 @@ impl Streams {
 }
 
 impl Transport for Streams {
-    fn serve(&self, node: &Arc<Node>) -> Result<()> {
-        self.peers.keys().for_each(|&peer| node.connect(peer));
+    fn serve(&self, host: Arc<dyn Host>) -> Result<()> {
+        self.peers.keys().for_each(|&peer| host.clone().connect(peer));
         Ok(())
     }
 
-    fn dial(&self, peer: usize) -> Result<Dial> {
+    fn dial(&self, peer: usize, _: Run) -> Result<Dial> {
         let missing =
             || error!(Invalid, "was given no stream to rank {peer}").at(self.identity.rank);
         self.peers.get(&peer).ok_or_else(missing)?.clone().greet(

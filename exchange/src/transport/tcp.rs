@@ -2,28 +2,34 @@
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tensorwire_blocking_driver as driver;
 use tensorwire_blocking_driver::net::{self, Connection, Listener, NetOptions};
 
-use super::{Channel, Dial, Stream, Transport};
-use crate::join::Directory;
-use crate::node::{Node, lock, spawn};
-use crate::protocol::Identity;
-use crate::{Error, ErrorKind, Result};
+use super::directory::{Card, Directory};
+use super::{Channel, Dial, Host, Stream, Transport};
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::protocol::{Identity, Run};
+use crate::threads::{lock, spawn};
 
 /// The listener's last word in opening a link.
 const KEPT: u8 = 1;
 const DECLINED: u8 = 0;
+/// How long an address may be silent if it is from a card that may be a leftover.
+const PATIENCE_WITH_A_CARD: Duration = Duration::from_secs(3);
 
-pub(crate) struct Tcp {
+pub(crate) struct Tcp(Arc<Shared>);
+
+struct Shared {
     identity: Identity,
     options: NetOptions,
-    listener: Arc<Listener>,
+    listener: Listener,
     directory: Directory,
     /// Strangers cannot fail a job, but the last one turned away may explain a missing rank.
-    last_refusal: Arc<Mutex<Option<String>>>,
+    last_refusal: Mutex<Option<String>>,
 }
 
 impl Tcp {
@@ -33,68 +39,136 @@ impl Tcp {
         listener: Listener,
         directory: Directory,
     ) -> Self {
-        let (listener, last_refusal) = (Arc::new(listener), Arc::default());
-        Self { identity, options, listener, directory, last_refusal }
+        let last_refusal = Mutex::default();
+        Self(Arc::new(Shared { identity, options, listener, directory, last_refusal }))
     }
 
-    fn try_dial(&self, peer: usize) -> Result<Dial> {
-        let address = self.directory.address(&self.identity, peer)?;
-        let on_link = |fault: driver::Error| Error::on_link(peer, &fault);
-        let connection = net::connect(&*address, &self.options).map_err(on_link)?;
-        let greeting = connection.greeting().to_vec();
-        let socket = Arc::new(connection.into_stream());
-        let channel = Channel::new(socket.clone(), &self.identity, peer, &greeting)?;
-        let mut verdict = [0];
-        (&*socket).read_exact(&mut verdict).map_err(|cause| on_link(cause.into()))?;
-        Ok(if verdict == [KEPT] { Dial::Open(channel) } else { Dial::Declined })
+    /// Refuses to take the place in `folder` of a rank that is at work, unless this is its restart.
+    pub(crate) fn check_vacant(folder: &Path, own: &Identity, options: &NetOptions) -> Result<()> {
+        let Ok(card) = Card::find(folder, own, own.rank) else { return Ok(()) };
+        let answer = net::connect(&*card.address, &wary(options, own)).map(drop);
+        if answer.is_err_and(|fault| fault.kind() != driver::ErrorKind::Refused) || !card.is_alive()
+        {
+            return Ok(());
+        }
+        own.check(&card.identity, own.rank)?;
+        let error = error!(
+            Refused,
+            "a running job has this rank and this name already: give each job its own folder, or \
+             its own name with TENSORWIRE_JOB"
+        );
+        Err(error.with_file(card.path).at(own.rank))
     }
 }
 
 impl Transport for Tcp {
-    fn serve(&self, node: &Arc<Node>) -> Result<()> {
-        let (node, listener) = (node.clone(), self.listener.clone());
-        let last_refusal = self.last_refusal.clone();
+    fn serve(&self, host: Arc<dyn Host>) -> Result<()> {
+        let this = self.0.clone();
         Ok(spawn("tw-accept".into(), move || {
             loop {
-                let outcome = match listener.accept() {
-                    Ok(connection) => answer(&node, connection),
+                let outcome = match this.listener.accept() {
+                    Ok(connection) => this.answer(&host, connection),
                     Err(fault) if fault.kind() == driver::ErrorKind::Refused => Err(fault.into()),
                     Err(_closed) => return,
                 };
-                if let Err(refusal) = outcome {
-                    *lock(&last_refusal) = Some(refusal.to_string());
+                // A rank whose job has failed gives way to a new one.
+                if let (Err(refusal), false) = (outcome, host.has_failed()) {
+                    *lock(&this.last_refusal) = Some(refusal.to_string());
+                    this.directory.touch(&this.identity);
                 }
             }
         })?)
     }
 
-    fn dial(&self, peer: usize) -> Result<Dial> {
-        Ok(self.try_dial(peer).unwrap_or_else(|error| match &*lock(&self.last_refusal) {
+    fn dial(&self, peer: usize, run: Run) -> Result<Dial> {
+        let error = match self.0.find_and_open(peer, run) {
+            Ok(dial) => return Ok(dial),
+            Err(error) => error,
+        };
+        if error.is_own_shortage() {
+            let cause = error.io_cause().map_or(String::new(), ToString::to_string);
+            let own = self.0.identity.rank;
+            return Err(error!(Io, "cannot dial rank {peer}: {cause}").with_cause(error).at(own));
+        }
+        let io_kind = error.io_cause().map(io::Error::kind);
+        let error = match &*lock(&self.0.last_refusal) {
             Some(refusal) if error.kind() != ErrorKind::Refused => {
-                Dial::Failed(error.noting(format_args!("earlier, {refusal}")))
+                error.noting(format_args!("earlier, {refusal}"))
             }
+            _ => error,
+        };
+        Ok(match io_kind {
+            Some(io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound) => Dial::Absent(error),
             _ => Dial::Failed(error),
-        }))
+        })
     }
 
     fn close(&self, ended_well: bool) {
-        self.directory.withdraw(&self.identity, ended_well);
-        self.listener.close();
+        // After a failure, a restart may have replaced the card already.
+        if ended_well {
+            self.0.directory.withdraw(&self.0.identity);
+        }
+        self.0.listener.close();
     }
 }
 
-fn answer(node: &Arc<Node>, connection: Connection) -> Result<()> {
-    let greeting = connection.greeting().to_vec();
-    let peer = Identity::from_greeting(&mut &greeting[..])?.rank;
-    let socket = Arc::new(connection.into_stream());
-    let channel = Channel::new(socket.clone(), &node.identity, peer, &greeting)?;
-    let admitted = peer != node.identity.rank && node.admit(peer);
-    // If this fails, so will the link's first read, which names the rank.
-    let _ = (&*socket).write_all(&[if admitted { KEPT } else { DECLINED }]);
-    if admitted && let Err(error) = node.attach(peer, channel) {
-        node.fail(error);
+impl Shared {
+    fn find_and_open(&self, peer: usize, run: Run) -> Result<Dial> {
+        let card = match &self.directory {
+            Directory::List(list) => return self.open(&list[peer], &self.options, peer, run),
+            Directory::Folder(folder) => Card::find(folder, &self.identity, peer)?,
+        };
+        if run != Run::JOINING {
+            return self.open(&card.address, &self.options, peer, run);
+        }
+        self.open(&card.address, &wary(&self.options, &self.identity), peer, run).map_err(|error| {
+            if error.kind() != ErrorKind::Refused || error.is_own_shortage() || card.is_alive() {
+                return error;
+            }
+            card.leftover(&self.identity)
+                .noting(format_args!("at its address: {}", error.message()))
+        })
     }
-    Ok(())
+
+    fn open(&self, address: &str, options: &NetOptions, peer: usize, run: Run) -> Result<Dial> {
+        let on_link = |fault: driver::Error| Error::on_link(peer, &fault);
+        let connection = net::connect(address, options).map_err(on_link)?;
+        let greeting = connection.greeting().to_vec();
+        let socket = Arc::new(connection.into_stream());
+        let channel = Channel::new(socket.clone(), &self.identity, peer, &greeting)?;
+        let mut verdict = [0];
+        let mut ask = || {
+            socket.set_read_timeout(Some(self.identity.timeout()))?;
+            socket.set_write_timeout(Some(self.identity.timeout()))?;
+            (&*socket).write_all(&run.0.to_le_bytes())?;
+            (&*socket).read_exact(&mut verdict)
+        };
+        ask().map_err(|cause| on_link(cause.into()))?;
+        Ok(if verdict == [KEPT] { Dial::Open(channel) } else { Dial::Declined })
+    }
+
+    fn answer(&self, host: &Arc<dyn Host>, connection: Connection) -> Result<()> {
+        let greeting = connection.greeting().to_vec();
+        let peer = Identity::from_greeting(&mut &greeting[..])?.rank;
+        let socket = Arc::new(connection.into_stream());
+        let channel = Channel::new(socket.clone(), &self.identity, peer, &greeting)?;
+        if peer == self.identity.rank {
+            return Err(error!(Refused, "another process claimed to be rank {peer}"));
+        }
+        let mut run = [0; 8];
+        (&*socket).read_exact(&mut run)?;
+        let admitted = host.admit(peer, Run(u64::from_le_bytes(run)));
+        // If this fails, so will the link's first read, which names the rank.
+        let _ = (&*socket).write_all(&[if admitted { KEPT } else { DECLINED }]);
+        if admitted {
+            host.clone().attach(peer, channel);
+        }
+        Ok(())
+    }
+}
+
+fn wary(options: &NetOptions, own: &Identity) -> NetOptions {
+    options.clone().with_timeout(own.timeout().min(PATIENCE_WITH_A_CARD))
 }
 
 impl Stream for TcpStream {

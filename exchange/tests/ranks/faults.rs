@@ -1,15 +1,17 @@
 //! Ranks that die, stop, are cut off, give up or are merely slow.
 
+use std::error::Error as _;
+use std::io;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, getpid, kill_process};
-use tensorwire_exchange::driver::{Item, Value};
-use tensorwire_exchange::{ErrorKind, JoinOptions, Reshard};
+use tensorwire_exchange::driver::{Item, ItemPath, Key, Value};
+use tensorwire_exchange::{Error, ErrorKind, JoinOptions, Reshard, within};
 
 use crate::arrays::{placed, tensor, tiles, tiles_mut};
 use crate::launch::{Launch, as_rank, threads};
@@ -148,5 +150,78 @@ fn an_interrupted_receive_can_be_repeated_and_an_interrupted_collective_fails_th
             job.receive(0, 0).unwrap_err()
         };
         assert_eq!((error.kind(), error.rank()), (ErrorKind::Interrupted, Some(0)));
+    });
+}
+
+#[test]
+fn a_call_that_needs_a_rank_that_has_left_fails_no_other_call() {
+    threads(4, |options| {
+        let (job, item) = (options.join().unwrap(), Item::new(Value::Null));
+        let Some(rest) = job.subgroup(0..3).unwrap() else { return job.leave().unwrap() };
+        // Only rank 1 ever had a link to rank 3.
+        for outcome in [job.barrier(), job.receive(3, 0).map(drop), job.send(3, 0, &item)] {
+            let error = outcome.unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::Left, Some(3)), "{error}");
+        }
+        rest.barrier().and(job.leave()).unwrap();
+    });
+}
+
+#[test]
+fn a_time_out_names_the_late_rank_however_far_away_it_is() {
+    // The ranks that have a time-out: all, or one on the other side of the tree.
+    for impatient in [0..7, 3..4] {
+        let all_failed = Barrier::new(7);
+        threads(7, |options| {
+            let job = options.join().unwrap();
+            let timeout = if impatient.contains(&job.rank()) { TIMEOUT / 3 } else { Duration::MAX };
+            let error = match job.rank() {
+                6 => job.receive(6, 0).unwrap_err(),
+                _ => within(timeout, || job.barrier()).unwrap_err(),
+            };
+            all_failed.wait();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, Some(6)), "{error}");
+            assert_eq!(job.barrier(), Err(error));
+        });
+    }
+}
+
+#[test]
+fn unread_messages_past_the_limit_fail_the_job_and_name_their_receiver() {
+    for receiver in [0, 1] {
+        threads(2, |options| {
+            let job = options.with_max_unread_bytes(1 << 20).join().unwrap();
+            let item = |len| Item::new(Value::Bytes(vec![0; len]));
+            // What has been received no longer counts, and one message may be of any size.
+            for _ in 0..3 {
+                if job.rank() == 0 {
+                    job.send(receiver, 0, &item(2 << 20)).unwrap();
+                }
+                job.barrier().unwrap();
+                if job.rank() == receiver {
+                    job.receive(0, 0).unwrap();
+                }
+                job.barrier().unwrap();
+            }
+            let count = if job.rank() == 0 { 5000 } else { 0 };
+            let flood = (0..count).try_for_each(|_| job.send(receiver, 0, &item(1)));
+            let error = flood.and_then(|()| job.receive(1 - job.rank(), 1)).unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::OverLimit, Some(receiver)));
+        });
+    }
+}
+
+#[test]
+fn an_errors_place_and_cause_reach_every_rank() {
+    let path = ItemPath::from_iter([Key::from("layers"), Key::from(3)]);
+    threads(3, |options| {
+        let job = options.join().unwrap();
+        let own = Error::from(io::Error::from_raw_os_error(28)).with_file("shard").with_offset(64);
+        let own = own.with_path(path.clone());
+        let error = job.agree(if job.rank() == 2 { Err(own) } else { Ok(()) }).unwrap_err();
+        let place = (error.rank(), error.file(), error.path(), error.offset());
+        assert_eq!(place, (Some(2), Some("shard".as_ref()), Some(&path), Some(64)));
+        let cause = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+        assert_eq!((error.kind(), cause.kind()), (ErrorKind::Io, io::ErrorKind::StorageFull));
     });
 }

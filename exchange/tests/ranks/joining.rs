@@ -1,5 +1,6 @@
 //! The ways to join, and the ranks that are turned away.
 
+use std::fs;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Barrier, Mutex};
@@ -7,7 +8,8 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use tensorwire_exchange::driver::net::{Listener, NetOptions};
-use tensorwire_exchange::{Error, ErrorKind, Job, JoinOptions, Result};
+use tensorwire_exchange::driver::{Item, Value};
+use tensorwire_exchange::{Error, ErrorKind, Job, JoinOptions, Result, within};
 
 use crate::launch::{Launch, as_rank, has_program, side_by_side, sockets, threads};
 use crate::namespaces::Namespace;
@@ -84,17 +86,74 @@ fn under_torchrun() {
 }
 
 #[test]
-fn a_folder_serves_again_after_a_failed_run_and_is_empty_after_a_good_one() {
+fn cards_of_an_earlier_run_block_no_other_and_a_good_run_leaves_none() {
     let folder = TempDir::new().unwrap();
-    let options = |epoch| (0..3).map(move |rank| JoinOptions::new(rank, 3).with_epoch(epoch));
-    let join = |options: JoinOptions| options.with_folder(folder.path()).join();
-    side_by_side(side_by_side(options(1), join), |job| job.unwrap().abort("a crash"));
-    assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+    let join = |rank, epoch| {
+        let options = JoinOptions::new(rank, 3).with_epoch(epoch).with_join_timeout(10 * SOON);
+        options.with_folder(folder.path()).join()
+    };
+    // The other ranks find rank 1's old card before its new one.
+    let join_late = |epoch| {
+        side_by_side(0..3, |rank| {
+            std::thread::sleep(SOON / 10 * u32::from(rank == 1));
+            roll_call(join(rank, epoch));
+        });
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    };
+    let crash = || {
+        side_by_side(side_by_side(0..3, |rank| join(rank, 1)), |job| job.unwrap().abort("a crash"));
+        let mut cards = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        cards.find(|card| card.extension().unwrap() == "1").unwrap()
+    };
+    for epoch in [0, 1, 2] {
+        crash();
+        join_late(epoch);
+    }
+    fs::write(crash(), b"TWRK\x01\0").unwrap();
+    join_late(1);
 
-    let error = join(JoinOptions::new(2, 3)).unwrap_err();
-    assert!(error.kind() == ErrorKind::Refused && error.to_string().contains("stale"), "{error}");
-    side_by_side(side_by_side(options(2), join), roll_call);
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    // The old card's port now belongs to a listener with another secret.
+    let squatter = Listener::bind("127.0.0.1:0", &NetOptions::default().with_secret("s")).unwrap();
+    let (card, address) = (crash(), squatter.local_addr().to_string());
+    let greeting = &fs::read(&card).unwrap()[..42];
+    fs::write(card, [greeting, &borsh::to_vec(&address).unwrap()].concat()).unwrap();
+    join_late(1);
+}
+
+#[test]
+fn a_running_rank_keeps_its_place_in_a_folder_until_its_job_fails() {
+    let folder = TempDir::new().unwrap();
+    let options = |rank| JoinOptions::new(rank, 2).with_epoch(1).with_folder(folder.path());
+    let running = side_by_side(0..2, |rank| options(rank).join().unwrap());
+    for (intruder, cause) in [
+        (options(1), "a running job"),
+        (options(1).with_secret("another"), "a running job"),
+        (options(1).with_epoch(0), "stale"),
+    ] {
+        let error = intruder.join().unwrap_err();
+        assert!(error.kind() == ErrorKind::Refused && error.message().contains(cause), "{error}");
+    }
+    side_by_side(&running, |job| job.barrier().unwrap());
+    running[0].abort("a crash");
+    side_by_side(0..2, |rank| roll_call(options(rank).join()));
+}
+
+#[test]
+fn a_rank_of_an_earlier_run_gets_no_link() {
+    let folders = [(); 2].map(|()| TempDir::new().unwrap());
+    let [old, new] = folders.each_ref().map(|folder| {
+        let options = |rank| JoinOptions::new(rank, 3).with_folder(folder.path());
+        side_by_side(0..3, |rank| options(rank).with_timeout(SOON).join().unwrap())
+    });
+    for card in folders[1].path().read_dir().unwrap().map(Result::unwrap) {
+        fs::copy(card.path(), folders[0].path().join(card.file_name())).unwrap();
+    }
+    // Joining does not link these two.
+    let error = old[1].send(2, 0, &Item::new(Value::Null)).unwrap_err();
+    assert_eq!((error.kind(), error.rank()), (ErrorKind::Refused, Some(2)));
+    let error = within(Duration::ZERO, || new[2].receive(1, 0)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
+    side_by_side(&new, |job| job.barrier().unwrap());
 }
 
 #[test]

@@ -65,6 +65,15 @@ fn collectives_give_every_rank_the_same(job: &Job) {
         assert_eq!(group.all_to_all(pieces).unwrap(), expected);
     }
 
+    let add = |ours: Vec<u8>, theirs: Vec<u8>| Ok(vec![ours[0] + theirs[0]]);
+    assert_eq!(job.reduce_bytes(vec![rank as u8], add).unwrap(), [15]);
+    assert_eq!(job.distinct([bytes(rank % 2), bytes(2)]).unwrap(), [0, 1, 2].map(bytes).into());
+    let number = |n: usize| Item::new(Value::from(n as u64));
+    let arrived = job.exchange(&[(rank / 3, &number(rank)), (rank / 3, &number(9))]).unwrap();
+    let senders = (0..size).filter(|from| from / 3 == rank);
+    let expected = senders.flat_map(|from| [(from, number(from)), (from, number(9))]);
+    assert_eq!(arrived, Vec::from_iter(expected));
+
     let outcome = if rank == 4 { Err(Error::new(ErrorKind::Io, "disk full")) } else { Ok(rank) };
     let error = job.agree(outcome).unwrap_err();
     assert_eq!((error.kind(), &*error.to_string()), (ErrorKind::Io, "rank 4: disk full"));

@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+
+pyo3::import_exception!(tensorwire._errors, InvalidError);
 
 thread_local! {
     /// One for each `with` block that this thread is in.
@@ -44,6 +45,6 @@ pub(super) fn time_left() -> Duration {
 pub(super) fn duration(seconds: f64) -> PyResult<Duration> {
     match seconds >= 0.0 {
         true => Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)),
-        false => Err(PyValueError::new_err(format!("{seconds} is not a time-out"))),
+        false => Err(InvalidError::new_err(format!("{seconds} is not a time-out"))),
     }
 }

@@ -2,9 +2,12 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use tensorwire_exchange::{Error, ErrorKind, driver, mesh, within};
 
 use super::deadline::time_left;
@@ -33,8 +36,20 @@ pub(super) fn detached<T: Send>(
     py: Python<'_>,
     call: impl FnOnce() -> tensorwire_exchange::Result<T> + Send,
 ) -> Result<T> {
-    let outcome = py.detach(|| within(time_left(), call));
-    RAISED.take().map_or(outcome.map_err(Fault::Exchange), |raised| Err(raised.into()))
+    let outcome = py.detach(|| panic::catch_unwind(AssertUnwindSafe(|| within(time_left(), call))));
+    match (outcome, RAISED.take()) {
+        (Ok(outcome), None) => Ok(outcome?),
+        // Unlike an `Error`, this has the Python layer fail the job.
+        (Err(_), None) => Err(PyRuntimeError::new_err("an internal error in tensorwire").into()),
+        (outcome, Some(raised)) => {
+            if let Ok(Err(error)) = outcome
+                && !error.dirty().is_empty()
+            {
+                raised.value(py).setattr("dirty", PyTuple::new(py, error.dirty())?)?;
+            }
+            Err(raised.into())
+        }
+    }
 }
 
 /// An exception of this rank, as `_errors.Report` describes it for the others.

@@ -10,7 +10,7 @@ use tensorwire_exchange::driver::{
 };
 
 use super::fault::{Report, Result, detached};
-use crate::memory::Borrowed;
+use crate::memory::{Borrowed, Memory};
 use crate::node::{Node, Origin};
 
 #[pyclass(frozen, module = "tensorwire._native")]
@@ -43,6 +43,10 @@ impl Group {
         detached(py, || self.0.send(to, tag, &parts.into_item(to != self.0.rank())?))
     }
 
+    fn probe(&self, py: Python<'_>, sender: usize, tag: u64) -> Result<()> {
+        detached(py, || self.0.probe(sender, tag))
+    }
+
     fn receive(&self, py: Python<'_>, sender: usize, tag: u64) -> Result<Node> {
         detached(py, || self.0.receive(sender, tag)).map(node)
     }
@@ -69,9 +73,20 @@ impl Group {
         Ok(Vec::from_iter(detached(py, || self.0.distinct(items))?))
     }
 
-    fn all_to_all(&self, py: Python<'_>, pieces: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        detached(py, || self.0.all_to_all(pieces))
+    fn exchange(&self, py: Python<'_>, letters: Vec<(usize, Parts)>) -> Result<Vec<(usize, Node)>> {
+        let arrived = detached(py, || {
+            let item = |(to, parts): (_, Parts)| Ok((to, parts.into_item(to != self.0.rank())?));
+            let items: Vec<_> = self.0.agree(letters.into_iter().map(item).collect())?;
+            self.0.exchange(&Vec::from_iter(items.iter().map(|(to, item)| (*to, item))))
+        })?;
+        Ok(arrived.into_iter().map(|(sender, item)| (sender, node(item))).collect())
     }
+}
+
+/// An aligned copy, made without letting other threads run Python code.
+#[pyfunction]
+pub(crate) fn copy_of(bytes: Borrowed) -> Result<Memory> {
+    Ok(Buffer::copy_from(bytes.as_ref())?.into())
 }
 
 impl FromPyObject<'_, '_> for Parts {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use tensorwire_exchange::{self as exchange, Error, ErrorKind, JoinOptions};
@@ -22,11 +23,16 @@ pub(crate) struct Job(Mutex<Option<Arc<exchange::Job>>>);
 
 #[pymethods]
 impl Options {
-    /// `place` is the rank and size, or `None` to read the environment. `given` has the arguments
-    /// of `join` that override the defaults.
+    /// `place` is the rank and size, which take the launcher's if the rest is `from_env`. `given`
+    /// has the arguments of `join` that override the defaults.
     #[new]
-    fn new(place: Option<(usize, usize)>, given: &Bound<'_, PyDict>) -> Result<Self> {
+    fn new(
+        place: Option<(usize, usize)>,
+        from_env: bool,
+        given: &Bound<'_, PyDict>,
+    ) -> Result<Self> {
         let mut options = match place {
+            Some((rank, size)) if from_env => JoinOptions::from_env_as(rank, size)?,
             Some((rank, size)) => JoinOptions::new(rank, size),
             None => JoinOptions::from_env()?,
         };
@@ -42,10 +48,18 @@ impl Options {
                 "timeout" => options.with_timeout(duration(value.extract()?)?),
                 "join_timeout" => options.with_join_timeout(duration(value.extract()?)?),
                 "limits" => options.with_limits(limits_from_python(&value)?),
-                other => unreachable!("`join` has no argument {other}"),
+                "insecure" => options.with_insecure(value.extract()?),
+                "max_unread_bytes" => options.with_max_unread_bytes(value.extract()?),
+                other => return Err(PyTypeError::new_err(format!("no option {other:?}")).into()),
             };
         }
+        let options = options.with_changing_memory(true);
         Ok(Self(options.with_interrupt(|| call_back(|py| py.check_signals()).is_none())))
+    }
+
+    #[staticmethod]
+    fn launch_size() -> Option<usize> {
+        JoinOptions::launch_size()
     }
 
     #[getter]

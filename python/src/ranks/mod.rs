@@ -23,7 +23,7 @@ pub(crate) mod module {
     #[pymodule_export]
     use super::exchanges::{HaloExchange, NeighborExchange, SparseExchange};
     #[pymodule_export]
-    use super::group::Group;
+    use super::group::{Group, copy_of};
     #[pymodule_export]
     use super::job::{Job, Options};
     #[pymodule_export]

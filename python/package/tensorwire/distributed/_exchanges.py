@@ -1,5 +1,7 @@
 """Exchanges that are planned once and run many times."""
 
+import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -39,22 +41,30 @@ class SparseExchange:
     """What this rank receives, by sender and then in the sender's order."""
 
     def __init__(
-        self, group: Group, sends: Sequence[tuple[int, int]], *, max_alloc_size: int = 1 << 30
+        self,
+        group: Group,
+        sends: Sequence[tuple[int, int]],
+        *,
+        max_alloc_size: int = 1 << 30,
+        timeout: float | None = None,
     ) -> None:
-        with group._agreeing():
-            sends = [(to, length) for to, length in sends]
-            for to, length in sends:
-                if to < 0 or length < 0:
-                    raise InvalidError(f"cannot send {length} bytes to rank {to}")
-        with group._aborting(TypeError):
+        self._group = group
+        with group._collective(timeout):
+            with group._agreeing():
+                sends = [(group._member(to), _size(length)) for to, length in sends]
+                max_alloc_size = _size(max_alloc_size)
             self._core = _core.SparseExchange(group._core, sends, max_alloc_size)
-        with group._agreeing():
-            self._send_buffers, self.sends = _allocate(*self._core.sends)
-            self._receive_buffers, self.receives = _allocate(*self._core.receives)
+            with group._agreeing():
+                self._send_buffers, self.sends = _allocate(*self._core.sends)
+                self._receive_buffers, self.receives = _allocate(*self._core.receives)
 
-    def run(self) -> list[Message]:
-        """Exchanges collectively, and returns `receives`, which the next run overwrites."""
-        self._core.run(self._send_buffers, self._receive_buffers)
+    def run(self, *, timeout: float | None = None) -> list[Message]:
+        """Exchanges collectively, and returns `receives`, which the next run overwrites.
+
+        Any error fails the job or comes before a byte has moved.
+        """
+        with self._group._collective(timeout):
+            self._core.run(self._send_buffers, self._receive_buffers)
         return self.receives
 
 
@@ -69,19 +79,21 @@ class NeighborExchange:
     destinations: list[int | None]
     """The rank that each send slot goes to, or `None` past an edge that does not wrap."""
 
-    def __init__(self, group: Group, topology: Cart | Graph | DistGraph) -> None:
-        with group._aborting(TypeError):
+    def __init__(
+        self, group: Group, topology: Cart | Graph | DistGraph, *, timeout: float | None = None
+    ) -> None:
+        with group._collective(timeout):
             self._group, self._core = group, _core.NeighborExchange(group._core, topology)
         self.sources, self.destinations = self._core.sources, self._core.destinations
 
-    def run(self, states: Sequence[object]) -> list[Any]:
+    def run(self, states: Sequence[object], *, timeout: float | None = None) -> list[Any]:
         """Sends a state for each destination, and returns one for each source, or `None`.
 
         Any error fails the job.
         """
-        with self._group._aborting():
+        with _core.Deadline(timeout), self._group._aborting():
             nodes = self._core.run([parts_of(state) for state in states])
-        return [None if node is None else Decoder().item(node, ()) for node in nodes]
+            return [None if node is None else Decoder().item(node, ()) for node in nodes]
 
 
 class HaloExchange:
@@ -90,23 +102,35 @@ class HaloExchange:
     Planning is collective; in a run, a rank waits only for its neighbours.
     """
 
-    def __init__(self, group: Group, halo: Halo, dtype: Any) -> None:
-        with group._aborting(TypeError):
-            is_torch = type(dtype).__module__ == "torch"
-            self._dtype = name_of_dtype(dtype if is_torch else np.dtype(dtype))
+    def __init__(
+        self, group: Group, halo: Halo, dtype: Any, *, timeout: float | None = None
+    ) -> None:
+        with group._collective(timeout):
+            with group._agreeing():
+                is_torch = type(dtype).__module__ == "torch"
+                self._dtype = name_of_dtype(dtype if is_torch else np.dtype(dtype))
             self._group, self._halo = group, halo
             self._core = _core.HaloExchange(group._core, halo, self._dtype)
 
-    def run(self, tile: Array) -> None:
-        """Fills the ghost cells of this rank's padded tile. Any error fails the job."""
+    def run(self, tile: Array, *, timeout: float | None = None) -> None:
+        """Fills the ghost cells of this rank's padded tile.
+
+        Any error fails the job, and leaves the ghost cells unspecified.
+        """
         loan = Loan()
-        with self._group._aborting():
+        with _core.Deadline(timeout), self._group._aborting():
             held = holding(tile, ())
             found = _arrays.describe(tile)
             if found != (expected := (self._dtype, self._halo.padded_shape(self._group.rank))):
                 raise MismatchError(f"the tile is {found}, not {expected}")
             self._core.run(*loan.write((), held, wholly=False))
-        loan.settle()
+            loan.settle()
+
+
+def _size(count: int) -> int:
+    if not 0 <= operator.index(count) <= sys.maxsize:
+        raise InvalidError(f"{count} is not a number of bytes")
+    return count
 
 
 def _allocate(sizes: list[int], rows: list[list[int]]) -> tuple[list[Bytes], list[Message]]:

@@ -1,8 +1,8 @@
 """Groups of ranks, their messages, and the job that they belong to."""
 
 import contextlib
-import os
 import sys
+import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
@@ -11,11 +11,13 @@ from typing import Any, Self
 from .. import _arrays
 from .._decode import Decoder, Framework
 from .._encode import plan_item
+from .._endpoints import Owner
 from .._errors import Error, InvalidError
-from .._native import Node
+from .._native import Lease, Node
 from .._state import dumps, loads
+from .._versions import Versions
 from . import _core
-from ._errors import report
+from ._errors import LeftError, report
 
 
 class Group:
@@ -23,6 +25,9 @@ class Group:
 
     Every member must make the same collective calls in the same order. Different groups can be
     used from different threads at once.
+
+    A call that waits for other ranks for over `timeout` seconds raises `TimedOutError`
+    with the `rank` that is late. Except in `receive`, that fails the job, as Ctrl-C does.
     """
 
     def __init__(self, core: _core.Group, membership: "_Membership") -> None:
@@ -47,50 +52,74 @@ class Group:
         """The same ranks as a separate group, such as for a thread that saves checkpoints."""
         return Group(self._core.duplicate(name), self._membership)
 
-    def send(self, state: object, to: int, tag: int = 0) -> None:
+    def send(self, state: object, to: int, tag: int = 0, *, timeout: float | None = None) -> None:
         """Sends whatever `tensorwire.save` takes, without waiting for the matching `receive`.
 
-        States with the same tag arrive in order.
+        States with the same tag arrive in order. It returns once the link has taken the bytes.
         """
-        self._core.send(to, tag, parts_of(state))
+        with _core.Deadline(timeout):
+            self._core.send(to, tag, parts_of(state))
 
     def receive(
-        self, sender: int, tag: int = 0, *, framework: Framework | None = None, device: Any = None
+        self,
+        sender: int,
+        tag: int = 0,
+        *,
+        framework: Framework | None = None,
+        device: Any = None,
+        timeout: float | None = None,
     ) -> Any:
-        """Waits for the next state with this tag from `sender`. The options are those of `load`."""
-        return Decoder(framework, device).item(self._core.receive(sender, tag), ())
+        """Waits for the next state with this tag from `sender`. The options are those of `load`.
 
-    def barrier(self) -> None:
+        After a time-out or Ctrl-C in the wait, it can be tried again.
+        """
+        decoder = Decoder(framework, device)
+        with _core.Deadline(timeout):
+            # A signal that comes during the wait is raised here, before the message is taken.
+            self._core.probe(sender, tag)
+            with self._aborting(KeyboardInterrupt):
+                return decoder.item(self._core.receive(sender, tag), ())
+
+    def barrier(self, *, timeout: float | None = None) -> None:
         """Returns once every member has called it."""
-        self._core.barrier()
+        with self._collective(timeout):
+            self._core.barrier()
 
-    def broadcast(self, state: object, root: int = 0) -> Any:
+    def broadcast(self, state: object, root: int = 0, *, timeout: float | None = None) -> Any:
         """Gives every member a copy of the small `state` of `root`. Others' are ignored."""
-        with self._agreeing():
-            data = dumps(state) if self.rank == root else b""
-        return loads(self._core.broadcast(root, data))
+        with self._collective(timeout):
+            with self._agreeing():
+                root = self._member(root)
+                data = dumps(state) if self.rank == root else b""
+            data = self._core.broadcast(root, data)
+        return loads(data)
 
-    def all_gather(self, state: object) -> list[Any]:
+    def all_gather(self, state: object, *, timeout: float | None = None) -> list[Any]:
         """Gives every member each one's small `state`, in rank order."""
-        with self._agreeing():
-            data = dumps(state)
-        return [loads(theirs) for theirs in self._core.all_gather(data)]
+        with self._collective(timeout):
+            with self._agreeing():
+                data = dumps(state)
+            gathered = self._core.all_gather(data)
+        return [loads(theirs) for theirs in gathered]
 
-    def exchange(self, states: Mapping[int, object]) -> dict[int, Any]:
+    def exchange(
+        self, states: Mapping[int, object], *, timeout: float | None = None
+    ) -> dict[int, Any]:
         """A sparse exchange: takes states by receiver, and returns those for this rank by sender.
 
         It is collective, but no rank need know who has something for it.
         """
-        with self._agreeing():
-            if outsiders := [to for to in states if to not in range(self.size)]:
-                raise InvalidError(f"rank {outsiders[0]!r} is not among the {self.size} ranks")
-            letters = {to: parts_of(state) for to, state in states.items()}
-        notices = self._core.all_to_all([b"!" * (to in letters) for to in range(self.size)])
-        own = self.duplicate("tensorwire.exchange")
-        with self._aborting():
-            for to, parts in letters.items():
-                own._core.send(to, 0, parts)
-            return {sender: own.receive(sender) for sender, has in enumerate(notices) if has}
+        with self._collective(timeout):
+            with self._agreeing():
+                letters = [(self._member(to), parts_of(state)) for to, state in states.items()]
+            arrived = self._core.exchange(letters)
+            with self._aborting():
+                return {sender: Decoder().item(node, ()) for sender, node in arrived}
+
+    def _member(self, rank: int) -> int:
+        if rank not in range(self.size):
+            raise InvalidError(f"rank {rank!r} is not among the {self.size} ranks")
+        return int(rank)
 
     @contextlib.contextmanager
     def _collective(self, timeout: float | None) -> Iterator[None]:
@@ -136,7 +165,7 @@ class Job(Group):
     """This process as one rank of a job, and the group of all ranks. `join` makes it.
 
     The end of a `with` block leaves the job, as does the end of the process. An exception there
-    aborts it.
+    aborts it, unless it is a `LeftError`. A forked child is no rank, and its calls raise.
     """
 
     def __init__(self, core: _core.Job) -> None:
@@ -154,11 +183,14 @@ class Job(Group):
 
     def abort(self, reason: str) -> None:
         """Fails the job: on every rank, calls that wait and all later ones raise `AbortedError`."""
+        self._membership.owner.check("job")
         self._membership.core.abort(reason)
 
-    def leave(self) -> None:
+    def leave(self, *, timeout: float | None = None) -> None:
         """Sends what is queued and closes this rank's links. Raises if the job had failed."""
-        self._membership.core.leave()
+        self._membership.owner.check("job")
+        with _core.Deadline(timeout):
+            self._membership.core.leave()
 
     def __enter__(self) -> Self:
         return self
@@ -169,6 +201,8 @@ class Job(Group):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if self._membership.owner.is_inherited:
+            return
         if error is None or (isinstance(error, SystemExit) and not error.code):
             self.leave()
         else:
@@ -179,27 +213,38 @@ class _Membership:
     """Keeps this rank in the job for as long as any of its groups is in use."""
 
     def __init__(self, core: _core.Job) -> None:
-        self.core = core
-        weakref.finalize(self, _finalize, core, os.getpid()).atexit = True
+        self.core, self.owner = core, Owner()
+        weakref.finalize(self, _finalize, core, self.owner).atexit = True
 
 
-def _finalize(core: _core.Job, pid: int) -> None:
-    # A forked child shares the links, but is no rank.
-    if os.getpid() == pid:
+def _finalize(core: _core.Job, owner: Owner) -> None:
+    if not owner.is_inherited:
         interactive = hasattr(sys, "ps1")
         _close(core, None if interactive else getattr(sys, "last_value", None))
 
 
 def _close(core: _core.Job, error: BaseException | None) -> None:
-    if error is not None:
+    # To stop because another rank has finished is no reason to fail those that have not.
+    if error is not None and not isinstance(error, LeftError):
         core.abort(report(error).message)
     with contextlib.suppress(Error):
         core.leave()
 
 
-def parts_of(state: object) -> list[tuple[Node, list[_arrays.Bytes]]]:
-    """The heads of `state` in wire order, each with the pieces of its payload."""
-    return [
-        (head, [piece for array in arrays for piece in _arrays.payload(array)])
-        for head, arrays in plan_item(state)
+def parts_of(state: object) -> list[tuple[Node, list[object]]]:
+    """The heads of `state` in wire order, each with the pieces of its payload.
+
+    Nothing pins a PyTorch storage, so tensors are copied if another thread could free one.
+    """
+    plan, has_company = list(plan_item(state)), threading.active_count() > 1
+    versions = Versions(((), array) for _, arrays in plan for array in arrays)
+
+    def secured(piece: _arrays.Bytes | Lease) -> object:
+        return _core.copy_of(piece) if has_company and isinstance(piece, Lease) else piece
+
+    parts = [
+        (head, [secured(piece) for array in arrays for piece in _arrays.payload(array)])
+        for head, arrays in plan
     ]
+    versions.check()
+    return parts

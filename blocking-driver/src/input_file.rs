@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::ReadAt;
+use crate::{Pace, ReadAt};
 
 /// A file that is read at any offset, from several threads.
 #[derive(Debug)]
@@ -60,6 +60,10 @@ impl ReadAt for InputFile {
             Access::Read(file) => read_exact_at(file, buffer, offset),
             Access::Mapped(bytes) => bytes.read_exact_at(buffer, offset),
         }
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::LOCAL
     }
 
     fn as_shared(&self) -> Option<&Bytes> {

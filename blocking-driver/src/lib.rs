@@ -32,7 +32,7 @@ mod reserve;
 mod url;
 mod writer;
 
-pub use archive::Archive;
+pub use archive::{Archive, Blocks};
 pub use follow::GrowingFile;
 pub use input_file::InputFile;
 pub use output_file::{FileOptions, OutputFile};

@@ -123,68 +123,12 @@ impl Assembler {
     }
 }
 
-/// The composites under construction. Its input has been validated.
-#[derive(Debug)]
-pub(crate) struct Tree {
-    pub(crate) limits: Limits,
-    stack: Vec<Open>,
-    budget: Budget,
-}
-
 #[derive(Debug)]
 struct Open {
     label: Label,
     rule: Rule,
     count: Option<u64>,
     members: Vec<Item>,
-}
-
-impl Tree {
-    pub(crate) fn new(limits: Limits) -> Self {
-        Self { limits, stack: Vec::new(), budget: Budget::new(limits) }
-    }
-
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.stack.is_empty()
-    }
-
-    pub(crate) fn clear(&mut self) {
-        self.stack.clear();
-    }
-
-    /// Counts what `head` declares against the limit, before anything is allocated for it. A member
-    /// costs what its least frame does, so that a file's length is always limit enough.
-    #[inline]
-    pub(crate) fn charge(&mut self, head: &Head) -> Result<()> {
-        if self.stack.is_empty() {
-            self.budget = Budget::new(self.limits);
-        }
-        self.budget.charge(head)
-    }
-
-    pub(crate) fn open(&mut self, label: Label, rule: Rule, count: Option<u64>) -> Option<Item> {
-        self.stack.push(Open { label, rule, count, members: Vec::new() });
-        if count == Some(0) { self.close() } else { None }
-    }
-
-    pub(crate) fn close(&mut self) -> Option<Item> {
-        let item = self.stack.pop()?.into_item();
-        self.add(item)
-    }
-
-    /// Returns the outermost item once it is complete.
-    #[inline]
-    pub(crate) fn add(&mut self, mut item: Item) -> Option<Item> {
-        while let Some(parent) = self.stack.last_mut() {
-            parent.members.push(item);
-            item = self
-                .stack
-                .pop_if(|parent| parent.count == Some(parent.members.len() as u64))?
-                .into_item();
-        }
-        Some(item)
-    }
 }
 
 impl Open {

@@ -8,7 +8,7 @@
 //! - the [`Decoder`], a byte state machine that hands out only verified data;
 //! - the [`Assembler`], which rebuilds trees from flat items;
 //! - the [`Inbox`], which joins the last two to a buffer so that a driver only moves bytes;
-//! - the [`Archive`], which reads a finished stream in any order from a [`ReadAt`];
+//! - the [`ranges`] that a driver's `Archive` asks of a [`ReadAt`], to read a stream in any order;
 //! - [`Recovery`], which finds what is intact in a damaged one.
 //!
 //! ```
@@ -58,13 +58,20 @@ mod text;
 mod validate;
 mod wire;
 
-pub use archive::{Archive, AxisSlice, Blocks, Entry, ReadAt};
+/// Random access without I/O: what a driver's `Archive` is made of.
+///
+/// A [`Catalog`](ranges::Catalog) makes a [`Task`](ranges::Task) for each operation. A task yields
+/// [`Request`](ranges::Request)s for ranges of the stream, and takes their bytes in any order.
+pub mod ranges {
+    pub use crate::archive::{Catalog, Listing, PayloadCursor, Progress, Request, Task};
+}
+
+pub use archive::{AxisSlice, Entry, Pace, ReadAt};
 pub use assembler::Assembler;
 pub use budget::Budget;
 pub use cast::Cast;
 pub use decoder::{Decoder, Event, Step};
 pub use dense::pages::{PageGather, PageGeometry, PageScatter, PageTable};
-pub use dense::strided::{StridedView, copy_strided};
 pub use encoder::{Encoder, Output, WriteOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use inbox::{After, Inbox};
@@ -81,6 +88,7 @@ pub use model::quantization::{Granularity, Quantization, Scheme};
 pub use model::tensor::{Tensor, TensorSpec};
 pub use model::value::{Attributes, Integer, Value};
 pub use recover::Recovery;
+pub use strided::view::{StridedView, copy_strided};
 pub use text::Brief;
 pub use wire::FORMAT_VERSION;
 pub use wire::frame::SIGNATURE;

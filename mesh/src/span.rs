@@ -74,7 +74,7 @@ impl Span {
     }
 
     /// The indices at the given `positions`, of which those past the end are dropped.
-    pub(crate) fn slice(self, positions: Self) -> Self {
+    pub fn slice(self, positions: Self) -> Self {
         match positions.positions_in(0..self.len).len {
             0 => Self { len: 0, step: 1, ..self },
             1 => Self { start: self.at(positions.start), len: 1, step: 1 },
@@ -83,13 +83,13 @@ impl Span {
     }
 
     /// The positions of the indices that lie in `range`.
-    pub(crate) fn positions_in(self, range: Range<u64>) -> Self {
+    pub fn positions_in(self, range: Range<u64>) -> Self {
         let below = |bound: u64| bound.saturating_sub(self.start).div_ceil(self.step).min(self.len);
         (below(range.start)..below(range.end)).into()
     }
 
     /// The same indices, counted from `origin`.
-    pub(crate) fn relative_to(self, origin: u64) -> Self {
+    pub fn relative_to(self, origin: u64) -> Self {
         // Only an empty span can start before the origin.
         Self { start: self.start.saturating_sub(origin), ..self }
     }

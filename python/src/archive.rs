@@ -157,6 +157,10 @@ impl ReadAt for Interruptible {
         self.file.byte_len()
     }
 
+    fn pace(&self) -> wire::Pace {
+        self.file.pace()
+    }
+
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         // The lock is taken already if a signal handler is what reads.
         if thread::current().id() == self.opener

@@ -1,6 +1,7 @@
 //! The async driver against the blocking one, under every split, cut and cancellation.
 
 mod adapters;
+mod archive;
 mod conformance;
 mod pages;
 mod reading;

@@ -86,6 +86,9 @@ fn every_framing_gives_the_same_items() {
             let archive = Archive::new(&wire[..]).unwrap();
             assert_eq!(Some(archive.summary()), reader.summary());
             check_all_views(&archive, &items);
+            let remote =
+                Recorded::new(&wire[..]).with_pace(Pace::REMOTE.with_request_bytes(1 << 20));
+            check_all_views(&Archive::new(remote).unwrap(), &items);
         }
     }
 }

@@ -66,7 +66,7 @@ fn damage_costs_only_the_items_that_it_touched() {
         let opens = index.is_some_and(|index| {
             spared(&layout[0].frame) && spared(&(index.frame.start..sound.len()))
         });
-        let archive = Archive::new(&wire[..]);
+        let archive = Archive::new(paced(&wire, case));
         for (number, (path, item)) in all.iter().enumerate() {
             match archive.as_ref().map_err(Error::clone).and_then(|a| a.read(&a.entry(path)?)) {
                 Ok(read) => assert_eq!(read, **item, "case {case}"),
@@ -169,9 +169,9 @@ fn two_saves_spliced_at_any_frame_are_reported() {
 }
 
 /// Uses an archive in every way, and returns the items if it gives them all.
-fn exercise(wire: &[u8]) -> Result<Vec<Item>> {
+fn exercise(source: impl ReadAt) -> Result<Vec<Item>> {
     let limits = Limits::default().with_max_item_bytes(1 << 20);
-    let (archive, mut items) = (Archive::with_limits(wire, limits)?, Vec::new());
+    let (archive, mut items) = (Archive::with_limits(source, limits)?, Vec::new());
     for (path, _) in by_path(&sample(1)) {
         let Ok(entry) = archive.entry(&path) else { continue };
         let slice = archive.read_slice(&entry, &[]);
@@ -207,11 +207,11 @@ fn forgeries_with_valid_checksums_never_show_what_a_stream_does_not_hold() {
         let streamed = decode(&wire[..]).ok();
         refused += usize::from(streamed.is_none());
         assert_eq!(
-            Archive::new(&wire[..]).and_then(|archive| archive.load()).ok(),
+            Archive::new(paced(&wire, case)).and_then(|archive| archive.load()).ok(),
             streamed,
             "case {case}"
         );
-        match exercise(&wire) {
+        match exercise(paced(&wire, case)) {
             Ok(read) if index.is_some() => {
                 assert_eq!(read, decode(&streams[case % 3][..]).unwrap())
             }

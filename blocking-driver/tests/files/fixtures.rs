@@ -146,14 +146,25 @@ pub(crate) fn recovered(wire: &[u8]) -> Result<(Recovery<&[u8]>, Vec<Item>)> {
     Ok((recovery, decode(&writer.into_inner()[..]).expect("what is kept is valid")))
 }
 
+/// A source at a pace that changes from case to case.
+pub(crate) fn paced(wire: &[u8], case: usize) -> Recorded<&[u8]> {
+    Recorded::new(wire).with_pace([Pace::LOCAL, Pace::REMOTE][case / 6 % 2])
+}
+
+#[derive(Debug)]
 pub(crate) struct Recorded<R> {
     source: R,
+    pace: Pace,
     reads: Mutex<Vec<Range<u64>>>,
 }
 
 impl<R> Recorded<R> {
     pub(crate) fn new(source: R) -> Self {
-        Self { source, reads: Mutex::default() }
+        Self { source, pace: Pace::default(), reads: Mutex::default() }
+    }
+
+    pub(crate) fn with_pace(self, pace: Pace) -> Self {
+        Self { pace, ..self }
     }
 
     /// The reads since the last call.
@@ -174,5 +185,9 @@ impl<R: ReadAt> ReadAt for Recorded<R> {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.reads.lock().unwrap().push(offset..offset + buffer.len() as u64);
         self.source.read_exact_at(buffer, offset)
+    }
+
+    fn pace(&self) -> Pace {
+        self.pace
     }
 }

@@ -15,22 +15,35 @@ const ROWS: u64 = (1u64 << 30).div_ceil(ROW);
 
 static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| noise(5 * DEFAULT_BLOCK as usize, 1));
 
-/// Pieces by their offsets.
+/// Whether `bytes` are those of a synthetic tensor from `position` on.
+pub(crate) fn is_pattern(bytes: &[u8], position: usize) -> bool {
+    let rest = &PATTERN[position % PATTERN.len()..];
+    let (first, later) = bytes.split_at(bytes.len().min(rest.len()));
+    rest.starts_with(first) && later.chunks(PATTERN.len()).all(|chunk| PATTERN.starts_with(chunk))
+}
+
+/// A stream of tensors that repeat the pattern, as pieces by their offsets.
 #[derive(Default)]
-struct Synthetic(BTreeMap<u64, std::borrow::Cow<'static, [u8]>>, u64);
+pub(crate) struct Synthetic(BTreeMap<u64, std::borrow::Cow<'static, [u8]>>, u64);
 
 impl Synthetic {
-    fn new(mut encoder: Encoder) -> Self {
-        let (mut stream, mut patches) = (Self::default(), Vec::new());
+    fn large(encoder: Result<Encoder>) -> Self {
         let spec = TensorSpec::new(DType::UInt8, [ROWS, ROW]).unwrap();
-        encoder.begin(&Head::keyed("w", spec)).unwrap();
-        let (mut done, len) = (0, (ROWS * ROW) as usize);
-        while done < len {
-            let rest = &PATTERN[done % PATTERN.len()..];
-            let output = encoder.put(&rest[..rest.len().min(len - done)]).unwrap();
-            done += output.consumed();
-            stream.append(&output);
-            patches.extend(output.patch().map(|(offset, bytes)| (offset, bytes.to_vec())));
+        Self::new(encoder.unwrap(), [Head::keyed("w", spec)])
+    }
+
+    pub(crate) fn new(mut encoder: Encoder, heads: impl IntoIterator<Item = Head>) -> Self {
+        let (mut stream, mut patches) = (Self::default(), Vec::new());
+        for head in heads {
+            encoder.begin(&head).unwrap();
+            let (mut done, len) = (0, head.as_spec().unwrap().byte_len() as usize);
+            while done < len {
+                let rest = &PATTERN[done % PATTERN.len()..];
+                let output = encoder.put(&rest[..rest.len().min(len - done)]).unwrap();
+                done += output.consumed();
+                stream.append(&output);
+                patches.extend(output.patch().map(|(offset, bytes)| (offset, bytes.to_vec())));
+            }
         }
         encoder.finish().unwrap();
         stream.append(&encoder.flush());
@@ -74,13 +87,12 @@ fn one_row_reads_at_most_two_blocks() {
     for (encoder, overhead) in
         [(Encoder::seekable(options()), 40 << 10), (Encoder::new(options()), 3 << 20)]
     {
-        let source = Recorded::new(Synthetic::new(encoder.unwrap()));
+        let source = Recorded::new(Synthetic::large(encoder));
         let archive = Archive::new(&source).unwrap();
         let entry = archive.entry_by_name("w").unwrap();
         for (number, row) in [2, 0, 5000, ROWS - 1].into_iter().enumerate() {
             let slice = archive.read_slice(&entry, &[(row..row + 1).into()]).unwrap();
-            let expected = PATTERN.iter().cycle().skip((row * ROW) as usize % PATTERN.len());
-            assert!(slice.values().iter().eq(expected.take(ROW as usize)));
+            assert!(is_pattern(slice.values(), (row * ROW) as usize));
             let (read, first) = (source.take_byte_count(), number == 0);
             assert!(read <= 2 * DEFAULT_BLOCK + u64::from(first) * overhead, "row {row}: {read}");
         }
@@ -89,7 +101,7 @@ fn one_row_reads_at_most_two_blocks() {
 
 #[test]
 fn recovery_holds_a_block_at_a_time() {
-    let mut stream = Synthetic::new(Encoder::seekable(WriteOptions::default()).unwrap());
+    let mut stream = Synthetic::large(Encoder::seekable(WriteOptions::default()));
     stream.0.get_mut(&0).unwrap().to_mut()[0] ^= 1;
     let source = Recorded::new(stream);
     let (recovery, mut writer) = (Recovery::new(&source).unwrap(), Writer::new(io::sink()));

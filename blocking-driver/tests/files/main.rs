@@ -7,6 +7,7 @@ mod large;
 #[cfg(unix)]
 mod output;
 mod recover;
+mod requests;
 mod slices;
 #[allow(dead_code, reason = "shared with the stream tests")]
 #[path = "../stream/support.rs"]

@@ -1,30 +1,40 @@
 //! Finds a stream's index or makes one, and reads its records. Their bytes are verified, but what
 //! they say is not believed until it has been compared with the frames.
 
-use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::Entry;
-use super::payload::{Cursor, Payload, Trail, unexpected};
+use bytes::Bytes;
+
+use super::blocks::BlockMap;
+use super::frames::{self, Trail, unexpected};
 use super::scan::Scan;
-use super::source::Window;
-use crate::error::error;
+use super::task::damage;
+use super::window::Window;
+use crate::memory::reserve;
 use crate::validate::nesting::Place;
 use crate::wire::frame::{Header, kind};
-use crate::wire::index::{ENTRY_PREFIX_LEN, Ledger, NO_PARENT, SLOT_LEN, Slot, disagreement};
+use crate::wire::index::{ENTRY_PREFIX_LEN, Ledger, SLOT_LEN, Slot, disagreement};
 use crate::wire::parse;
-use crate::{ALIGNMENT, Event, Outline, Result, Summary};
+use crate::{ALIGNMENT, Event, Result, Summary, check_headroom};
 
-#[derive(Debug)]
+/// An index is fetched whole and kept if it is as short as this many gaps, or as one of its blocks.
+const KEPT_GAPS: u64 = 128;
+const KEPT_BYTES: u64 = 4 << 10;
+
+#[derive(Clone, Debug)]
 pub(crate) struct Index {
     store: Store,
-    entries_len: u64,
-    count: u64,
+    /// Where the items' frames end.
+    pub(super) offset: u64,
+    pub(super) entries_len: u64,
+    pub(super) count: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Store {
-    InStream(Payload),
-    Made(Vec<u8>),
+    InStream(Arc<BlockMap>),
+    Made(Bytes),
 }
 
 /// An entry as the index spells it.
@@ -48,54 +58,57 @@ impl Record {
 
 impl Index {
     /// The index that the last frame points to, or `None` if that is no such end frame.
-    pub(super) fn at_end(window: &mut Window<'_>) -> Result<Option<(Self, Summary)>> {
-        let end = match window.header(window.len.saturating_sub(ALIGNMENT as u64)) {
+    pub(super) async fn at_end(window: &mut Window<'_>) -> Result<Option<(Self, Summary)>> {
+        let (byte_len, pace) = (window.setting.len, window.setting.pace);
+        let end = match damage(window.header(byte_len.saturating_sub(ALIGNMENT as u64)).await)? {
             Ok(end) if end.kind == kind::END && end.place.owner > 0 => end,
-            Err(error) if error.io_error().is_some() => return Err(error),
             _ => return Ok(None),
         };
-        let first = window.header(end.place.owner)?;
-        let (index, mut trail) = Self::at(window, first)?;
-        let last = trail.next(window)?.header;
+        let index_len = byte_len.checked_sub(end.place.owner);
+        if index_len.is_some_and(|len| len <= KEPT_BYTES.max(KEPT_GAPS * pace.gap_bytes)) {
+            window.keep_from(end.place.owner).await?;
+        }
+        let first = window.header(end.place.owner).await?;
+        let (index, mut trail) = Self::at(window, first).await?;
+        let last = trail.next(window).await?.header;
         if last.offset != end.offset || (end.descriptor_len, end.payload_len) != (0, 0) {
             return Err(unexpected(&last));
         }
         if end.place.depth != 0 || end.place.position > index.count {
             return Err(disagreement().with_offset(end.offset));
         }
-        let (byte_len, item_count) = (window.len, end.place.position);
-        Ok(Some((index, Summary { byte_len, item_count, chain: end.chain })))
+        Ok(Some((index, Summary { byte_len, item_count: end.place.position, chain: end.chain })))
     }
 
     /// The index whose first frame has this header, and the place after its last.
-    pub(crate) fn at(window: &mut Window<'_>, first: Header) -> Result<(Self, Trail)> {
-        let count = first.place.position;
+    pub(crate) async fn at(window: &mut Window<'_>, first: Header) -> Result<(Self, Trail)> {
+        let (count, offset) = (first.place.position, first.offset);
         if first.kind != kind::INDEX
             || first.place != (Place { position: count, ..Place::default() })
         {
             return Err(unexpected(&first));
         }
-        let (prefix, mut payload) = (window.prefix(first)?, Payload::default());
-        let entries_len =
-            parse::index(prefix.descriptor).map_err(|e| e.with_offset(first.offset))?;
-        payload.push(&prefix);
+        let (prefix, mut map) = (window.prefix(first).await?, BlockMap::default());
+        let entries_len = parse::index(prefix.descriptor).map_err(|e| e.with_offset(offset))?;
+        map.push(&prefix)?;
         let lens = [entries_len, count.saturating_mul(SLOT_LEN as u64)];
-        let trail = payload.follow(window, &first, &lens)?;
-        Ok((Self { store: Store::InStream(payload), entries_len, count }, trail))
+        let trail = frames::follow(window, &mut map, first, &lens).await?;
+        Ok((Self { store: Store::InStream(map.into()), offset, entries_len, count }, trail))
     }
 
     /// Makes the index from the headers of the rest of the stream.
-    pub(super) fn from_scan(scan: &mut Scan<'_>) -> Result<(Self, Summary)> {
-        let (mut ledger, mut left) = (Ledger::keeping(), 0);
+    pub(super) async fn from_scan(scan: &mut Scan<'_>) -> Result<(Self, Summary)> {
+        let (mut ledger, mut left, limits) = (Ledger::keeping(), 0, scan.window.setting.limits);
         let summary = loop {
-            if let Some(Event::End(summary)) = scan.step()? {
+            if let Some(Event::End(summary)) = scan.step().await? {
                 break summary;
             }
-            let Some(prefix) = scan.skip_frame()? else { continue };
+            let Some(prefix) = scan.skip_frame().await? else { continue };
             let header = &prefix.header;
             match header.kind {
                 kind::ITEM => {
-                    let described = parse::item(prefix.descriptor)?;
+                    let described = parse::item_within(prefix.descriptor, &limits)?;
+                    ledger.make_room(prefix.descriptor.len())?;
                     ledger.begin(header, described.head.key(), prefix.descriptor);
                     left = described.buffer_lens().iter().sum();
                 }
@@ -113,123 +126,92 @@ impl Index {
             }
         };
         let count = ledger.count();
+        check_headroom(count * SLOT_LEN as u64)?;
         let [mut bytes, table] = ledger.into_buffers();
         let entries_len = bytes.len() as u64;
+        reserve(&mut bytes, table.len())?;
         bytes.extend(table);
-        Ok((Self { store: Store::Made(bytes), entries_len, count }, summary))
+        let (store, offset) = (Store::Made(bytes.into()), summary.byte_len());
+        Ok((Self { store, offset, entries_len, count }, summary))
     }
 
-    pub(crate) fn records<'a>(&'a self, window: Window<'a>) -> Records<'a> {
-        Records { index: self, window, cursor: Cursor::default() }
+    /// For reads here and there, which fetch only the blocks that they need.
+    pub(super) fn records(&self) -> Records {
+        let kept = match &self.store {
+            Store::InStream(_) => Default::default(),
+            Store::Made(bytes) => (bytes.clone(), 0..bytes.len() as u64),
+        };
+        Records { index: self.clone(), kept, reads_ahead: false }
     }
 
-    /// The first two entries that have this name and that `accepts` takes.
-    pub(super) fn search(
-        &self,
-        window: Window<'_>,
-        name: &str,
-        accepts: impl Fn(&Entry) -> bool,
-    ) -> Result<Vec<Entry>> {
-        let hash = u64::from(crc32fast::hash(name.as_bytes()));
-        let mut table = self.records(window.fork());
-        let (mut low, mut high) = (0, self.count);
-        while low < high {
-            let middle = low.midpoint(high);
-            if table.slot(middle)?.hash < hash { low = middle + 1 } else { high = middle }
-        }
-        let records = self.records(window);
-        let mut lineage =
-            Lineage { records, parents: HashMap::new(), budget: 2 * self.entries_len };
-        let mut found = Vec::new();
-        for number in low..self.count {
-            let slot = table.slot(number)?;
-            if slot.hash != hash || found.len() == 2 {
-                break;
-            }
-            found.extend(Some(lineage.entry(slot.entry, 0)?).filter(&accepts));
-        }
-        Ok(found)
+    /// For reads from one record to the next.
+    pub(crate) fn records_in_order(&self) -> Records {
+        Records { reads_ahead: true, ..self.records() }
     }
 }
 
 /// Reads the records and slots of an index.
-pub(crate) struct Records<'a> {
-    index: &'a Index,
-    pub(super) window: Window<'a>,
-    cursor: Cursor,
+pub(crate) struct Records {
+    index: Index,
+    /// The last block that was read, and its positions.
+    kept: (Bytes, Range<u64>),
+    reads_ahead: bool,
 }
 
-impl Records<'_> {
+impl Records {
     /// The record that starts at `at`, or `None` if the entries end there.
-    pub(crate) fn record(&mut self, at: u64) -> Result<Option<Record>> {
+    pub(crate) async fn record(
+        &mut self,
+        window: &mut Window<'_>,
+        at: u64,
+    ) -> Result<Option<Record>> {
         const FIXED: u64 = ENTRY_PREFIX_LEN as u64 + 8;
         let room = match self.index.entries_len.checked_sub(at) {
             Some(0) => return Ok(None),
             room => room.and_then(|room| room.checked_sub(FIXED)).ok_or_else(disagreement)?,
         };
         let mut words = [[0; 8]; 4];
-        self.read(at, &mut words.as_flattened_mut()[..ENTRY_PREFIX_LEN])?;
+        self.read(window, at, &mut words.as_flattened_mut()[..ENTRY_PREFIX_LEN]).await?;
         let [offset, parent, position, len] = words.map(u64::from_le_bytes);
-        self.window.limits.check_descriptor_bytes(len as usize)?;
+        window.setting.limits.check_descriptor_bytes(len as usize)?;
         if len > room {
             return Err(disagreement());
         }
+        check_headroom(len)?;
         let mut descriptor = vec![0; len as usize + 8];
-        self.read(at + ENTRY_PREFIX_LEN as u64, &mut descriptor)?;
+        self.read(window, at + ENTRY_PREFIX_LEN as u64, &mut descriptor).await?;
         let chain = u64::from_le_bytes(*descriptor.last_chunk().expect("room for the chain value"));
         descriptor.truncate(len as usize);
         Ok(Some(Record { at, offset, parent, position, descriptor, chain }))
     }
 
-    fn slot(&mut self, number: u64) -> Result<Slot> {
+    pub(super) async fn slot(&mut self, window: &mut Window<'_>, number: u64) -> Result<Slot> {
         let mut bytes = [0; SLOT_LEN];
-        self.read(self.index.entries_len + number * SLOT_LEN as u64, &mut bytes)?;
+        self.read(window, self.index.entries_len + number * SLOT_LEN as u64, &mut bytes).await?;
         Ok(Slot::from_bytes(&bytes))
     }
 
-    fn read(&mut self, position: u64, target: &mut [u8]) -> Result<()> {
-        match &self.index.store {
-            Store::InStream(payload) => {
-                self.cursor.read(payload, &mut self.window, position, target)?
+    async fn read(
+        &mut self,
+        window: &mut Window<'_>,
+        mut position: u64,
+        mut target: &mut [u8],
+    ) -> Result<()> {
+        while !target.is_empty() {
+            if let (Store::InStream(map), false) =
+                (&self.index.store, self.kept.1.contains(&position))
+            {
+                if self.reads_ahead {
+                    let Range { start, end } = map.run(position, 0).offsets;
+                    window.at_least(start, end - start).await?;
+                }
+                self.kept = frames::read_block(window, map, position).await?;
             }
-            Store::Made(bytes) => {
-                target.copy_from_slice(&bytes[position as usize..][..target.len()])
-            }
+            let rest = &self.kept.0[(position - self.kept.1.start) as usize..];
+            let len = rest.len().min(target.len());
+            target[..len].copy_from_slice(&rest[..len]);
+            (position, target) = (position + len as u64, &mut target[len..]);
         }
         Ok(())
-    }
-}
-
-/// Makes entries of records, by way of their parents.
-struct Lineage<'a> {
-    records: Records<'a>,
-    parents: HashMap<u64, Entry>,
-    /// A sound index has each record read at most twice: as a candidate and as a parent.
-    budget: u64,
-}
-
-impl Lineage<'_> {
-    fn entry(&mut self, at: u64, descent: usize) -> Result<Entry> {
-        let record = self.records.record(at)?.ok_or_else(disagreement)?;
-        self.budget = self.budget.checked_sub(record.end() - at).ok_or_else(disagreement)?;
-        let (parent, max_depth) = (record.parent, self.records.window.limits.max_depth());
-        if parent == NO_PARENT {
-            return Entry::new(record, None);
-        }
-        if !self.parents.contains_key(&parent) && parent < at && descent < max_depth {
-            let entry = self.entry(parent, descent + 1)?;
-            self.parents.insert(parent, entry);
-        }
-        match self.parents.get(&parent) {
-            Some(parent) if !matches!(parent.head().body(), Outline::Composite(..)) => {
-                Err(disagreement())
-            }
-            Some(parent) if parent.depth() < max_depth => Entry::new(record, Some(parent)),
-            _ if parent >= at => Err(disagreement()),
-            _ => Err(error!(
-                OverLimit,
-                "composites nest past the limit of {max_depth} levels (max_depth)"
-            )),
-        }
     }
 }

@@ -1,38 +1,106 @@
-//! Reads whole items, and tensors from front to back.
-
-use std::fmt;
-use std::sync::Arc;
+//! Reads whole items: all of a stream as its decoder meets them, or one by the index.
 
 use smallvec::SmallVec;
 
-use super::entry::{Entry, Listing};
-use super::payload::{Cursor, Payload, Trail, unexpected};
-use super::source::Window;
-use crate::assembler::Tree;
-use crate::error::error;
-use crate::memory::out_of_memory;
-use crate::validate::content::ContentCheck;
+use super::blocks::BlockMap;
+use super::entry::Entry;
+use super::frames::{self, Trail, unexpected};
+use super::gather::{Gathering, LARGE};
+use super::index::Index;
+use super::listing::Listing;
+use super::request::byte_len;
+use super::scan::Scan;
+use super::stock;
+use super::task::damage;
+use super::window::Window;
+use crate::memory::reserve;
 use crate::validate::nesting::Place;
 use crate::wire::frame::kind;
-use crate::wire::index::disagreement;
-use crate::wire::parse::Described;
-use crate::{Buffer, Head, Item, Outline, Result, Tensor, TensorSpec};
+use crate::wire::index::{NO_PARENT, disagreement};
+use crate::wire::parse;
+use crate::{Buffer, Event, Flat, Head, Item, Outline, Result, TensorSpec};
 
-/// Reads `root` and the entries `below` it. Their frames must form one unbroken chain, so that an
+/// Every top-level item, with every byte of the stream checked.
+pub(super) async fn load(mut window: Window<'_>, index: &Index) -> Result<Vec<Item>> {
+    expect(&mut window, index, None).await?;
+    let mut gathering = Gathering::new(&window);
+    let mut scan = Scan::new(window);
+    loop {
+        let goes_on = match scan.step().await? {
+            Some(Event::Head(head)) => match head.as_spec().map(TensorSpec::byte_len) {
+                None => gathering.push(head).map(|()| true)?,
+                Some(len) if len < LARGE && !scan.window.setting.is_shared => {
+                    small(&mut scan, &mut gathering, head).await?
+                }
+                Some(_) => large(&mut scan, &mut gathering, head).await?,
+            },
+            Some(Event::Close) => gathering.push(Flat::Close).map(|()| true)?,
+            Some(Event::Cancel) => false,
+            Some(Event::End(_)) => return gathering.finish(&scan.window).await,
+            _ => continue,
+        };
+        if !goes_on {
+            gathering.cancel(&scan.window).await?;
+        }
+        scan.window.stock.release(scan.decoder.offset());
+    }
+}
+
+/// Takes a tensor's blocks from the decoder. Returns `false` if a cancel came in their place.
+async fn small(scan: &mut Scan<'_>, gathering: &mut Gathering<'_>, head: Head) -> Result<bool> {
+    let mut buffers = SmallVec::new();
+    for &len in head.as_spec().map_or(&[][..], TensorSpec::buffer_lens) {
+        let (mut buffer, mut filled) = (Buffer::for_overwrite(len)?, 0);
+        while filled < buffer.len() {
+            match scan.step().await? {
+                Some(Event::Block(block)) => {
+                    buffer[filled..][..block.len()].copy_from_slice(block);
+                    filled += block.len();
+                }
+                Some(Event::Cancel) => return Ok(false),
+                _ => {}
+            }
+        }
+        buffers.push(buffer);
+    }
+    gathering.push(head.with_buffers(buffers)).map(|()| true)
+}
+
+/// Steps over a tensor's blocks, and notes where they lie. Returns `false` as [`small`] does.
+async fn large(scan: &mut Scan<'_>, gathering: &mut Gathering<'_>, head: Head) -> Result<bool> {
+    let (path, mut map, mut is_own_frame) = (scan.decoder.path(), BlockMap::default(), true);
+    let is_whole = loop {
+        if is_own_frame && let Some(prefix) = scan.skip_frame().await? {
+            map.push(&prefix)?;
+        }
+        if scan.decoder.payload_left() == 0 {
+            break true;
+        }
+        if let Some(Event::Cancel) = scan.step().await? {
+            break false;
+        }
+        is_own_frame = scan.decoder.wants_block();
+    };
+    let taken = match head.as_spec() {
+        Some(spec) if !is_whole => frames::check_tensor(&mut scan.window, &map, spec).await,
+        _ => gathering.push_tensor(&mut scan.window, head, map, &path).await,
+    };
+    taken.map(|()| is_whole).map_err(|error| error.with_path(path))
+}
+
+/// Reads `root` and the entries below it. Their frames must form one unbroken chain, so that an
 /// index cannot hide a member.
-pub(super) fn subtree(
-    mut window: Window<'_>,
-    root: &Entry,
-    mut below: Listing<'_>,
-) -> Result<Item> {
-    let mut tree = Tree::new(window.limits);
+pub(super) async fn subtree(mut window: Window<'_>, index: &Index, root: &Entry) -> Result<Item> {
+    let mut below = Listing::below(index, &window.setting.limits, root)?;
+    let (mut gathering, mut index_window) = (Gathering::new(&window), window.fork());
+    expect(&mut window, index, Some(root)).await?;
     // For each composite that is open: the place of its next member, and its count.
     let mut open: Vec<(Place, Option<u64>)> = Vec::new();
     let mut member = None;
     loop {
         let entry = member.as_ref().unwrap_or(root);
-        let (mut trail, mut whole) =
-            add(&mut window, &mut tree, entry).map_err(|error| entry.locate(error))?;
+        let added = add(&mut window, &mut gathering, entry).await;
+        let mut trail = added.map_err(|error| entry.locate(error))?;
         if let Some((place, _)) = open.last_mut() {
             place.position += 1;
         }
@@ -40,147 +108,81 @@ pub(super) fn subtree(
             let depth = entry.depth() as u8 + 1;
             open.push((Place { depth, owner: entry.offset(), position: 0 }, count));
         }
+        window.stock.release(trail.offset);
         member = loop {
-            if let Some(item) = whole {
-                return Ok(item);
+            if gathering.depth() == 0 {
+                return Ok(gathering.finish(&window).await?.remove(0));
             }
             while open.pop_if(|(place, count)| *count == Some(place.position)).is_some() {}
-            let header = trail.next(&mut window).map_err(|error| root.locate(error))?.header;
+            let header = trail.next(&mut window).await?.header;
             match (header.kind, open.last()) {
                 (kind::CLOSE, Some(&(place, None))) if header.place == place => {
                     open.pop();
-                    whole = tree.close();
+                    gathering.push(Flat::Close)?;
                 }
                 (kind::ITEM, Some(&(place, _))) if header.place == place => {
-                    let next = below.next().transpose()?.filter(|e| e.offset() == header.offset);
-                    break Some(next.ok_or_else(|| root.locate(disagreement()))?);
+                    let next = below.next(&mut index_window).await?;
+                    break Some(
+                        next.filter(|e| e.offset() == header.offset).ok_or_else(disagreement)?,
+                    );
                 }
-                _ => return Err(root.locate(unexpected(&header))),
+                _ => return Err(unexpected(&header)),
             }
         };
     }
 }
 
-/// Adds one entry to `tree`. Returns the place after its frames, and the tree if it is complete.
-fn add(window: &mut Window<'_>, tree: &mut Tree, entry: &Entry) -> Result<(Trail, Option<Item>)> {
-    let (payload, trail) = entry.open(window)?;
-    let head = complete_head(window, entry.described.clone(), &payload)?;
-    tree.charge(&head)?;
-    let whole = match head.parts.body {
-        Outline::Tensor(spec) => {
-            let body = tensor(window, spec, &payload)?.into();
-            tree.add(Item::from_parts(head.parts.label, body))
-        }
-        Outline::Value(value) => tree.add(Item::from_parts(head.parts.label, value.into())),
-        Outline::Composite(rule, count) => tree.open(head.parts.label, rule, count),
-    };
-    Ok((trail, whole))
-}
-
-/// The head, with its long value if it has one.
-pub(crate) fn complete_head(
+/// Adds one entry, and returns the place after its frames.
+async fn add(
     window: &mut Window<'_>,
-    described: Described,
-    payload: &Payload,
-) -> Result<Head> {
-    let Some(len) = described.long_value else { return Ok(described.head) };
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(len as usize).map_err(|_| out_of_memory(len))?;
-    bytes.resize(len as usize, 0);
-    Cursor::default().read(payload, window, 0, &mut bytes)?;
-    described.with_long_value(bytes)
-}
-
-fn tensor(window: &mut Window<'_>, spec: TensorSpec, payload: &Payload) -> Result<Tensor> {
-    let (mut buffers, mut position) = (SmallVec::<[Buffer; 1]>::new(), 0);
-    for &len in spec.buffer_lens() {
-        buffers.push(if let Some(shared) = payload.share(window, position, len) {
-            payload.verify(window, position..position + len)?;
-            shared
-        } else {
-            let mut buffer = Buffer::for_overwrite(len)?;
-            Cursor::default().read(payload, window, position, &mut buffer)?;
-            buffer
-        });
-        position += len;
+    gathering: &mut Gathering<'_>,
+    entry: &Entry,
+) -> Result<Trail> {
+    let (map, trail) = entry.open(window).await?;
+    let head = frames::complete_head(window, &map, entry.described.clone()).await?;
+    match head.as_spec() {
+        Some(_) => gathering.push_tensor(window, head, map, entry.path()).await?,
+        None => gathering.push(head)?,
     }
-    Tensor::new(spec, buffers)
+    Ok(trail)
 }
 
-/// One tensor's payload from front to back, in the memory of one block. Its buffers follow one
-/// another, and each byte has passed its checksum and the tensor's content rules.
-pub struct Blocks<'a> {
-    window: Window<'a>,
-    entry: Entry,
-    payload: Arc<Payload>,
-    cursor: Cursor,
-    position: u64,
-    check: Option<Box<ContentCheck>>,
-    failure: Option<crate::Error>,
-}
-
-impl<'a> Blocks<'a> {
-    pub(super) fn new(mut window: Window<'a>, entry: &Entry) -> Result<Self> {
-        let check = entry.head().as_spec().and_then(ContentCheck::for_spec);
-        let (payload, cursor) = (entry.frames(&mut window)?, Cursor::default());
-        Ok(Self {
-            window,
-            entry: entry.clone(),
-            payload,
-            cursor,
-            position: 0,
-            check,
-            failure: None,
-        })
+/// Where requests are dear, tells the window's stock what the index says of the stretch that `root`
+/// takes, or of all. An index that is damaged or makes no sense only shortens the stretch.
+async fn expect(window: &mut Window<'_>, index: &Index, root: Option<&Entry>) -> Result<()> {
+    if !window.setting.pace.is_dear() {
+        return Ok(());
     }
-
-    /// The next block, or what is left of it, or `None` at the payload's end. An error is sticky.
-    pub fn read_block(&mut self) -> Result<Option<&[u8]>> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        if self.position == self.payload.len {
-            return Ok(None);
+    let (mut records, mut index_window) = (index.records_in_order(), window.fork());
+    let (start, mut at) = root.map_or((0, 0), |root| (root.offset(), root.record.at));
+    let (mut end, mut last, mut guesses) = (start, None::<Vec<u8>>, Vec::new());
+    let limits = window.setting.limits;
+    // Guessed buffers are allocated before their frames are seen, so they too are held to the limit.
+    let mut room = limits.max_item_bytes();
+    loop {
+        let Ok(record) = damage(records.record(&mut index_window, at).await)? else { break };
+        let frames = end..record.as_ref().map_or(index.offset, |record| record.offset);
+        if frames.end < frames.start || frames.end > index.offset {
+            break;
         }
-        let Self { window, entry, payload, cursor, position, check, failure } = self;
-        let block = cursor.block(payload, window, *position).and_then(|block| {
-            check.as_mut().map_or(Ok(()), |check| check.feed(block))?;
-            *position += block.len() as u64;
-            Ok(block)
-        });
-        block.map(Some).map_err(|error| failure.insert(entry.locate(error)).clone())
-    }
-
-    /// Fills `buffer` with the next bytes. After an error it holds unspecified bytes.
-    pub fn read_payload(&mut self, buffer: &mut [u8]) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        check_range(&self.entry, self.position, buffer.len())?;
-        self.fill(buffer).map_err(|error| self.failure.insert(self.entry.locate(error)).clone())
-    }
-
-    fn fill(&mut self, mut buffer: &mut [u8]) -> Result<()> {
-        let Self { window, payload, cursor, position, check, .. } = self;
-        while !buffer.is_empty() {
-            // The content check takes bytes of one buffer at a time, as a block's are.
-            let most = if check.is_some() { payload.block_end(*position) - *position } else { !0 };
-            let (piece, rest) = buffer.split_at_mut(most.min(buffer.len() as u64) as usize);
-            cursor.read(payload, window, *position, piece)?;
-            check.as_mut().map_or(Ok(()), |check| check.feed(piece))?;
-            (*position, buffer) = (*position + piece.len() as u64, rest);
+        end = frames.end;
+        if let Some(descriptor) = last.filter(|_| byte_len(&frames) >= LARGE)
+            && let Some(left) = room.checked_sub(byte_len(&frames))
+            && let Ok(described) = parse::item_within(&descriptor, &limits)
+            && let Some(spec) = described.head.as_spec()
+        {
+            reserve(&mut guesses, spec.buffer_lens().len())?;
+            guesses.extend(stock::guess(frames, descriptor.len(), spec.buffer_lens()));
+            room = left;
         }
-        Ok(())
+        let is_inside = |parent| {
+            root.is_none_or(|root| {
+                at == root.record.at || (root.record.at..NO_PARENT).contains(&parent)
+            })
+        };
+        let Some(record) = record.filter(|record| is_inside(record.parent)) else { break };
+        (at, last) = (record.end(), Some(record.descriptor));
     }
-}
-
-impl fmt::Debug for Blocks<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Blocks({:?} at {} of {})", self.entry.path(), self.position, self.payload.len)
-    }
-}
-
-pub(super) fn check_range(entry: &Entry, position: u64, len: usize) -> Result<()> {
-    let held = entry.byte_len();
-    if position.saturating_add(len as u64) > held {
-        let error = error!(Misuse, "{len} bytes at {position} pass the end of a payload of {held}");
-        return Err(error.with_path(entry.path().clone()));
-    }
+    window.stock.expect(start..end, guesses);
     Ok(())
 }

@@ -1,7 +1,7 @@
-//! Runs the streaming decoder over a source, with the option to step over payloads. Its rules and
+//! Runs the streaming decoder over a window, with the option to step over payloads. Its rules and
 //! its errors are thus those of any other reader.
 
-use super::source::Window;
+use super::window::Window;
 use crate::error::error;
 use crate::wire::frame::{Prefix, SIGNATURE};
 use crate::{Decoder, Event, Result};
@@ -17,23 +17,24 @@ impl<'a> Scan<'a> {
     pub(crate) fn new(window: Window<'a>) -> Self {
         // Nothing large is allocated here before its frames have been found, so the decoder need not
         // refuse early by the length, and a cut gives the error that it would on a pipe.
-        let mut limits = window.limits;
+        let mut limits = window.setting.limits;
         limits.input_len = None;
         Self { decoder: Decoder::new(limits), window, frame: None }
     }
 
     /// Takes one step, which must not come after the end.
     #[inline]
-    pub(crate) fn step(&mut self) -> Result<Option<Event<'_>>> {
-        let (offset, wants, len) = (self.decoder.offset(), self.decoder.wants(), self.window.len);
-        if wants as u64 > len - offset {
+    pub(crate) async fn step(&mut self) -> Result<Option<Event<'_>>> {
+        let (offset, wants) = (self.decoder.offset(), self.decoder.wants() as u64);
+        let len = self.window.setting.len;
+        if wants > len - offset {
             // Input too short for a header may still be told from a stream by its first bytes.
-            let start = SIGNATURE.len().min((len - offset) as usize);
-            self.decoder.decode(self.window.exactly(offset, start)?)?;
+            let start = offset..len.min(offset + SIGNATURE.len() as u64);
+            self.decoder.decode(&self.window.exactly(start).await?)?;
             self.decoder.finish((len - offset) as usize)?;
         }
         let at_frame = self.decoder.wants_prefix();
-        let step = self.decoder.decode(self.window.at_least(offset, wants)?)?;
+        let step = self.decoder.decode(self.window.at_least(offset, wants).await?)?;
         self.frame = (at_frame && step.consumed() > 0).then_some(offset);
         match step.into_event() {
             Some(Event::End(summary)) if summary.byte_len() < len => {
@@ -45,13 +46,13 @@ impl<'a> Scan<'a> {
     }
 
     /// If the last step took a prefix, steps over that frame's blocks and returns the prefix.
-    pub(super) fn skip_frame(&mut self) -> Result<Option<Prefix<'_>>> {
+    pub(super) async fn skip_frame(&mut self) -> Result<Option<Prefix<'_>>> {
         let Some(offset) = self.frame.take() else { return Ok(None) };
-        let header = self.window.header(offset)?;
-        if header.end() - header.padding_len() as u64 > self.window.len {
-            self.decoder.finish((self.window.len - self.decoder.offset()) as usize)?;
+        let (header, len) = (self.window.header(offset).await?, self.window.setting.len);
+        if header.end() - header.padding_len() as u64 > len {
+            self.decoder.finish((len - self.decoder.offset()) as usize)?;
         }
         self.decoder.skip_blocks();
-        self.window.prefix(header).map(Some)
+        self.window.prefix(header).await.map(Some)
     }
 }

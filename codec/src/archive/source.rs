@@ -1,15 +1,76 @@
-//! Positioned reads, and a window over them that spares a system call for each small frame.
+//! What a driver reads from, and what it tells the archive about that.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::error::error;
-use crate::memory::out_of_memory;
-use crate::wire::frame::{HEADER_LEN, Header, Prefix};
-use crate::{ALIGNMENT, Error, Limits, Result};
+/// The most that is read before it is checksummed, so that it is still in cache then.
+const HOT: u64 = 256 << 10;
+
+/// What a request costs a source, and so how its reads are cut, joined and overlapped.
+///
+/// The default suits a source of which nothing is known. It makes few and large requests, one at a
+/// time, and reads next to nothing that is not needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pace {
+    pub(super) request_bytes: u64,
+    pub(super) gap_bytes: u64,
+    in_flight: usize,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { request_bytes: 8 << 20, gap_bytes: 512, in_flight: 1 }
+    }
+}
+
+impl Pace {
+    /// For memory and local files. Requests are small enough to be checksummed while in cache.
+    pub const LOCAL: Self = Self { request_bytes: HOT, gap_bytes: 0, in_flight: 1 };
+
+    /// For a bucket or a web server: requests of 8 MiB, 16 at a time, across gaps of 32 KiB.
+    pub const REMOTE: Self = Self { request_bytes: 8 << 20, gap_bytes: 32 << 10, in_flight: 16 };
+
+    /// Sets the size that requests are cut and joined to, from 256 KiB to 1 GiB. A block or a
+    /// descriptor that is larger is still one request.
+    #[must_use]
+    pub fn with_request_bytes(self, bytes: u64) -> Self {
+        Self { request_bytes: bytes.clamp(HOT, 1 << 30), ..self }
+    }
+
+    /// Sets how many bytes are worth reading in vain to spare one request, up to 1 MiB.
+    #[must_use]
+    pub fn with_gap_bytes(self, bytes: u64) -> Self {
+        Self { gap_bytes: bytes.min(1 << 20), ..self }
+    }
+
+    /// Sets how many requests may be under way at once, from 1 to 1,024.
+    #[must_use]
+    pub fn with_in_flight(self, requests: usize) -> Self {
+        Self { in_flight: requests.clamp(1, 1024), ..self }
+    }
+
+    /// The size that requests are cut and joined to.
+    pub fn request_bytes(&self) -> u64 {
+        self.request_bytes
+    }
+
+    /// How many requests may be under way at once.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Whether sparing a request is worth an extra copy.
+    pub(super) fn is_dear(&self) -> bool {
+        self.request_bytes > HOT
+    }
+
+    /// The bytes that keep all requests in flight, within a bound on the memory that holds them.
+    pub(super) fn wave_bytes(&self) -> u64 {
+        (self.request_bytes * self.in_flight as u64).min(128 << 20)
+    }
+}
 
 /// Bytes that can be read at any offset, from several threads: a file, memory, an object store.
 pub trait ReadAt: Send + Sync {
@@ -18,6 +79,11 @@ pub trait ReadAt: Send + Sync {
 
     /// Fills `buffer` with the bytes from `offset` on.
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// What a request costs. A source that wraps another should pass this on.
+    fn pace(&self) -> Pace {
+        Pace::default()
+    }
 
     /// All the bytes, if they are in memory and tensors may share them instead of holding a copy.
     fn as_shared(&self) -> Option<&Bytes> {
@@ -35,6 +101,10 @@ macro_rules! in_memory {
             fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
                 let rest = usize::try_from(offset).ok().and_then(|offset| self.get(offset..));
                 io::Read::read_exact(&mut rest.unwrap_or_default(), buffer)
+            }
+
+            fn pace(&self) -> Pace {
+                Pace::LOCAL
             }
 
             $($more)?
@@ -63,6 +133,10 @@ macro_rules! through_pointer {
                 T::read_exact_at(self, buffer, offset)
             }
 
+            fn pace(&self) -> Pace {
+                T::pace(self)
+            }
+
             fn as_shared(&self) -> Option<&Bytes> {
                 T::as_shared(self)
             }
@@ -71,119 +145,3 @@ macro_rules! through_pointer {
 }
 
 through_pointer!(&T, Box<T>, Arc<T>);
-
-/// How far the window reads ahead. It doubles while reads follow each other, and a jump resets it.
-const AHEAD: Range<usize> = 512..128 << 10;
-
-/// One operation's view of a source. No read or allocation passes the source's length.
-pub(crate) struct Window<'a> {
-    source: &'a dyn ReadAt,
-    pub(crate) shared: Option<&'a Bytes>,
-    pub(crate) len: u64,
-    pub(crate) limits: Limits,
-    /// The bytes of the source that are at the front of `buffer`.
-    held: Range<u64>,
-    buffer: Vec<u8>,
-    ahead: usize,
-}
-
-impl<'a> Window<'a> {
-    pub(crate) fn new(source: &'a dyn ReadAt, len: u64, limits: Limits) -> Self {
-        let shared = source.as_shared().filter(|bytes| bytes.len() as u64 == len);
-        Self { source, shared, len, limits, held: 0..0, buffer: Vec::new(), ahead: AHEAD.start }
-    }
-
-    /// Another window on the same source.
-    pub(crate) fn fork(&self) -> Self {
-        Self::new(self.source, self.len, self.limits)
-    }
-
-    /// `len` bytes from `offset`, reading no others.
-    #[inline]
-    pub(crate) fn exactly(&mut self, offset: u64, len: usize) -> Result<&[u8]> {
-        if !self.holds(offset, len)? {
-            self.load(offset, len)?;
-        }
-        Ok(&self.held_from(offset)[..len])
-    }
-
-    /// `len` bytes from `offset`, and whatever was read ahead of them.
-    #[inline]
-    pub(crate) fn at_least(&mut self, offset: u64, len: usize) -> Result<&[u8]> {
-        if !self.holds(offset, len)? {
-            let follows = (self.held.start..self.held.end + ALIGNMENT as u64).contains(&offset);
-            self.ahead = if follows { AHEAD.end.min(self.ahead * 2) } else { AHEAD.start };
-            self.load(offset, len.max((self.len - offset).min(self.ahead as u64) as usize))?;
-        }
-        Ok(self.held_from(offset))
-    }
-
-    /// Fills `target` from `offset`, straight from the source unless the bytes are here already.
-    pub(crate) fn copy(&mut self, offset: u64, target: &mut [u8]) -> Result<()> {
-        if self.holds(offset, target.len())? {
-            target.copy_from_slice(&self.held_from(offset)[..target.len()]);
-            return Ok(());
-        }
-        self.source.read_exact_at(target, offset).map_err(|error| failed(error, offset))
-    }
-
-    /// The verified header of the frame at `offset`.
-    pub(crate) fn header(&mut self, offset: u64) -> Result<Header> {
-        let limits = self.limits;
-        let bytes = self.at_least(offset, HEADER_LEN)?;
-        Header::parse(bytes.first_chunk().expect("a header was asked for"))
-            .and_then(|header| header.check(offset, &limits).map(|()| header))
-            .map_err(|error| error.with_offset(offset))
-    }
-
-    /// The verified prefix that starts with `header`.
-    pub(crate) fn prefix(&mut self, header: Header) -> Result<Prefix<'_>> {
-        Prefix::verify(header, self.at_least(header.offset, header.prefix_len())?)
-            .map_err(|error| error.with_offset(header.offset))
-    }
-
-    /// Refuses a range that passes the end of the source.
-    #[inline]
-    pub(crate) fn check_within(&self, offset: u64, len: u64) -> Result<()> {
-        if offset.saturating_add(len) > self.len {
-            return Err(error!(Truncated, "the stream is truncated").with_offset(self.len));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn holds(&self, offset: u64, len: usize) -> Result<bool> {
-        self.check_within(offset, len as u64)?;
-        Ok(self.shared.is_some()
-            || (self.held.start <= offset && offset + len as u64 <= self.held.end))
-    }
-
-    #[inline]
-    fn held_from(&self, offset: u64) -> &[u8] {
-        let Range { start, end } = self.held;
-        match self.shared {
-            Some(bytes) => &bytes[offset as usize..],
-            None => &self.buffer[(offset - start) as usize..(end - start) as usize],
-        }
-    }
-
-    fn load(&mut self, offset: u64, len: usize) -> Result<()> {
-        self.held = 0..0;
-        if let Some(more) = len.checked_sub(self.buffer.len()) {
-            self.buffer.try_reserve_exact(more).map_err(|_| out_of_memory(len as u64))?;
-            self.buffer.resize(len, 0);
-        }
-        let read = self.source.read_exact_at(&mut self.buffer[..len], offset);
-        read.map_err(|error| failed(error, offset))?;
-        self.held = offset..offset + len as u64;
-        Ok(())
-    }
-}
-
-fn failed(error: io::Error, offset: u64) -> Error {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof => error!(Truncated, "the input shrank while it was read"),
-        _ => Error::from(error),
-    }
-    .with_offset(offset)
-}

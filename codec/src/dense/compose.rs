@@ -6,11 +6,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::dequantize::dequantize;
-use super::expand::{self, Elements};
+use super::expand;
 use super::number::Number;
+use super::packing::{self, Elements};
 use super::sparse::Entries;
-use super::strided::{combine_strided, row_major_strides};
-use super::{DENSE_FORM, packing, unpacked_len, width};
+use super::stored::{DENSE_FORM, stored_count, unpacked_len, width};
+use crate::strided::view::{combine_strided, row_major_strides};
 use crate::{
     Body, Buffer, Combine, Composite, DType, Item, Limits, Result, Rule, StridedView, Tensor,
     TensorSpec, copy_strided,
@@ -29,7 +30,7 @@ pub(super) fn to_dense(item: &Item, whole: &TensorSpec, limits: &Limits) -> Resu
 fn growth(item: &Item, dtype: &DType, in_patch: bool) -> Result<u64> {
     match item.body() {
         Body::Tensor(tensor) => {
-            let stored = expand::stored_count(tensor.spec())?;
+            let stored = stored_count(tensor.spec())?;
             let grown = tensor.spec().element_count().saturating_sub(stored);
             Ok(if in_patch { unpacked_len(dtype, &[grown]) } else { 0 })
         }

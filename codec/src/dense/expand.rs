@@ -3,70 +3,12 @@
 //! Callers check the layout and the result's size first. Indices are trusted: a [`Tensor`] exists
 //! only if they are in bounds.
 
-use std::ops::Deref;
-
-use super::dequantize::fill_with_zeros;
+use super::packing::Elements;
+use super::parameters::fill_with_zeros;
 use super::sparse::Entries;
-use super::strided::{compact_strides, row_major_strides};
-use super::{packing, unpacked_len, width};
-use crate::error::error;
-use crate::{
-    Buffer, DType, IndexType, Layout, Result, StridedView, Tensor, TensorSpec, copy_strided,
-};
-
-/// Unpacked elements, borrowed where the stored ones will do.
-pub(super) enum Elements<'a> {
-    Stored(&'a [u8]),
-    Made(Buffer),
-}
-
-impl<'a> Elements<'a> {
-    pub(super) fn unpacked(dtype: &DType, packed: &'a [u8], count: u64) -> Result<Self> {
-        match dtype.bits() {
-            ..8 => packing::unpacked(dtype, packed, count).map(Self::Made),
-            _ => Ok(Self::Stored(packed)),
-        }
-    }
-
-    /// A tensor's values in the order they are stored.
-    pub(super) fn of(tensor: &'a Tensor) -> Result<Self> {
-        Self::unpacked(tensor.dtype(), tensor.values(), stored_count(tensor.spec())?)
-    }
-}
-
-impl Deref for Elements<'_> {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Stored(bytes) => bytes,
-            Self::Made(buffer) => buffer,
-        }
-    }
-}
-
-/// Refuses an extension layout.
-pub(super) fn check_layout(spec: &TensorSpec) -> Result<()> {
-    stored_count(spec).map(drop)
-}
-
-/// How many elements the values buffer holds.
-pub(super) fn stored_count(spec: &TensorSpec) -> Result<u64> {
-    let after = |axes: usize| spec.shape()[axes..].iter().product::<u64>();
-    Ok(match *spec.layout() {
-        Layout::RowMajor | Layout::ColumnMajor => after(0),
-        Layout::Strided { stored, .. } => stored,
-        Layout::Coo { entries, sparse_rank, .. } => entries * after(sparse_rank),
-        Layout::Csr { entries, .. } | Layout::Csc { entries, .. } => entries,
-        Layout::Paged { pages, page_len, .. } => pages * page_len * after(1),
-        Layout::Extension { ref name, .. } => {
-            return Err(error!(
-                Unsupported,
-                "the elements of the extension layout {name:?} cannot be located"
-            ));
-        }
-    })
-}
+use super::stored::{indices, unpacked_len, width};
+use crate::strided::view::{compact_strides, row_major_strides};
+use crate::{Buffer, Layout, Result, StridedView, Tensor, TensorSpec, copy_strided};
 
 /// The tensor's elements, row-major.
 pub(super) fn elements(tensor: &Tensor) -> Result<Elements<'_>> {
@@ -121,9 +63,4 @@ pub(super) fn strides(spec: &TensorSpec) -> Option<(u64, Vec<i64>)> {
         }
         _ => None,
     }
-}
-
-/// The entries of an index buffer that has been checked.
-pub(super) fn indices(index_type: IndexType, buffer: &[u8]) -> impl Iterator<Item = usize> {
-    buffer.chunks_exact(index_type.width()).map(move |index| index_type.read(index) as usize)
 }

@@ -1,4 +1,4 @@
-//! Computation on tensors, done only on request: densifying, dequantizing, packing and copying.
+//! Computation on tensors, done only on request: densifying, dequantizing and packing.
 //!
 //! `spec/dense.md` fixes every result to the bit. Work happens on *unpacked* elements, where one
 //! that is narrower than a byte has a byte to itself, and results are packed at the end.
@@ -10,11 +10,14 @@ mod float;
 mod number;
 mod packing;
 pub(crate) mod pages;
+mod parameters;
 mod sparse;
-pub(crate) mod strided;
+mod stored;
+
+use stored::{DENSE_FORM, unpacked_len};
 
 use crate::error::error;
-use crate::{Body, Buffer, DType, Item, Layout, Limits, Result, Tensor, TensorSpec};
+use crate::{Body, DType, Item, Layout, Limits, Result, Tensor, TensorSpec};
 
 impl Tensor {
     /// The same elements, row-major. A quantized tensor stays quantized, with its parameters.
@@ -26,7 +29,7 @@ impl Tensor {
             limits.check_item_bytes(DENSE_FORM, self.spec.byte_len())?;
             return Ok(self.clone());
         }
-        expand::check_layout(&self.spec)?;
+        stored::check_layout(&self.spec)?;
         let spec = self.spec.clone().with_layout(Layout::RowMajor)?;
         let parameters = self.parameters();
         let kept = parameters.iter().map(|buffer| buffer.len() as u64).sum();
@@ -43,17 +46,10 @@ impl Tensor {
         let Some(quantization) = self.spec.quantization() else {
             return Err(error!(Mismatch, "a tensor of {} is not quantized", self.spec));
         };
-        expand::check_layout(&self.spec)?;
+        stored::check_layout(&self.spec)?;
         limits.check_item_bytes(DENSE_FORM, unpacked_len(&DType::Float32, self.shape()))?;
         let values = dequantize::dequantize(self, quantization, &DType::Float32)?;
         Self::new(TensorSpec::new(DType::Float32, self.shape())?, [values])
-    }
-
-    /// The scales, then the zero points if there are any. The layout must not be an extension.
-    fn parameters(&self) -> &[Buffer] {
-        let count = self.spec.quantization().map_or(0, |q| 1 + q.zero_point_type.iter().len());
-        let values = self.buffers.len() - 1;
-        &self.buffers[values - count..values]
     }
 }
 
@@ -73,16 +69,4 @@ impl Item {
             Body::Value(_) => Err(error!(Mismatch, "a value is not a tensor")),
         }
     }
-}
-
-const DENSE_FORM: &str = "the dense form";
-
-/// The bytes in one unpacked element.
-fn width(dtype: &DType) -> usize {
-    dtype.bits().div_ceil(8) as usize
-}
-
-/// The bytes in the unpacked elements of `shape`, or `u64::MAX` if that overflows.
-fn unpacked_len(dtype: &DType, shape: &[u64]) -> u64 {
-    shape.iter().product::<u64>().saturating_mul(width(dtype) as u64)
 }

@@ -2,6 +2,7 @@
 
 use super::float::Format;
 use super::packing::{load, store};
+use super::stored::width;
 use crate::error::error;
 use crate::{DType, Result};
 
@@ -71,7 +72,7 @@ macro_rules! specialize {
 impl Number {
     pub(super) fn of(dtype: &DType) -> Result<Self> {
         use DType::*;
-        let (bits, width) = (dtype.bits(), super::width(dtype));
+        let (bits, width) = (dtype.bits(), width(dtype));
         let (kind, width) = match (dtype, Format::of(dtype)) {
             (_, Some(format)) => (Kind::Short(format), width),
             (Bool | Bit, _) => (Kind::Truth, 1),

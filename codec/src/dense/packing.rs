@@ -1,6 +1,8 @@
 //! Converts between packed elements, low bits first, and one element to a byte.
 
-use super::width;
+use std::ops::Deref;
+
+use super::stored::{stored_count, unpacked_len, width};
 use crate::error::error;
 use crate::{Buffer, DType, Result, Tensor, TensorSpec};
 
@@ -54,7 +56,7 @@ impl Tensor {
     /// A dense row-major tensor from elements in the form that [`DType::pack`] takes.
     pub fn from_unpacked(dtype: DType, shape: impl AsRef<[u64]>, unpacked: &[u8]) -> Result<Self> {
         let spec = TensorSpec::new(dtype, shape)?;
-        if unpacked.len() as u64 != super::unpacked_len(spec.dtype(), spec.shape()) {
+        if unpacked.len() as u64 != unpacked_len(spec.dtype(), spec.shape()) {
             return Err(error!(Invalid, "{} unpacked bytes do not make {spec}", unpacked.len()));
         }
         let mut values = Buffer::for_overwrite(spec.byte_len())?;
@@ -64,12 +66,43 @@ impl Tensor {
 
     /// The stored elements in the form that [`DType::unpack`] gives, in the order they are stored.
     pub fn to_unpacked(&self) -> Result<Buffer> {
-        unpacked(self.dtype(), self.values(), super::expand::stored_count(self.spec())?)
+        unpacked(self.dtype(), self.values(), stored_count(self.spec())?)
+    }
+}
+
+/// Unpacked elements, borrowed where the stored ones will do.
+pub(super) enum Elements<'a> {
+    Stored(&'a [u8]),
+    Made(Buffer),
+}
+
+impl<'a> Elements<'a> {
+    pub(super) fn unpacked(dtype: &DType, packed: &'a [u8], count: u64) -> Result<Self> {
+        match dtype.bits() {
+            ..8 => unpacked(dtype, packed, count).map(Self::Made),
+            _ => Ok(Self::Stored(packed)),
+        }
+    }
+
+    /// A tensor's values in the order they are stored.
+    pub(super) fn of(tensor: &'a Tensor) -> Result<Self> {
+        Self::unpacked(tensor.dtype(), tensor.values(), stored_count(tensor.spec())?)
+    }
+}
+
+impl Deref for Elements<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Stored(bytes) => bytes,
+            Self::Made(buffer) => buffer,
+        }
     }
 }
 
 /// Unpacks `count` elements into a new buffer.
-pub(super) fn unpacked(dtype: &DType, packed: &[u8], count: u64) -> Result<Buffer> {
+fn unpacked(dtype: &DType, packed: &[u8], count: u64) -> Result<Buffer> {
     let mut buffer = Buffer::for_overwrite(count * width(dtype) as u64)?;
     dtype.unpack(packed, &mut buffer)?;
     Ok(buffer)

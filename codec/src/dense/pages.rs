@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::expand::indices;
+use super::stored::indices;
 use crate::error::error;
 use crate::validate::content::ContentCheck;
 use crate::{Buffer, DType, IndexType, Layout, Result, TensorSpec};

@@ -1,8 +1,7 @@
 //! Finds where a sparse tensor's entries go, and sums those that go to the same place.
 
-use super::expand::indices;
 use super::number::Number;
-use super::unpacked_len;
+use super::stored::{indices, unpacked_len};
 use crate::{Buffer, DType, Layout, Result, Tensor};
 
 /// Where a sparse tensor's entries go, in the order they are stored.

@@ -91,6 +91,11 @@ impl Composite {
         &self.members
     }
 
+    /// For changes that leave each member's head as it is.
+    pub(crate) fn members_mut(&mut self) -> &mut [Item] {
+        &mut self.members
+    }
+
     /// The first member with this key, by a linear search.
     pub fn get(&self, key: impl Into<Key>) -> Option<&Item> {
         let key = key.into();

@@ -1,8 +1,8 @@
 //! Where a tensor's elements lie in its buffers.
 
 use super::tensor::{Extent, element_count};
-use crate::dense::strided::reach;
 use crate::error::error;
+use crate::strided::view::reach;
 use crate::{DType, Result};
 
 /// Where a tensor's elements lie in its buffers.

@@ -9,9 +9,9 @@ mod survey;
 use plan::{Part, Plan};
 use survey::Survey;
 
-use crate::archive::payload::{Cursor, Payload};
-use crate::archive::read::complete_head;
-use crate::archive::source::Window;
+use crate::archive::blocks::BlockMap;
+use crate::archive::window::{Setting, Window};
+use crate::archive::{frames, task};
 use crate::{Error, Event, Limits, Preamble, ReadAt, Result};
 
 /// What can be saved of a stream, and what cannot.
@@ -24,8 +24,7 @@ use crate::{Error, Event, Limits, Preamble, ReadAt, Result};
 #[derive(Debug)]
 pub struct Recovery<R> {
     source: R,
-    len: u64,
-    limits: Limits,
+    setting: Setting,
     plan: Plan,
 }
 
@@ -38,28 +37,34 @@ impl<R: ReadAt> Recovery<R> {
 
     /// As [`new`](Self::new), with other limits. An item that passes them is lost.
     pub fn with_limits(source: R, limits: Limits) -> Result<Self> {
-        let len = source.byte_len()?;
-        let limits = limits.with_input_len(len);
-        let plan = Plan::new(Survey::of(Window::new(&source, len, limits))?, len);
-        Ok(Self { source, len, limits, plan })
+        let setting = Setting::of(&source, limits)?;
+        let survey = task::run(&source, setting.pace, |port| {
+            Survey::of(Window::new(port, setting.clone()))
+        })?;
+        Ok(Self { source, plan: Plan::new(survey, setting.len)?, setting })
     }
 
     /// Gives `sink` the heads and blocks of a valid stream that holds all that is kept.
     pub fn replay(&self, mut sink: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
-        let mut window = Window::new(&self.source, self.len, self.limits);
-        for Part { described, offset } in &self.plan.parts {
-            let mut payload = Payload::default();
-            if let Some(offset) = *offset {
-                let header = window.header(offset)?;
-                payload.push(&window.prefix(header)?);
-                payload.follow(&mut window, &header, described.buffer_lens())?;
+        task::run(&self.source, self.setting.pace, |port| async move {
+            let window = &mut Window::new(port, self.setting.clone());
+            for Part { described, offset } in &self.plan.parts {
+                let mut map = BlockMap::default();
+                if let Some(offset) = *offset {
+                    let header = window.header(offset).await?;
+                    map.push(&window.prefix(header).await?)?;
+                    frames::follow(window, &mut map, header, described.buffer_lens()).await?;
+                }
+                sink(Event::Head(frames::complete_head(window, &map, described.clone()).await?))?;
+                if described.head.as_spec().is_some() {
+                    frames::each_block(window, &map, 0..map.len(), |block| {
+                        sink(Event::Block(block))
+                    })
+                    .await?;
+                }
             }
-            sink(Event::Head(complete_head(&mut window, described.clone(), &payload)?))?;
-            if described.head.as_spec().is_some() {
-                Cursor::each_block(&payload, &mut window, |block| sink(Event::Block(block)))?;
-            }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 

@@ -5,11 +5,15 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::survey::{Found, Survey};
+use super::survey::{Found, NOTE_MEMORY, Survey};
 use crate::error::error;
+use crate::memory::reserve;
 use crate::validate::members::MemberCheck;
 use crate::wire::parse::Described;
-use crate::{ALIGNMENT, Error, Head, ItemPath, Key, Outline, Preamble, Root, Rule, Value};
+use crate::{
+    ALIGNMENT, Error, Head, ItemPath, Key, Outline, Preamble, Result, Root, Rule, Value,
+    check_headroom,
+};
 
 const LOST_AND_FOUND: &str = "lost+found";
 /// An orphan with a longer name is called by its offset.
@@ -36,20 +40,20 @@ pub(super) struct Part {
 }
 
 impl Plan {
-    pub(super) fn new(mut survey: Survey, len: u64) -> Self {
-        let (mut members, orphans) = link(&survey);
+    pub(super) fn new(mut survey: Survey, len: u64) -> Result<Self> {
+        let (mut members, orphans) = link(&survey)?;
         mark_torn(&mut survey, &members);
         let top = members.remove(&0).unwrap_or_default();
         let plan = Self { faults: survey.faults.clone(), ..Self::default() };
         let nulls_left = len / ALIGNMENT as u64 + SPARE_NULLS;
         let mut planner = Planner { survey: &survey, members: &members, plan, orphans, nulls_left };
-        planner.top_level(&top);
-        planner.lost_and_found(&top);
+        planner.top_level(&top)?;
+        planner.lost_and_found(&top)?;
         let mut plan = planner.plan;
         let root = survey.preamble.root();
         let root = root.filter(|&root| root != Root::Single || plan.orphan_count == 0);
         plan.preamble = survey.preamble.with_root(root);
-        plan
+        Ok(plan)
     }
 }
 
@@ -58,10 +62,11 @@ type Members = HashMap<u64, Vec<u64>>;
 /// Items that cannot go under their parents: each one's offset and path.
 type Orphans = Vec<(u64, ItemPath)>;
 
-fn link(survey: &Survey) -> (Members, Orphans) {
+fn link(survey: &Survey) -> Result<(Members, Orphans)> {
     let (mut members, mut orphans) = (Members::new(), Orphans::new());
     for (&offset, found) in &survey.items {
         let place = found.place;
+        check_headroom(NOTE_MEMORY)?;
         let is_parent = |parent: &Found| match *parent.described.head.body() {
             Outline::Composite(_, count) => {
                 let last = members.get(&place.owner).and_then(|members| members.last());
@@ -78,10 +83,11 @@ fn link(survey: &Survey) -> (Members, Orphans) {
         {
             members.entry(place.owner).or_default().push(offset);
         } else {
+            reserve(&mut orphans, 1)?;
             orphans.push((offset, ItemPath::from([format!("@{}", place.owner)]).join(step(found))));
         }
     }
-    (members, orphans)
+    Ok((members, orphans))
 }
 
 /// Marks as lost each partition and overlay that is not whole, innermost first.
@@ -128,7 +134,7 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn top_level(&mut self, offsets: &[u64]) {
+    fn top_level(&mut self, offsets: &[u64]) -> Result<()> {
         let (root, mut next) = (ItemPath::default(), 0);
         let by_position = match self.survey.preamble.root() {
             Some(kind) => kind != Root::Map,
@@ -139,24 +145,26 @@ impl<'a> Planner<'a> {
         };
         for &offset in offsets {
             let found = self.found(offset);
-            self.missing(&root, next..found.place.position, by_position);
+            self.missing(&root, next..found.place.position, by_position)?;
             next = next.max(found.place.position.saturating_add(1));
-            if !self.item(offset, root.join(step(found))) && by_position {
-                self.made(found.described.head.key().cloned(), Value::Null.into());
+            if !self.item(offset, root.join(step(found)))? && by_position {
+                self.made(found.described.head.key().cloned(), Value::Null.into())?;
             }
         }
-        self.missing(&root, next..self.survey.counts.get(&0).copied().unwrap_or(0), by_position);
+        self.missing(&root, next..self.survey.counts.get(&0).copied().unwrap_or(0), by_position)
+            .map(drop)
     }
 
-    fn lost_and_found(&mut self, top: &[u64]) {
+    fn lost_and_found(&mut self, top: &[u64]) -> Result<()> {
         let (start, mut keys) = (self.plan.parts.len(), HashSet::new());
         // Placing an orphan may find more.
         for number in 0.. {
             let Some((offset, path)) = self.orphans.get(number).cloned() else { break };
             let len: usize = path.keys().iter().filter_map(Key::as_str).map(str::len).sum();
             let name = if len > MAX_NAME_BYTES { format!("@{offset}") } else { path.name() };
+            check_headroom(2 * name.len() as u64)?;
             let first = self.plan.parts.len();
-            if self.item(offset, path) {
+            if self.item(offset, path)? {
                 self.plan.parts[first].described.head.parts.label.key =
                     Some(unique(&mut keys, name, offset));
                 self.plan.orphan_count += 1;
@@ -165,34 +173,37 @@ impl<'a> Planner<'a> {
         if self.plan.orphan_count > 0 {
             let top = top.iter().filter_map(|&offset| self.found(offset).described.head.key());
             let key = unique(&mut top.cloned().collect(), LOST_AND_FOUND.into(), 2);
-            self.made(Some(key), Outline::Composite(Rule::Map, Some(self.plan.orphan_count)));
+            self.made(Some(key), Outline::Composite(Rule::Map, Some(self.plan.orphan_count)))?;
             self.plan.parts[start..].rotate_right(1);
         }
+        Ok(())
     }
 
     /// Adds an item and all that is below it, or reports it lost. Returns whether it was added.
-    fn item(&mut self, offset: u64, path: ItemPath) -> bool {
+    fn item(&mut self, offset: u64, path: ItemPath) -> Result<bool> {
         let found = self.found(offset);
         let members = self.members.get(&offset).map_or(&[][..], Vec::as_slice);
         if let Err(error) = &found.state {
-            self.plan.lost.push(error.clone().with_path(path.clone()));
+            self.lose(error.clone(), path.clone())?;
             for &member in members {
-                self.orphans.push((member, path.join(step(self.found(member)))));
+                self.orphan(member, path.join(step(self.found(member))))?;
             }
-            return false;
+            return Ok(false);
         }
         let first = self.plan.parts.len();
+        check_headroom(NOTE_MEMORY + found.memory)?;
+        reserve(&mut self.plan.parts, 1)?;
         self.plan.parts.push(Part { described: found.described.clone(), offset: Some(offset) });
         match found.described.head.body() {
             Outline::Composite(rule, count) => {
                 let declared = count.or(self.survey.counts.get(&offset).copied());
-                let kept = self.composite(rule, declared, members, &path);
+                let kept = self.composite(rule, declared, members, &path)?;
                 self.plan.parts[first].described.head.parts.body =
                     Outline::Composite(rule.clone(), Some(kept));
             }
             _ => self.plan.kept_count += 1,
         }
-        true
+        Ok(true)
     }
 
     /// Adds a composite's members, and returns how many there now are.
@@ -202,7 +213,7 @@ impl<'a> Planner<'a> {
         declared: Option<u64>,
         members: &[u64],
         path: &ItemPath,
-    ) -> u64 {
+    ) -> Result<u64> {
         // A partition or overlay that gets here is whole, and has been checked.
         let mut check = MemberCheck::new(rule, None).ok();
         let by_position = matches!(rule, Rule::List | Rule::Tuple);
@@ -211,34 +222,39 @@ impl<'a> Planner<'a> {
             let found = self.found(offset);
             let (head, member) = (&found.described.head, path.join(step(found)));
             if check.as_mut().is_some_and(|check| check.admit(&head.node()).is_err()) {
-                self.orphans.push((offset, member));
+                self.orphan(offset, member)?;
                 continue;
             }
-            count += 1 + self.missing(path, next..found.place.position, by_position);
+            count += 1 + self.missing(path, next..found.place.position, by_position)?;
             next = found.place.position.saturating_add(1);
-            if !self.item(offset, member) {
-                self.made(head.key().cloned(), Value::Null.into());
+            if !self.item(offset, member)? {
+                self.made(head.key().cloned(), Value::Null.into())?;
             }
         }
-        count + self.missing(path, next..declared.unwrap_or(0), by_position)
+        Ok(count + self.missing(path, next..declared.unwrap_or(0), by_position)?)
     }
 
     /// Reports the members of `parent` of which only the positions are known. Returns how many nulls
     /// stand for them.
-    fn missing(&mut self, parent: &ItemPath, positions: Range<u64>, by_position: bool) -> u64 {
+    fn missing(
+        &mut self,
+        parent: &ItemPath,
+        positions: Range<u64>,
+        by_position: bool,
+    ) -> Result<u64> {
         let count = positions.end.saturating_sub(positions.start);
         if by_position && count <= self.nulls_left {
             self.nulls_left -= count;
             for position in positions {
                 let error = error!(Damaged, "its frame is damaged or missing");
-                self.plan.lost.push(error.with_path(parent.join(Key::step(None, position))));
-                self.made(None, Value::Null.into());
+                self.lose(error, parent.join(Key::step(None, position)))?;
+                self.made(None, Value::Null.into())?;
             }
-            return count;
+            return Ok(count);
         }
         let Range { start, end } = positions;
         let error = match count {
-            0 => return 0,
+            0 => return Ok(0),
             1 => error!(Damaged, "the item at position {start} is gone, and its key with it"),
             _ => error!(
                 Damaged,
@@ -246,13 +262,23 @@ impl<'a> Planner<'a> {
                 end - 1
             ),
         };
-        self.plan.lost.push(error.with_path(parent.clone()));
-        0
+        self.lose(error, parent.clone()).map(|()| 0)
     }
 
-    fn made(&mut self, key: Option<Key>, outline: Outline) {
+    fn lose(&mut self, cause: Error, path: ItemPath) -> Result<()> {
+        check_headroom(NOTE_MEMORY + size_of_val(path.keys()) as u64)?;
+        reserve(&mut self.plan.lost, 1).map(|()| self.plan.lost.push(cause.with_path(path)))
+    }
+
+    fn orphan(&mut self, offset: u64, path: ItemPath) -> Result<()> {
+        check_headroom(size_of_val(path.keys()) as u64)?;
+        reserve(&mut self.orphans, 1).map(|()| self.orphans.push((offset, path)))
+    }
+
+    fn made(&mut self, key: Option<Key>, outline: Outline) -> Result<()> {
         let described = Described { head: Head::new(outline).with_key(key), long_value: None };
-        self.plan.parts.push(Part { described, offset: None });
+        reserve(&mut self.plan.parts, 1)
+            .map(|()| self.plan.parts.push(Part { described, offset: None }))
     }
 
     fn found(&self, offset: u64) -> &'a Found {

@@ -6,23 +6,28 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use crate::archive::blocks::BlockMap;
+use crate::archive::frames::{self, check_skippable};
 use crate::archive::index::Index;
-use crate::archive::payload::{Cursor, Payload, check_skippable};
-use crate::archive::read::complete_head;
 use crate::archive::scan::Scan;
-use crate::archive::source::Window;
+use crate::archive::task::damage;
+use crate::archive::window::Window;
 use crate::error::error;
-use crate::validate::content::ContentCheck;
 use crate::validate::nesting::Place;
 use crate::wire::frame::{CHAIN_SEED, HEADER_LEN, Header, SIGNATURE, kind};
 use crate::wire::index::NO_PARENT;
 use crate::wire::parse::{self, Described};
-use crate::{ALIGNMENT, Error, ErrorKind, Event, Outline, Preamble, Result};
+use crate::{ALIGNMENT, Error, ErrorKind, Event, Limit, Outline, Preamble, Result, check_headroom};
+
+/// About what is noted of a frame, a head or an error, besides its text and its path.
+pub(super) const NOTE_MEMORY: u64 = 1 << 10;
 
 /// An item of which the descriptor is known, from its frame or from the index.
 pub(super) struct Found {
     pub(super) place: Place,
     pub(super) described: Described,
+    /// The most that a copy of that takes.
+    pub(super) memory: u64,
     /// The chain value of its last own frame, or why it is lost.
     pub(super) state: Result<u64>,
 }
@@ -47,20 +52,20 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub(super) fn of(mut window: Window<'_>) -> Result<Self> {
+    pub(super) async fn of(mut window: Window<'_>) -> Result<Self> {
         let mut scan = Scan::new(window.fork());
         let verdict = loop {
-            match damage(scan.step())? {
+            match damage(scan.step().await)? {
                 Ok(Some(Event::End(_))) => break None,
                 Ok(_) => {}
                 Err(error) => break Some(error),
             }
         };
         let mut survey = Self { sound_until: scan.decoder.offset(), ..Self::default() };
-        if !survey.walk(&mut window)? {
+        if !survey.walk(&mut window).await? {
             return Err(verdict.expect("a stream without a frame was refused"));
         }
-        survey.consult_index(&mut window)?;
+        survey.consult_index(&mut window).await?;
         if let Some(first) = verdict {
             survey.faults.retain(|fault| fault.offset() != first.offset());
             survey.faults.push(first);
@@ -70,20 +75,25 @@ impl Survey {
     }
 
     /// Goes from frame to frame, and returns whether there was any.
-    fn walk(&mut self, window: &mut Window<'_>) -> Result<bool> {
+    async fn walk(&mut self, window: &mut Window<'_>) -> Result<bool> {
         let (mut offset, mut chain, mut any) = (0, Some(CHAIN_SEED), false);
-        while let Some(header) = next_header(window, offset)? {
+        let limits = window.setting.limits;
+        while let Some(header) = next_header(window, offset).await? {
             if header.offset > offset {
                 self.add_gap(offset..header.offset);
                 chain = None;
             }
             any = true;
+            check_headroom(NOTE_MEMORY)?;
             // Past a frame that claims more than the input has, those of another stream may lie.
             let prefix_end = header.offset + header.prefix_len() as u64;
             let ends = [header.end(), prefix_end, header.offset + ALIGNMENT as u64];
-            offset = ends.into_iter().find(|&end| end <= window.len).unwrap_or(window.len);
+            offset = ends
+                .into_iter()
+                .find(|&end| end <= window.setting.len)
+                .unwrap_or(window.setting.len);
             let previous = chain.replace(header.chain);
-            let Ok(prefix) = damage(window.prefix(header))? else {
+            let Ok(prefix) = damage(window.prefix(header).await)? else {
                 self.add_gap(header.offset..offset);
                 continue;
             };
@@ -94,12 +104,14 @@ impl Survey {
             check_skippable(&prefix)?;
             let Place { owner, position, .. } = header.place;
             match header.kind {
-                kind::PREAMBLE if header.offset == 0 => match parse::preamble(prefix.descriptor) {
-                    Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
-                    parsed => self.preamble = parsed.unwrap_or_default().0,
-                },
+                kind::PREAMBLE if header.offset == 0 => {
+                    match damage(parse::preamble_within(prefix.descriptor, &limits))? {
+                        Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
+                        parsed => self.preamble = parsed.unwrap_or_default().0,
+                    }
+                }
                 // As an owner, offset 0 means the top level, so no item can lie there.
-                kind::ITEM if header.offset > 0 => self.add_item(window, header)?,
+                kind::ITEM if header.offset > 0 => self.add_item(window, header).await?,
                 kind::CLOSE if owner > 0 => _ = self.counts.insert(owner, position),
                 kind::CANCEL => self.cancel(owner),
                 kind::INDEX => self.index = Some(header),
@@ -113,7 +125,7 @@ impl Survey {
         }
         self.gaps.push(offset..u64::MAX);
         let cut = error!(Truncated, "the stream has no end frame: more items may have followed");
-        self.faults.push(cut.with_offset(window.len));
+        self.faults.push(cut.with_offset(window.setting.len));
         Ok(any)
     }
 
@@ -123,18 +135,21 @@ impl Survey {
         self.gaps.push(gap);
     }
 
-    fn add_item(&mut self, window: &mut Window<'_>, header: Header) -> Result<()> {
+    async fn add_item(&mut self, window: &mut Window<'_>, header: Header) -> Result<()> {
         if header.place.depth == 0 {
             self.reach_position(header.place.position);
             self.top = Some((header.offset, header.place.position));
         }
-        let (prefix, mut payload) = (window.prefix(header)?, Payload::default());
-        payload.push(&prefix);
-        match parse::item(prefix.descriptor) {
+        let limits = window.setting.limits;
+        let (prefix, mut map) = (window.prefix(header).await?, BlockMap::default());
+        map.push(&prefix)?;
+        match damage(parse::item_within(prefix.descriptor, &limits))? {
             Ok(described) => {
-                let state = damage(self.verify(window, &header, &described, payload))?;
+                let state = damage(self.verify(window, &header, &described, map).await)?;
+                let memory = parsed_memory(header.descriptor_len as usize);
                 let state = state.map_err(|error| error.with_offset(header.offset));
-                self.items.insert(header.offset, Found { place: header.place, described, state });
+                self.items
+                    .insert(header.offset, Found { place: header.place, described, memory, state });
             }
             // The item is intact, and a newer reader would keep it.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
@@ -145,31 +160,28 @@ impl Survey {
         Ok(())
     }
 
-    fn verify(
+    async fn verify(
         &self,
         window: &mut Window<'_>,
         header: &Header,
         described: &Described,
-        mut payload: Payload,
+        mut map: BlockMap,
     ) -> Result<u64> {
         let is_composite = matches!(described.head.body(), Outline::Composite(..));
-        let limit = window.limits.max_depth();
+        let limit = window.setting.limits.max_depth();
         if usize::from(header.place.depth) + usize::from(is_composite) > limit {
             return Err(error!(
                 OverLimit,
                 "composites nest past the limit of {limit} levels (max_depth)"
-            ));
+            )
+            .with_limit(Limit::Depth));
         }
-        let trail = payload.follow(window, header, described.buffer_lens())?;
-        window.limits.check_item_bytes("an item", payload.len)?;
+        let trail = frames::follow(window, &mut map, *header, described.buffer_lens()).await?;
+        window.setting.limits.check_item_bytes("an item", map.len())?;
         match described.head.as_spec() {
             _ if trail.offset <= self.sound_until => {}
-            Some(spec) => {
-                let mut check = ContentCheck::for_spec(spec);
-                let feed = |block: &[u8]| check.as_mut().map_or(Ok(()), |check| check.feed(block));
-                Cursor::each_block(&payload, window, feed)?;
-            }
-            None => _ = complete_head(window, described.clone(), &payload)?,
+            Some(spec) => frames::check_tensor(window, &map, spec).await?,
+            None => _ = frames::complete_head(window, &map, described.clone()).await?,
         }
         Ok(trail.chain)
     }
@@ -199,21 +211,22 @@ impl Survey {
     }
 
     /// Names the items whose frames are gone, from as much of the index as can be read.
-    fn consult_index(&mut self, window: &mut Window<'_>) -> Result<()> {
+    async fn consult_index(&mut self, window: &mut Window<'_>) -> Result<()> {
         let Some(header) = self.index else { return Ok(()) };
-        let Ok((index, _)) = damage(Index::at(window, header))? else { return Ok(()) };
-        let (mut records, mut at, mut foreign) = (index.records(window.fork()), 0, None);
+        let Ok((index, _)) = damage(Index::at(window, header).await)? else { return Ok(()) };
+        let (mut records, mut at, mut foreign) = (index.records_in_order(), 0, None);
         // The place of a composite's members, by where its record starts.
         let mut parents = HashMap::from([(NO_PARENT, Place::default())]);
-        while let Ok(Some(record)) = damage(records.record(at))? {
+        while let Ok(Some(record)) = damage(records.record(window, at).await)? {
             let (offset, position) = (record.offset, record.position);
-            let (Some(&place), Ok(described)) =
-                (parents.get(&record.parent), parse::item(&record.descriptor))
-            else {
+            let (Some(&place), Ok(described)) = (
+                parents.get(&record.parent),
+                damage(parse::item_within(&record.descriptor, &window.setting.limits))?,
+            ) else {
                 break;
             };
             if matches!(described.head.body(), Outline::Composite(..))
-                && usize::from(place.depth) < window.limits.max_depth()
+                && usize::from(place.depth) < window.setting.limits.max_depth()
             {
                 parents.insert(at, Place { depth: place.depth + 1, owner: offset, position: 0 });
             }
@@ -222,8 +235,9 @@ impl Survey {
             if gap.is_some_and(|gap| gap.contains(&offset)) && (1..header.offset).contains(&offset)
             {
                 let state = Err(error!(Damaged, "its frame is damaged").with_offset(offset));
-                let place = Place { position, ..place };
-                self.items.entry(offset).or_insert(Found { place, described, state });
+                let (place, memory) =
+                    (Place { position, ..place }, parsed_memory(record.descriptor.len()));
+                self.items.entry(offset).or_insert(Found { place, described, memory, state });
             } else if let Some(Found { state: Ok(chain), .. }) = self.items.get(&offset)
                 && *chain != record.chain
             {
@@ -240,10 +254,10 @@ impl Survey {
 }
 
 /// The first header at or after `offset` that was written where it lies.
-fn next_header(window: &mut Window<'_>, mut offset: u64) -> Result<Option<Header>> {
-    while offset + HEADER_LEN as u64 <= window.len {
-        if window.at_least(offset, HEADER_LEN)?.starts_with(&SIGNATURE)
-            && let Ok(header) = damage(window.header(offset))?
+async fn next_header(window: &mut Window<'_>, mut offset: u64) -> Result<Option<Header>> {
+    while offset + HEADER_LEN as u64 <= window.setting.len {
+        if window.at_least(offset, HEADER_LEN as u64).await?.starts_with(&SIGNATURE)
+            && let Ok(header) = damage(window.header(offset).await)?
         {
             return Ok(Some(header));
         }
@@ -252,12 +266,7 @@ fn next_header(window: &mut Window<'_>, mut offset: u64) -> Result<Option<Header
     Ok(None)
 }
 
-/// Tells damage, which recovery works around, from a failure of the source or of this process.
-fn damage<T>(result: Result<T>) -> Result<Result<T>> {
-    match result {
-        Err(error) if error.io_error().is_some() || error.kind() == ErrorKind::OutOfMemory => {
-            Err(error)
-        }
-        result => Ok(result),
-    }
+/// A descriptor of many short attributes takes some tens of times its length once it is parsed.
+fn parsed_memory(descriptor_len: usize) -> u64 {
+    32 * descriptor_len as u64
 }

@@ -7,9 +7,12 @@
 
 #![allow(unsafe_code)]
 
+mod copy;
 mod cursor;
 mod piece;
+pub(crate) mod runs;
 mod tile;
+pub(crate) mod view;
 
 pub use cursor::{Cursor, Sink, Source};
 pub use piece::Piece;

@@ -49,10 +49,6 @@ impl Described {
     }
 }
 
-pub(crate) fn item(descriptor: &[u8]) -> Result<Described> {
-    item_within(descriptor, &Limits::default())
-}
-
 #[inline]
 pub(crate) fn item_within(descriptor: &[u8], limits: &Limits) -> Result<Described> {
     check_headroom(ITEM_MEMORY + 2 * descriptor.len() as u64)?;
@@ -64,10 +60,6 @@ pub(crate) fn item_within(descriptor: &[u8], limits: &Limits) -> Result<Describe
         }?;
         Ok((input, Described { head: Item::from_parts(label, body), long_value }))
     })
-}
-
-pub(crate) fn preamble(descriptor: &[u8]) -> Result<(Preamble, bool)> {
-    preamble_within(descriptor, &Limits::default())
 }
 
 /// The preamble, and whether the stream has an index.

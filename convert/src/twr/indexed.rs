@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Debug};
 
-use tensorwire_blocking_driver::Archive;
-use tensorwire_codec::{Blocks, Body, Entry, Flat, Key, Outline, Preamble, check_headroom};
+use tensorwire_blocking_driver::{Archive, Blocks};
+use tensorwire_codec::{Body, Entry, Flat, Key, Outline, Preamble, check_headroom};
 
 use crate::memory::{Grow, head_bytes};
 use crate::{Result, Source};

@@ -50,6 +50,14 @@ impl ReportArgs {
     }
 }
 
+/// `--only`
+#[derive(Debug, clap::Args)]
+pub(crate) struct OnlyArgs {
+    /// Take only the items whose whole name matches; * crosses . and /. May be repeated
+    #[arg(long = "only", value_name = "GLOB")]
+    pub(crate) globs: Vec<String>,
+}
+
 /// The flags that raise or lower the limits which refusals name.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub(crate) struct LimitArgs {
@@ -86,7 +94,7 @@ impl LimitArgs {
     }
 }
 
-fn size(text: &str) -> Result<u64, &'static str> {
+pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
     parse_size::parse_size(text).map_err(|_| "expected a size, such as 1048576, 500MB or 2TiB")
 }
 
@@ -96,7 +104,8 @@ pub(crate) struct OutputArgs {
     /// A .twr, .safetensors, .npy, .npz or .hrry file, or - for standard output
     #[arg(value_name = "OUT")]
     pub(crate) output: PathBuf,
-    /// Write this format, whatever OUT's extension: twr, safetensors, npy, npz, hrry or hurray-stream
+    /// Write this format, whatever OUT's extension: twr, safetensors, npy, npz, hrry, hurray-stream,
+    /// or hf for a Hugging Face folder
     #[arg(long, value_name = "FORMAT")]
     pub(crate) to: Option<Format>,
     /// Write OUT in place, for a file system that cannot rename; a failure then loses the old file
@@ -111,6 +120,18 @@ impl OutputArgs {
         if self.to.is_none() {
             Format::of_path(&self.output).map_err(|error| Failure::from(error).into_usage())?;
         }
+        if self.is_folder() && self.no_atomic {
+            return Err(Failure::usage("--to hf renames its files, so it cannot take --no-atomic"));
+        }
+        if self.is_folder() {
+            let is_file = self.output == *STANDARD_STREAM
+                || self.output.metadata().is_ok_and(|old| !old.is_dir());
+            return if is_file {
+                Err(Failure::usage("with --to hf, OUT must be a folder"))
+            } else {
+                Ok(())
+            };
+        }
         if self.is_terminal() {
             let failure = Failure::usage("refusing to write binary data to a terminal");
             return Err(failure.with_hint("redirect standard output, or name a file as OUT"));
@@ -123,6 +144,10 @@ impl OutputArgs {
 
     fn file_options(&self) -> FileOptions {
         FileOptions::default().with_atomic(!self.no_atomic)
+    }
+
+    pub(crate) fn is_folder(&self) -> bool {
+        self.to.is_some_and(|format| format.is_folder())
     }
 
     fn is_terminal(&self) -> bool {

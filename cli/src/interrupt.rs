@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tensorwire_blocking_driver::OutputFile;
+use tensorwire_convert::discard_outputs;
 
 /// Watches for signals from now on. The process still dies of the signal, as shells expect.
 #[cfg(unix)]
@@ -13,7 +13,7 @@ pub(crate) fn watch() -> io::Result<()> {
     let watcher = move || {
         // Once SIGXFSZ is caught, a write past `ulimit -f` fails like any other.
         for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
-            OutputFile::discard_all(|| _ = signal_hook::low_level::emulate_default_handler(signal));
+            discard_outputs(|| _ = signal_hook::low_level::emulate_default_handler(signal));
         }
     };
     std::thread::Builder::new().spawn(watcher).map(drop)
@@ -22,6 +22,5 @@ pub(crate) fn watch() -> io::Result<()> {
 /// Watches for Ctrl-C from now on.
 #[cfg(not(unix))]
 pub(crate) fn watch() -> io::Result<()> {
-    ctrlc::set_handler(|| OutputFile::discard_all(|| std::process::exit(130)))
-        .map_err(io::Error::other)
+    ctrlc::set_handler(|| discard_outputs(|| std::process::exit(130))).map_err(io::Error::other)
 }

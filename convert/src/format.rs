@@ -27,6 +27,8 @@ pub(crate) enum Family {
         write: WriteFlat,
         column_major: bool,
     },
+    /// A Hugging Face folder, which is flat too.
+    Folder,
     /// Another's format that keeps nesting and layouts.
     Nested(Create),
 }
@@ -35,10 +37,10 @@ type Create = for<'a> fn(&'a mut dyn Write, &Preamble) -> Result<Box<dyn Sink + 
 
 impl Format {
     /// The tensorwire format.
-    pub const TWR: Self = Self { name: "twr", family: Family::Twr };
+    pub(crate) const TWR: Self = Self { name: "twr", family: Family::Twr };
 
     /// Every format.
-    pub fn all() -> impl Iterator<Item = Self> {
+    fn all() -> impl Iterator<Item = Self> {
         let flat = |name, write: WriteFlat, column_major| Self {
             name,
             family: Family::Flat { write, column_major },
@@ -47,6 +49,7 @@ impl Format {
         [
             Self::TWR,
             flat("safetensors", safetensors::write, false),
+            Self { name: "hf", family: Family::Folder },
             flat("npy", npy::write, true),
             flat("npz", npz::write, true),
             nested("hrry", hurray::create_file),
@@ -61,20 +64,21 @@ impl Format {
             return Ok(Self::TWR);
         }
         let known = path.extension().and_then(|extension| extension.to_str()?.parse().ok());
-        known.ok_or_else(|| {
-            error!(Misuse, "the extension does not name a format ({})", Self::names())
+        known.filter(|format: &Self| !format.is_folder()).ok_or_else(|| {
+            let names = Self::names(Self::all().filter(|format| !format.is_folder()));
+            error!(Misuse, "the extension does not name a format ({names})")
                 .within(path)
                 .with_hint("end the name with one of these, or name the format with --to")
         })
     }
 
-    /// The format's name, which `--to` takes.
-    pub fn name(&self) -> &'static str {
-        self.name
+    /// Whether the output is a folder, and not one file.
+    pub fn is_folder(&self) -> bool {
+        matches!(self.family, Family::Folder)
     }
 
-    fn names() -> String {
-        Self::all().map(|format| format.name).collect::<Vec<_>>().join(", ")
+    fn names(formats: impl Iterator<Item = Self>) -> String {
+        formats.map(|format| format.name).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -85,7 +89,7 @@ impl FromStr for Format {
         let bare = name.strip_prefix('.').unwrap_or(name);
         let known = Self::all().find(|format| format.name.eq_ignore_ascii_case(bare));
         known.ok_or_else(|| {
-            error!(Misuse, "unknown format {name:?}; the formats are {}", Self::names())
+            error!(Misuse, "unknown format {name:?}; the formats are {}", Self::names(Self::all()))
         })
     }
 }

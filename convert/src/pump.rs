@@ -19,6 +19,13 @@ pub struct Totals {
     pub bytes: u64,
 }
 
+impl Totals {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let (tensors, values) = (self.tensors + other.tensors, self.values + other.values);
+        Self { tensors, values, bytes: self.bytes.saturating_add(other.bytes) }
+    }
+}
+
 /// Passes the rest of `walk` to `sink`, which is left unfinished.
 pub(crate) fn pump(walk: &mut Walk, sink: &mut dyn Sink) -> Result<Totals> {
     let mut tally = Tally::default();

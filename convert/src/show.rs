@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use tensorwire_codec::{
     Attributes, Brief, DType, Granularity, ItemPath, Key, Quantization, Scheme, Value,
 };
+use unicode_width::UnicodeWidthStr;
 
 /// A value as text, whole: a string as it is, bytes in hex, the rest as in JSON.
 pub(crate) struct Text<'a>(pub(crate) &'a Value);
@@ -69,6 +70,17 @@ pub(crate) fn some_names<'a>(mut names: impl Iterator<Item = &'a str>) -> Option
         count => format!(" and {count} more"),
     };
     (!first.is_empty()).then(|| format!("[{}]{more}", first.join(", ")))
+}
+
+/// The columns that `cell` claims in a table: none if it is so long that it would pad every row.
+pub(crate) fn width(cell: &str) -> usize {
+    const MAX_COLUMN_WIDTH: usize = 72;
+    Some(cell.width()).filter(|&width| width <= MAX_COLUMN_WIDTH).unwrap_or(0)
+}
+
+/// `cell` and spaces to fill a column. `format!` would count characters, of which some take two.
+pub(crate) fn padded(cell: &str, width: usize) -> String {
+    cell.to_owned() + &" ".repeat(width.saturating_sub(cell.width()))
 }
 
 /// The type that users are shown.

@@ -2,10 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
+use tensorwire_blocking_driver::{Cast, DType, Error};
 use tensorwire_convert::ConvertOptions;
 
-use crate::args::{InputArgs, OutputArgs, STANDARD_STREAM};
-use crate::failure::Result;
+use crate::args::{InputArgs, OnlyArgs, OutputArgs, STANDARD_STREAM, size};
+use crate::failure::{Failure, Result};
 use crate::progress::Bar;
 use crate::show::{escaped, note, warn};
 
@@ -14,9 +15,10 @@ Examples:
   tensorwire convert model.safetensors model.twr
   tensorwire convert model.twr norms.npz --only '*norm*'
   tensorwire convert model.twr layer.safetensors --root model.layers.0
+  tensorwire convert ckpt exported --root model --to hf --dtype bfloat16
   tensorwire convert model.twr - | ssh HOST tensorwire convert - model.twr";
 
-/// Convert between tensorwire, safetensors, NumPy and Hurray formats
+/// Convert between tensorwire, safetensors, Hugging Face, NumPy and Hurray formats
 ///
 /// IN is recognised by its content. An existing OUT is replaced only by a complete new one. A
 /// tensor or value that OUT's format cannot hold is refused by name.
@@ -27,22 +29,39 @@ pub(crate) struct Args {
     input: InputArgs,
     #[command(flatten)]
     output: OutputArgs,
-    /// Keep only the items whose whole name matches; * crosses . and /. May be repeated
-    #[arg(long, value_name = "GLOB")]
-    only: Vec<String>,
+    #[command(flatten)]
+    only: OnlyArgs,
     /// Take the subtree of this name, and drop its prefix
     #[arg(long, value_name = "NAME")]
     root: Option<String>,
+    /// Cast the floating-point tensors of 16 bits or more to this type, such as bfloat16, rounding
+    /// as PyTorch does. A finite value that is too large for it is an error
+    #[arg(long, value_name = "TYPE", value_parser = float_type)]
+    dtype: Option<DType>,
+    /// With --to hf, the most bytes of tensors in one file [default: 5GB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_shard_size: Option<u64>,
+}
+
+fn float_type(text: &str) -> Result<DType, Error> {
+    text.parse().and_then(|dtype| Cast::new(&dtype, &dtype).map(|_| dtype))
 }
 
 impl Args {
     pub(crate) fn run(self) -> Result {
+        if self.max_shard_size.is_some() && !self.output.is_folder() {
+            return Err(Failure::usage("--max-shard-size needs --to hf"));
+        }
         self.output.check()?;
         let path = &self.output.output;
         // In a pipeline only the last command draws, or the bars would fight for one line.
         let piped = path == STANDARD_STREAM;
         let input = self.input.open(if piped { Bar::hidden() } else { Bar::new("converting") })?;
-        let options = ConvertOptions::default().with_only(self.only).with_root(self.root);
+        let options = ConvertOptions::default()
+            .with_only(self.only.globs)
+            .with_root(self.root)
+            .with_dtype(self.dtype)
+            .with_max_shard_bytes(self.max_shard_size);
         let converted = self.output.store(input, options)?;
         converted.warnings.iter().for_each(warn);
         if !piped && io::stderr().is_terminal() {

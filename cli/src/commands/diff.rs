@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::args::{LimitArgs, STANDARD_STREAM};
+use tensorwire_convert::{DiffOptions, diff_with};
+
+use crate::args::{LimitArgs, OnlyArgs, STANDARD_STREAM};
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
 use crate::show::to_stdout;
@@ -10,6 +12,7 @@ use crate::show::to_stdout;
 const EXAMPLES: &str = "\
 Examples:
   tensorwire diff model.safetensors model.twr
+  tensorwire diff float32.twr bfloat16.twr --only '*.weight' --rtol 0.004
   tensorwire convert model.twr - | tensorwire diff - model.safetensors";
 
 /// Say what differs between two inputs, and by how much
@@ -24,6 +27,14 @@ pub(crate) struct Args {
     /// What to compare it with
     b: PathBuf,
     #[command(flatten)]
+    only: OnlyArgs,
+    /// Compare floats by value, whatever their types, and let them differ by this much
+    #[arg(long, value_name = "X", value_parser = tolerance)]
+    atol: Option<f64>,
+    /// Likewise, by this fraction of B's value. With both, the two add up
+    #[arg(long, value_name = "X", value_parser = tolerance)]
+    rtol: Option<f64>,
+    #[command(flatten)]
     limits: LimitArgs,
 }
 
@@ -33,8 +44,17 @@ impl Args {
             return Err(Failure::usage("only one of A and B can be standard input"));
         }
         let a = self.limits.open(&self.a)?.with_progress(Bar::new("comparing"));
-        let diff = tensorwire_convert::diff(a, self.limits.open(&self.b)?)?;
+        let mut options = DiffOptions::default().with_only(self.only.globs);
+        if self.atol.or(self.rtol).is_some() {
+            options = options.with_tolerance(self.atol.unwrap_or(0.0), self.rtol.unwrap_or(0.0));
+        }
+        let diff = diff_with(a, self.limits.open(&self.b)?, &options)?;
         to_stdout(|out| write!(out, "{diff}"))?;
         if diff.is_same() { Ok(()) } else { Err(Failure::status(1)) }
     }
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number| (0.0..f64::INFINITY).contains(number));
+    number.ok_or("expected a finite number that is not negative, such as 1e-5")
 }

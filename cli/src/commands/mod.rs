@@ -11,6 +11,7 @@ mod recover;
 mod recv;
 mod send;
 mod shard;
+mod stats;
 mod verify;
 
 use crate::failure::Result;
@@ -19,6 +20,7 @@ use crate::failure::Result;
 pub(crate) enum Command {
     Convert(convert::Args),
     Ls(ls::Args),
+    Stats(stats::Args),
     Digest(digest::Args),
     Verify(verify::Args),
     Diff(diff::Args),
@@ -37,6 +39,7 @@ impl Command {
         match self {
             Self::Convert(args) => args.run(),
             Self::Ls(args) => args.run(),
+            Self::Stats(args) => args.run(),
             Self::Digest(args) => args.run(),
             Self::Verify(args) => args.run(),
             Self::Diff(args) => args.run(),

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use indicatif::HumanCount;
 use serde_json::json;
 use tensorwire_blocking_driver::DType;
-use tensorwire_convert::{counted, size};
+use tensorwire_convert::{Traffic, counted, size};
 use tensorwire_mesh::{DistArray, MeshShape, Placement, Plan, Region};
 
 use crate::failure::{Failure, Result};
@@ -93,14 +93,17 @@ impl Args {
     fn print_table(&self, out: &mut dyn Write, plan: &Plan, pairs: &Pairs) -> io::Result<()> {
         let bytes = |elements: u128| elements.saturating_mul(self.dtype.bits().into()).div_ceil(8);
         let mut rows = vec![["from", "to", "elements", "bytes"].map(String::from)];
-        let mut total = 0;
+        let (mut total, mut traffic) =
+            (0, Traffic::new(self.from_mesh.size(), self.to_mesh.size()));
         for ((from, to), regions) in pairs {
             let sent: u128 = regions.iter().map(|region| bytes(region.len().into())).sum();
             let boxes = Vec::from_iter(regions.iter().map(Region::to_string)).join(" ");
             rows.push([from.to_string(), to.to_string(), boxes, grouped(sent)]);
+            traffic.add(*from, *to, sent.try_into().unwrap_or(u64::MAX));
             total += sent;
         }
         print_rows(out, &rows)?;
+        write!(out, "\n{traffic}")?;
 
         let (pairs, naive) = (pairs.len() as u64, bytes(plan.gather_broadcast_elements()));
         writeln!(

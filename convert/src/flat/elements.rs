@@ -3,6 +3,7 @@
 //! A row-major tensor streams, and a large column-major or strided one is rearranged from disk, so
 //! neither is ever held whole. Any other is densified in memory.
 
+use sha2::{Digest, Sha256};
 use tensorwire_codec::{
     Assembler, DType, Flat, Head, Item, ItemPath, Layout, Limits, Tensor, check_headroom,
 };
@@ -24,7 +25,7 @@ pub(crate) struct Elements<'a> {
 enum Feed<'a> {
     Stored(&'a mut Walk),
     Rearranged(Bands),
-    Memory { tensor: Tensor, buffer: usize, start: usize },
+    Memory(Held),
 }
 
 impl<'a> Elements<'a> {
@@ -34,11 +35,24 @@ impl<'a> Elements<'a> {
             Some(spec) if hurray::is_opaque(spec) => return Ok(Self::stored(walk)),
             Some(spec) if *spec.layout() == Layout::RowMajor => Ok(Feed::Stored(walk)),
             Some(spec) if Bands::suit(spec) => Bands::new(walk, spec).map(Feed::Rearranged),
-            _ => densify(walk, head).map(|tensor| Feed::Memory { tensor, buffer: 0, start: 0 }),
+            _ => densify(walk, head).map(|tensor| Feed::Memory(Held::new(tensor))),
         };
         let feed = feed.map_err(|error: Error| error.with_path(path.clone()))?;
         let packed = stored_spec(head).filter(|spec| *spec.dtype() == DType::Bit);
         Ok(Self { feed, bits: packed.map(|spec| (spec.element_count(), Vec::new())) })
+    }
+
+    /// The bytes of a row-major tensor that is in memory.
+    pub(crate) fn held(tensor: Tensor) -> Self {
+        Self { feed: Feed::Memory(Held::new(tensor)), bits: None }
+    }
+
+    /// Adds all the bytes to `hasher`, and gives its digest.
+    pub(crate) fn digest(mut self, mut hasher: Sha256) -> Result<[u8; 32]> {
+        while let Some(piece) = self.next_piece()? {
+            hasher.update(piece);
+        }
+        Ok(hasher.finalize().into())
     }
 
     /// The tensor's bytes as they are stored.
@@ -63,21 +77,38 @@ impl Feed<'_> {
         match self {
             Self::Stored(walk) => walk.next_piece(),
             Self::Rearranged(bands) => bands.next_band(),
-            Self::Memory { tensor, buffer, start } => {
-                while let Some(bytes) = tensor.buffers().get(*buffer) {
-                    if let Some(piece) = bytes[*start..].chunks(PIECE_BYTES).next() {
-                        *start += piece.len();
-                        return Ok(Some(piece));
-                    }
-                    (*buffer, *start) = (*buffer + 1, 0);
-                }
-                Ok(None)
-            }
+            Self::Memory(held) => Ok(held.next_piece()),
         }
     }
 }
 
-fn densify(walk: &mut Walk, head: &Head) -> Result<Tensor> {
+/// The payload of a tensor that is in memory.
+#[derive(Debug)]
+pub(crate) struct Held {
+    tensor: Tensor,
+    buffer: usize,
+    start: usize,
+}
+
+impl Held {
+    pub(crate) fn new(tensor: Tensor) -> Self {
+        Self { tensor, buffer: 0, start: 0 }
+    }
+
+    pub(crate) fn next_piece(&mut self) -> Option<&[u8]> {
+        while let Some(bytes) = self.tensor.buffers().get(self.buffer) {
+            if let Some(piece) = bytes[self.start..].chunks(PIECE_BYTES).next() {
+                self.start += piece.len();
+                return Some(piece);
+            }
+            (self.buffer, self.start) = (self.buffer + 1, 0);
+        }
+        None
+    }
+}
+
+/// Reads the tensor, partition or overlay that `head`, the walk's last, starts, and makes it row-major.
+pub(crate) fn densify(walk: &mut Walk, head: &Head) -> Result<Tensor> {
     let limits = walk.context().limits;
     let mut assembler = Assembler::new(limits);
     let mut next = Some(Flat::Head(head.clone()));

@@ -1,6 +1,7 @@
 //! What a flat format's writer is given: the list of tensors, known ahead so that a header can come
 //! first and a refusal before any output, and then their bytes.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
 use std::rc::Rc;
@@ -11,9 +12,12 @@ use tensorwire_codec::{
 
 use super::elements::Elements;
 use super::leaf::{Content, Leaf, by_name, dense_spec};
+use super::ties::Ties;
 use crate::error::{KEEP_IN_TWR, error};
 use crate::walk::{self, Walk, stored_spec};
 use crate::{Result, Source, Totals, show};
+
+const PICK_THE_MODEL: &str = "pick the model's weights with --root or --only";
 
 /// A tensor's path, and the spec of the bytes that are to be written for it.
 pub(crate) type Planned = (ItemPath, TensorSpec);
@@ -21,12 +25,21 @@ pub(crate) type Planned = (ItemPath, TensorSpec);
 /// Writes every tensor of an export, or refuses before it writes anything.
 pub(crate) type WriteFlat = fn(&mut Export, &mut dyn Write) -> Result<()>;
 
+/// What a flat format can do besides holding row-major tensors.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Abilities {
+    pub(crate) column_major: bool,
+    /// Its readers know which weights are tied, so each is stored once.
+    pub(crate) ties: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Export {
     walk: Walk,
     tensors: Rc<Vec<Planned>>,
+    /// The paths that are left out because they repeat a tied weight.
+    repeats: HashSet<ItemPath>,
     format: &'static str,
-    /// Whether the format has a column-major layout.
     column_major: bool,
     warnings: Vec<String>,
 }
@@ -37,16 +50,19 @@ impl Export {
         mut survey: Walk,
         open: impl FnOnce() -> Result<Walk>,
         format: &'static str,
-        column_major: bool,
+        abilities: Abilities,
     ) -> Result<Self> {
-        let mut losses = Losses::default();
-        let tensors = walk::collect(&mut survey, |walk, head| {
-            losses.note(walk, &head);
-            let Some(Leaf { path, content, .. }) = Leaf::skim(walk, &head)? else {
-                return Ok(None);
-            };
+        let (column_major, mut losses, mut ties) =
+            (abilities.column_major, Losses::default(), Ties::default());
+        let mut tensors = walk::collect(&mut survey, |walk, head| {
+            losses.note(walk, &head, abilities);
+            let Some(Leaf { path, content, .. }) = Leaf::of(walk, &head)? else { return Ok(None) };
             let what = match content {
                 Content::Tensor(spec) if spec.is_plain() => {
+                    if abilities.ties {
+                        ties.note(walk, &head, &path)?;
+                    }
+                    walk.skip_members()?;
                     return Ok(Some((
                         path,
                         as_stored(&head, column_major).cloned().unwrap_or(spec),
@@ -56,14 +72,21 @@ impl Export {
                 Content::Tensor(_) => "a tensor whose elements are unknown",
                 Content::Value(_) => "a value that is not a tensor",
             };
-            Err(error!(Unsupported, "{format} cannot hold {what}")
-                .with_path(path)
-                .with_hint(KEEP_IN_TWR))
+            let hint = if abilities.ties { PICK_THE_MODEL } else { KEEP_IN_TWR };
+            Err(error!(Unsupported, "{format} cannot hold {what}").with_path(path).with_hint(hint))
         })?;
         drop(survey);
         by_name(tensors.iter().map(|(path, _)| path))?;
-        let warnings = losses.warnings(format);
-        Ok(Self { walk: open()?, tensors: Rc::new(tensors), format, column_major, warnings })
+        let (repeats, warnings) = (ties.repeats, losses.warnings(format));
+        tensors.retain(|(path, _)| !repeats.contains(path));
+        Ok(Self {
+            walk: open()?,
+            tensors: Rc::new(tensors),
+            repeats,
+            format,
+            column_major,
+            warnings,
+        })
     }
 
     pub(crate) fn tensors(&self) -> Rc<Vec<Planned>> {
@@ -126,7 +149,11 @@ impl Export {
     fn next_tensor(&mut self) -> Result<Option<Head>> {
         loop {
             match self.walk.next_head()? {
-                Some(Flat::Head(head)) if !walk::is_group(&head) => return Ok(Some(head)),
+                Some(Flat::Head(head)) if walk::is_group(&head) => {}
+                Some(Flat::Head(_)) if self.repeats.contains(&self.walk.path()) => {
+                    self.walk.skip_members()?;
+                }
+                Some(Flat::Head(head)) => return Ok(Some(head)),
                 Some(_) => {}
                 None => return Ok(None),
             }
@@ -159,7 +186,7 @@ struct Losses {
 impl Losses {
     const EMPTY_GROUPS: &str = "empty groups";
 
-    fn note(&mut self, walk: &Walk, head: &Head) {
+    fn note(&mut self, walk: &Walk, head: &Head, abilities: Abilities) {
         if let Some((path, _)) = self.open_group.take().filter(|&(_, depth)| walk.depth() <= depth)
         {
             self.add(Self::EMPTY_GROUPS, path);
@@ -173,7 +200,10 @@ impl Losses {
         }
         let extras = [
             ("attributes", !head.attributes().is_empty()),
-            ("ties between weights (each name has its own copy)", head.tie().is_some()),
+            (
+                "ties between weights (each name has its own copy)",
+                head.tie().is_some() && !abilities.ties,
+            ),
             ("a tensor's place in a larger one", head.origin().is_some()),
         ];
         for (kind, _) in extras.into_iter().filter(|&(_, has)| has) {

@@ -26,8 +26,8 @@ pub(crate) enum Content {
 }
 
 impl Leaf {
-    /// The leaf that `head`, the walk's last, starts; `None` for a group. Members are skipped.
-    pub(crate) fn skim(walk: &mut Walk, head: &Head) -> Result<Option<Self>> {
+    /// The leaf that `head`, the walk's last, starts; `None` for a group.
+    pub(crate) fn of(walk: &mut Walk, head: &Head) -> Result<Option<Self>> {
         let (path, number) = (walk.path_to_name()?, walk.head_count() - 1);
         let content = match (head.body(), stored_spec(head)) {
             (Outline::Value(value), _) => Content::Value(value.clone()),
@@ -36,7 +36,6 @@ impl Leaf {
             }
             (_, None) => return Ok(None),
         };
-        walk.skip_members()?;
         Ok(Some(Self { path, number, content }))
     }
 }

@@ -5,12 +5,15 @@
 //! whose elements cannot be known stays as it is stored.
 
 mod bands;
+mod chunks;
 mod elements;
 mod export;
 mod leaf;
+mod ties;
 
-pub(crate) use elements::Elements;
-pub(crate) use export::{Export, Planned, WriteFlat, changed};
+pub(crate) use chunks::{Chunks, Doubles, coordinates, is_float};
+pub(crate) use elements::{Elements, Held, densify};
+pub(crate) use export::{Abilities, Export, Planned, WriteFlat, changed};
 pub(crate) use leaf::{Content, Leaf, by_name, dense_spec};
 
 pub(crate) use crate::walk::stored_spec;

@@ -1,10 +1,11 @@
-//! Compares two tensors of one spec, a chunk at a time, and measures how they differ.
+//! Compares two tensors, a chunk at a time, and measures how they differ.
 //!
-//! Elements are equal if their bits are, so a NaN equals itself and 0.0 is not -0.0.
+//! Elements are equal if their bits are, so a NaN equals itself and 0.0 is not -0.0. With a
+//! tolerance, floats are compared by value instead.
 
 use tensorwire_codec::{DType, Layout, TensorSpec, check_headroom};
 
-use crate::flat::{Elements, changed};
+use crate::flat::{Chunks, Doubles, Elements, coordinates};
 use crate::{PIECE_BYTES, Result};
 
 /// How the tensors differ, in words; `None` if they are equal.
@@ -53,15 +54,57 @@ fn compare_buffer(
             gap.measure(dtype, chunks, start, count as usize)?;
         }
     }
-    let Some(mut position) = gap.first else { return Ok(None) };
-    let mut index = vec![0; shape.len()];
-    for (coordinate, extent) in index.iter_mut().zip(shape).rev() {
-        (*coordinate, position) = (position % extent, position / extent);
+    Ok(gap.describe(noun, shape))
+}
+
+/// How two tensors of floats, with one shape, differ by more than `tolerance`.
+pub(super) fn compare_values(
+    shape: &[u64],
+    [mut a, mut b]: [Doubles<'_>; 2],
+    tolerance: Tolerance,
+) -> Result<Option<String>> {
+    let (total, parts, mut gap) = (shape.iter().product::<u64>(), a.parts(), Gap::default());
+    for start in (0..total).step_by(Doubles::CHUNK as usize) {
+        let count = Doubles::CHUNK.min(total - start) as usize;
+        let (a, b) = (a.take(count)?, b.take(count)?);
+        if a == b {
+            continue;
+        }
+        for (position, (a, b)) in (start..).zip(a.chunks_exact(parts).zip(b.chunks_exact(parts))) {
+            if let Some(distance) = tolerance.excess(a, b) {
+                gap.add(position, Some(distance));
+            }
+        }
     }
-    let largest =
-        gap.largest.map(|largest| format!(", by at most {largest:?}")).unwrap_or_default();
-    let nans = if gap.nans > 0 { format!(", {} with a NaN", gap.nans) } else { String::new() };
-    Ok(Some(format!("{} of {total} {noun} differ{largest}{nans}, first at {index:?}", gap.count)))
+    Ok(gap.describe("elements", shape))
+}
+
+/// How far a float may be from its counterpart `b`: `absolute + relative * |b|`, as in NumPy.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tolerance {
+    pub(super) absolute: f64,
+    pub(super) relative: f64,
+}
+
+impl Tolerance {
+    /// The distance between two real or complex numbers, if it is too great. A NaN is close to a
+    /// NaN alone, and an infinity to itself.
+    #[inline]
+    pub(super) fn excess(self, a: &[[u8; 8]], b: &[[u8; 8]]) -> Option<f64> {
+        let (mut distance, mut size) = (0.0, 0.0);
+        let grow = |sum: f64, part: f64| if sum == 0.0 { part.abs() } else { sum.hypot(part) };
+        for (a, b) in a.iter().zip(b).map(|(a, b)| (f64::from_le_bytes(*a), f64::from_le_bytes(*b)))
+        {
+            if a != b && !(a.is_nan() && b.is_nan()) {
+                distance = grow(distance, a - b);
+            }
+            if b.is_finite() {
+                size = grow(size, b);
+            }
+        }
+        let is_close = distance.is_finite() && distance <= self.absolute + self.relative * size;
+        (!is_close).then_some(distance)
+    }
 }
 
 /// The differences so far.
@@ -74,6 +117,25 @@ struct Gap {
 }
 
 impl Gap {
+    fn add(&mut self, position: u64, distance: Option<f64>) {
+        self.count += 1;
+        self.first.get_or_insert(position);
+        match distance {
+            Some(distance) if distance.is_nan() => self.nans += 1,
+            Some(distance) => self.largest = Some(distance.max(self.largest.unwrap_or(0.0))),
+            None => {}
+        }
+    }
+
+    fn describe(self, noun: &str, shape: &[u64]) -> Option<String> {
+        let (index, total) = (coordinates(self.first?, shape), shape.iter().product::<u64>());
+        let largest =
+            self.largest.map(|largest| format!(", by at most {largest:?}")).unwrap_or_default();
+        let nans =
+            if self.nans > 0 { format!(", {} with a NaN", self.nans) } else { String::new() };
+        Some(format!("{} of {total} {noun} differ{largest}{nans}, first at {index:?}", self.count))
+    }
+
     /// Takes two chunks of `count` elements, the first of which is number `start`.
     fn measure(
         &mut self,
@@ -101,10 +163,7 @@ impl Gap {
         let ((a_bytes, a), (b_bytes, b)) = (a?, b?);
         let elements = a_bytes.chunks_exact(width).zip(b_bytes.chunks_exact(width));
         for (i, (a_bytes, b_bytes)) in elements.enumerate().filter(|(_, (a, b))| a != b) {
-            self.count += 1;
-            self.first.get_or_insert(start + i as u64);
             let distance = match (dtype, a_bytes.try_into(), b_bytes.try_into()) {
-                (DType::Extension(_), ..) => continue,
                 // Subtracting as floats would lose the low bits.
                 (DType::Int64, Ok(a), Ok(b)) => {
                     i64::from_le_bytes(a).abs_diff(i64::from_le_bytes(b)) as f64
@@ -114,36 +173,8 @@ impl Gap {
                 }
                 _ => (i * parts..(i + 1) * parts).map(|k| a[k] - b[k]).fold(0.0, f64::hypot),
             };
-            if distance.is_nan() {
-                self.nans += 1;
-            } else {
-                self.largest = Some(distance.max(self.largest.unwrap_or(0.0)));
-            }
+            self.add(start + i as u64, (parts > 0).then_some(distance));
         }
         Ok(())
-    }
-}
-
-/// Cuts a tensor's pieces anew, since two inputs cut theirs in different places.
-struct Chunks<'a> {
-    elements: Elements<'a>,
-    held: Vec<u8>,
-    start: usize,
-}
-
-impl<'a> Chunks<'a> {
-    fn new(elements: Elements<'a>) -> Self {
-        Self { elements, held: Vec::new(), start: 0 }
-    }
-
-    fn take(&mut self, len: usize) -> Result<&[u8]> {
-        while self.held.len() - self.start < len {
-            self.held.drain(..std::mem::take(&mut self.start));
-            let piece = self.elements.next_piece()?.ok_or_else(changed)?;
-            self.held.try_reserve(piece.len()).map_err(std::io::Error::from)?;
-            self.held.extend_from_slice(piece);
-        }
-        self.start += len;
-        Ok(&self.held[self.start - len..self.start])
     }
 }

@@ -4,24 +4,31 @@
 //! their input first; so for these a pipe is spooled.
 
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{self, Path};
 
 use tensorwire_blocking_driver::{self as driver, FileOptions, OutputFile, Writer};
-use tensorwire_codec::{Summary, WriteOptions};
+use tensorwire_codec::{DType, Summary, WriteOptions};
 
-use crate::flat::Export;
+use crate::error::error;
+use crate::flat::{Abilities, Export};
 use crate::format::Family;
 use crate::pump::pump;
+use crate::recast::Recast;
+use crate::safetensors::pretrained;
 use crate::select::Selection;
 use crate::twr::Access;
 use crate::walk::Walk;
 use crate::{Format, Input, PIECE_BYTES, Result, Sink, Source, Totals};
+
+const USUAL_SHARD_BYTES: u64 = 5_000_000_000;
 
 /// What to convert, and to what.
 #[derive(Clone, Debug, Default)]
 pub struct ConvertOptions {
     selection: Selection,
     format: Option<Format>,
+    dtype: Option<DType>,
+    max_shard_bytes: Option<u64>,
     file: FileOptions,
 }
 
@@ -46,6 +53,18 @@ impl ConvertOptions {
         Self { format: format.into(), ..self }
     }
 
+    /// Casts the floating-point tensors of 16 bits or more, and refuses a finite value that overflows.
+    #[must_use]
+    pub fn with_dtype(self, dtype: impl Into<Option<DType>>) -> Self {
+        Self { dtype: dtype.into(), ..self }
+    }
+
+    /// Sets how many bytes of tensors go in one file of a Hugging Face folder. The default is 5 GB.
+    #[must_use]
+    pub fn with_max_shard_bytes(self, bytes: impl Into<Option<u64>>) -> Self {
+        Self { max_shard_bytes: bytes.into(), ..self }
+    }
+
     /// Sets how an output file is synced and replaced.
     #[must_use]
     pub fn with_file_options(self, file: FileOptions) -> Self {
@@ -67,25 +86,30 @@ pub struct Converted {
     pub written: Option<Summary>,
 }
 
-/// Converts `input` to the file `output`, which appears whole or not at all.
+/// Converts `input` to the file or folder `output`, which appears whole or not at all.
 pub fn convert(
     mut input: Input,
     output: impl AsRef<Path>,
     options: &ConvertOptions,
 ) -> Result<Converted> {
     let output = output.as_ref();
-    let folder = OutputFile::probe(output, options.file)?;
+    let folder = if options.format.is_some_and(|format| format.is_folder()) {
+        driver::refuse_url(output)?;
+        path::absolute(output)?.ancestors().find(|above| above.is_dir()).map(Path::to_owned)
+    } else {
+        OutputFile::probe(output, options.file)?
+    };
     let format = options.format.map_or_else(|| Format::of_path(output), Ok)?;
     match folder {
         Some(folder) => input.spool_in(&folder),
         None if input.includes(output) => {
-            let message = format!("cannot write {output:?} in place: it is the input");
-            return Err(driver::Error::new(driver::ErrorKind::Misuse, message).into());
+            return Err(error!(Misuse, "cannot write {output:?} in place: it is the input"));
         }
         None => {}
     }
-    let job = Job { input, selection: options.selection.clone(), read: None };
+    let job = Job::new(input, options);
     let converted = match format.family {
+        Family::Folder => job.write_folder(format, output, options),
         Family::Twr => job.write_twr(|stream| Writer::create_with(output, stream, options.file)),
         _ => {
             let mut file = OutputFile::create(output, options.file)?;
@@ -103,19 +127,28 @@ pub fn convert_to_writer(
     output: &mut dyn Write,
     options: &ConvertOptions,
 ) -> Result<Converted> {
-    let job = Job { input, selection: options.selection.clone(), read: None };
-    job.write(options.format.unwrap_or(Format::TWR), output)
+    Job::new(input, options).write(options.format.unwrap_or(Format::TWR), output)
 }
 
 struct Job {
     input: Input,
     /// What is still to be selected from `input`.
     selection: Selection,
+    dtype: Option<DType>,
     /// The summary of a stream that has been spooled.
     read: Option<Summary>,
 }
 
 impl Job {
+    fn new(input: Input, options: &ConvertOptions) -> Self {
+        Self {
+            input,
+            selection: options.selection.clone(),
+            dtype: options.dtype.clone(),
+            read: None,
+        }
+    }
+
     fn write(mut self, format: Format, output: &mut dyn Write) -> Result<Converted> {
         let mut output = BufWriter::with_capacity(PIECE_BYTES, output);
         let converted = match format.family {
@@ -123,14 +156,12 @@ impl Job {
                 return self.write_twr(|stream| Writer::with_options(output.get_mut(), stream));
             }
             Family::Flat { write, column_major } => {
-                self.spool_pipe()?;
-                let survey = self.selection.apply(self.input.survey()?)?;
-                let mut export =
-                    Export::new(survey, || self.open(Access::Settled), format.name, column_major)?;
+                let mut export = self.export(format, Abilities { column_major, ties: false })?;
                 write(&mut export, &mut output)?;
-                let totals = export.totals();
-                let (walk, warnings) = export.finish()?;
-                Converted { warnings, ..self.report(&walk, totals) }
+                self.finish(export)?
+            }
+            Family::Folder => {
+                return Err(error!(Misuse, "{format} is a folder, which no pipe can take"));
             }
             Family::Nested(create) => {
                 self.spool_pipe()?;
@@ -145,6 +176,31 @@ impl Job {
         };
         output.flush()?;
         Ok(converted)
+    }
+
+    fn write_folder(
+        mut self,
+        format: Format,
+        folder: &Path,
+        options: &ConvertOptions,
+    ) -> Result<Converted> {
+        let mut export = self.export(format, Abilities { column_major: false, ties: true })?;
+        let max_shard_bytes = options.max_shard_bytes.unwrap_or(USUAL_SHARD_BYTES);
+        let stage = pretrained::write(&mut export, folder, max_shard_bytes, options.file)?;
+        let converted = self.finish(export)?;
+        stage.commit().map(|()| converted)
+    }
+
+    fn export(&mut self, format: Format, abilities: Abilities) -> Result<Export> {
+        self.spool_pipe()?;
+        let survey = self.input.survey().and_then(|walk| self.adapt(walk))?;
+        Export::new(survey, || self.open(Access::Settled), format.name, abilities)
+    }
+
+    fn finish(&self, export: Export) -> Result<Converted> {
+        let totals = export.totals();
+        let (walk, warnings) = export.finish()?;
+        Ok(Converted { warnings, ..self.report(&walk, totals) })
     }
 
     fn write_twr<W: Write>(
@@ -164,7 +220,15 @@ impl Job {
     /// Starts a pass over the selection. Only if that is the whole input is every byte read.
     fn open(&mut self, whole: Access) -> Result<Walk> {
         let walk = self.input.open(if self.selection.is_all() { whole } else { Access::Random })?;
-        self.selection.apply(walk)
+        self.adapt(walk)
+    }
+
+    fn adapt(&self, walk: Walk) -> Result<Walk> {
+        let walk = self.selection.apply(walk)?;
+        match &self.dtype {
+            Some(dtype) => walk.through(|walk| Recast::new(walk, dtype)),
+            None => Ok(walk),
+        }
     }
 
     /// Turns a pipe into a file, with as little as possible in it.

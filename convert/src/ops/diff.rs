@@ -7,15 +7,56 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use tensorwire_codec::{
-    Attributes, Brief, Flat, Head, ItemPath, Numbers, TensorSpec, Value, check_headroom,
+    Attributes, Brief, DType, Flat, Head, ItemPath, Numbers, TensorSpec, Value, check_headroom,
 };
 
-use super::compare::compare;
-use crate::flat::{self, Content, Elements, Leaf};
+use super::compare::{Tolerance, compare, compare_values};
+use crate::flat::{self, Content, Doubles, Elements, Leaf, is_float};
 use crate::memory::{self, Grow};
+use crate::select::Picker;
 use crate::twr::Access;
 use crate::walk::{self, Walk};
 use crate::{Input, Result, Source, show};
+
+/// What to compare, and how strictly.
+#[derive(Clone, Debug, Default)]
+pub struct DiffOptions {
+    only: Vec<String>,
+    tolerance: Option<Tolerance>,
+}
+
+impl DiffOptions {
+    /// Compares only the items whose whole names match one of `globs`, each of which must match in
+    /// one of the inputs.
+    #[must_use]
+    pub fn with_only(self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { only: globs.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Compares floats by value, whatever their types: `|a - b| <= absolute + relative * |b|`.
+    #[must_use]
+    pub fn with_tolerance(self, absolute: f64, relative: f64) -> Self {
+        Self { tolerance: Some(Tolerance { absolute, relative }), ..self }
+    }
+
+    /// The tolerance, if there is one and it applies to these two tensors.
+    fn tolerance_for(&self, a: &TensorSpec, b: &TensorSpec) -> Option<Tolerance> {
+        let both = |test: fn(&DType) -> bool| test(a.dtype()) && test(b.dtype());
+        let are_floats =
+            both(is_float) || both(|t| matches!(t, DType::Complex64 | DType::Complex128));
+        self.tolerance
+            .filter(|_| are_floats && a.is_plain() && b.is_plain() && a.shape() == b.shape())
+    }
+
+    fn agree(&self, a: &Value, b: &Value) -> bool {
+        match (a, b, self.tolerance) {
+            (Value::Float(a), Value::Float(b), Some(tolerance)) => {
+                tolerance.excess(&[a.to_le_bytes()], &[b.to_le_bytes()]).is_none()
+            }
+            _ => a == b,
+        }
+    }
+}
 
 /// How two inputs differ. `Display` gives a line for each difference, then a summary.
 #[derive(Clone, Debug)]
@@ -27,6 +68,7 @@ pub struct Diff {
     pub equal: u64,
     /// How the metadata differ. Formats differ in what they hold of it, so this does not count.
     pub notes: Vec<String>,
+    is_tolerant: bool,
 }
 
 impl Diff {
@@ -37,9 +79,16 @@ impl Diff {
 }
 
 /// Compares `a` with `b`, whatever their formats, layouts, nesting and order.
-pub fn diff(mut a: Input, mut b: Input) -> Result<Diff> {
-    let (a_leaves, a_metadata) = survey(&mut a)?;
-    let (b_leaves, b_metadata) = survey(&mut b)?;
+pub fn diff(a: Input, b: Input) -> Result<Diff> {
+    diff_with(a, b, &DiffOptions::default())
+}
+
+/// As [`diff`], for some of the items or with a tolerance.
+pub fn diff_with(mut a: Input, mut b: Input, options: &DiffOptions) -> Result<Diff> {
+    let mut picker = Picker::new(&options.only, None);
+    let (a_leaves, a_metadata) = survey(&mut a, &mut picker)?;
+    let (b_leaves, b_metadata) = survey(&mut b, &mut picker)?;
+    picker.finish()?;
     let notes = metadata_notes([a_metadata, b_metadata])?;
     let a_leaves = unpack_like(a_leaves, &b_leaves)?;
     let b_leaves = unpack_like(b_leaves, &a_leaves)?;
@@ -51,28 +100,45 @@ pub fn diff(mut a: Input, mut b: Input) -> Result<Diff> {
         let other = unpaired.remove(&leaf.path.name()).map(|position| &b_leaves[position]);
         let verdict = match (&leaf.content, other.map(|other| (&other.content, other))) {
             (_, None) => Some("only in A".into()),
-            (Content::Tensor(spec), Some((Content::Tensor(same), other))) if spec == same => {
-                pairs.grow(0)?.push((verdicts.len(), other, spec));
+            (Content::Tensor(spec), Some((Content::Tensor(like), other)))
+                if spec == like || options.tolerance_for(spec, like).is_some() =>
+            {
+                pairs.grow(0)?.push((verdicts.len(), other, [spec, like]));
                 None
             }
             (Content::Value(Value::Numbers(a)), Some((Content::Value(Value::Numbers(b)), _))) => {
-                compare_lists(a, b)
+                compare_lists(a, b, options)
             }
-            (Content::Value(value), Some((Content::Value(same), _))) if value == same => None,
+            (Content::Value(value), Some((Content::Value(same), _)))
+                if options.agree(value, same) =>
+            {
+                None
+            }
             (content, Some((other, _))) => Some(contrast(content, other)),
         };
         verdicts.grow(verdict.as_ref().map_or(0, String::len))?.push(verdict);
     }
 
-    let mut a_walk = a.open(Access::Settled)?;
+    let access = if options.only.is_empty() { Access::Settled } else { Access::Random };
+    let mut a_walk = a.open(access)?;
     let in_order = pairs.is_sorted_by_key(|(_, other, _)| other.number);
-    let mut b_walk = if in_order { b.open(Access::Settled)? } else { open_seekable(&mut b)? };
-    for (position, other, spec) in pairs {
+    let mut b_walk = if in_order { b.open(access)? } else { open_seekable(&mut b)? };
+    for (position, other, [spec, like]) in pairs {
         if !in_order {
             b_walk.jump(other.number)?;
         }
         let a_elements = elements(&mut a_walk, &a_leaves[position], spec)?;
-        verdicts[position] = compare(spec, a_elements, elements(&mut b_walk, other, spec)?)?;
+        let b_elements = elements(&mut b_walk, other, like)?;
+        verdicts[position] = match options.tolerance_for(spec, like) {
+            Some(tolerance) => {
+                let both = [
+                    Doubles::new(a_elements, spec.dtype()),
+                    Doubles::new(b_elements, like.dtype()),
+                ];
+                compare_values(spec.shape(), both, tolerance)?
+            }
+            None => compare(spec, a_elements, b_elements)?,
+        };
     }
     while a_walk.next_head()?.is_some() {}
     while in_order && b_walk.next_head()?.is_some() {}
@@ -84,13 +150,20 @@ pub fn diff(mut a: Input, mut b: Input) -> Result<Diff> {
     for difference in of_a.chain(of_b.map(|leaf| (leaf.path, "only in B".into()))) {
         differences.grow(0)?.push(difference);
     }
-    Ok(Diff { differences, equal, notes })
+    Ok(Diff { differences, equal, notes, is_tolerant: options.tolerance.is_some() })
 }
 
-fn survey(input: &mut Input) -> Result<(Vec<Leaf>, Attributes)> {
+fn survey(input: &mut Input, picker: &mut Picker) -> Result<(Vec<Leaf>, Attributes)> {
     input.spool_pipe()?;
     let mut walk = input.survey()?;
-    let leaves = walk::collect(&mut walk, |walk, head| Leaf::skim(walk, &head))?;
+    let leaves = walk::collect(&mut walk, |walk, head| {
+        let (head, is_wanted) = picker.pick(walk, head)?;
+        let leaf = if is_wanted { Leaf::of(walk, &head)? } else { None };
+        if !walk::is_group(&head) {
+            walk.skip_members()?;
+        }
+        Ok(leaf)
+    })?;
     flat::by_name(leaves.iter().map(|leaf| &leaf.path)).map_err(|e| walk.context().locate(e))?;
     Ok((leaves, memory::copy_of(walk.preamble().metadata())?))
 }
@@ -121,11 +194,12 @@ fn unpack_like(leaves: Vec<Leaf>, others: &[Leaf]) -> Result<Vec<Leaf>> {
     Ok(unpacked)
 }
 
-fn compare_lists(a: &Numbers, b: &Numbers) -> Option<String> {
+fn compare_lists(a: &Numbers, b: &Numbers, options: &DiffOptions) -> Option<String> {
     if a.len() != b.len() {
         return Some(format!("length differs: {} in A, {} in B", a.len(), b.len()));
     }
-    let mut differing = a.iter().zip(b.iter()).enumerate().filter(|(_, (a, b))| a != b);
+    let mut differing =
+        a.iter().zip(b.iter()).enumerate().filter(|(_, (a, b))| !options.agree(a, b));
     let (position, (in_a, in_b)) = differing.next()?;
     let (count, in_a, in_b) = (1 + differing.count(), show::brief(&in_a), show::brief(&in_b));
     let total = a.len();
@@ -200,6 +274,9 @@ impl fmt::Display for Diff {
         self.differences.iter().try_for_each(|(path, how)| writeln!(f, "{path}: {how}"))?;
         self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))?;
         match self.differences.len() as u64 {
+            0 if self.is_tolerant => {
+                writeln!(f, "same within the tolerance: {}", show::counted(self.equal, "item"))
+            }
             0 => writeln!(f, "same: {}", show::counted(self.equal, "item")),
             count => {
                 writeln!(f, "different: {count} of {}", show::counted(count + self.equal, "item"))

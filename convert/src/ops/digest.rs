@@ -52,11 +52,8 @@ pub fn digest(mut input: Input) -> Result<Digests> {
         if let Layout::Extension { parameters, .. } = spec.layout() {
             hasher.update(parameters);
         }
-        let mut elements = Elements::new(walk, &head, &path)?;
-        while let Some(piece) = elements.next_piece()? {
-            hasher.update(piece);
-        }
-        Ok(Some((path, Some((spec, hasher.finalize().into())))))
+        let sha256 = Elements::new(walk, &head, &path)?.digest(hasher)?;
+        Ok(Some((path, Some((spec, sha256)))))
     })?;
     flat::by_name(leaves.iter().map(|(path, _)| path)).map_err(|e| walk.context().locate(e))?;
     check_headroom((leaves.len() * size_of::<TensorDigest>()) as u64)?;

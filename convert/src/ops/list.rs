@@ -1,57 +1,149 @@
 //! `ls`: an input's items, from their heads alone.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
-use tensorwire_codec::{Attributes, Head, ItemPath, Key, Layout, Outline, TensorSpec, Value};
-use unicode_width::UnicodeWidthStr;
+use tensorwire_codec::{
+    Attributes, Brief, Head, ItemPath, Layout, Outline, TensorSpec, Value, check_headroom,
+};
 
+use crate::memory::{self, Grow};
+use crate::pump::Tally;
+use crate::select::{Picker, SEPARATORS};
 use crate::show::{self, Json};
 use crate::twr::Access;
 use crate::walk::{self, is_group, stored_spec};
-use crate::{Input, Result, Source, Totals, memory};
-
-/// A column grows no wider than this for the sake of one long cell.
-const MAX_COLUMN_WIDTH: usize = 72;
+use crate::{Input, Result, Source, Totals};
 
 /// An input's items in stored order. `Display` draws them as a tree, with totals.
 #[derive(Clone, Debug)]
 pub struct Listing {
     rows: Vec<Row>,
     metadata: Attributes,
+    totals: Totals,
+    elements: u64,
 }
 
 #[derive(Clone, Debug)]
 struct Row {
     path: ItemPath,
     head: Head,
-    /// The stored bytes of a tensor, or of all members of a partition or overlay.
-    bytes: u64,
+    /// What the item holds itself: a partition's or overlay's members count, a group's do not.
+    totals: Totals,
+    /// Whether the row stands for all whose names go on from its own, and has their totals.
+    is_folded: bool,
 }
 
 /// Lists `input`. Payloads are not read, unless it is a pipe.
-pub fn list(mut input: Input) -> Result<Listing> {
+pub fn list(input: Input) -> Result<Listing> {
+    list_with(input, &[], None)
+}
+
+/// As [`list`], for the items whose whole names match one of `only`, if there are any globs. Names
+/// are cut after `depth` parts, and all that share a cut name are summed up in one row.
+pub fn list_with(mut input: Input, only: &[String], depth: Option<usize>) -> Result<Listing> {
     let mut walk = if input.is_pipe() { input.open(Access::Stream)? } else { input.survey()? };
-    let rows = walk::collect(&mut walk, |walk, head| {
-        let path = walk.path();
-        let members = if is_group(&head) { 0 } else { walk.skip_members()? };
-        Ok(Some(Row { path, bytes: head.as_spec().map_or(members, TensorSpec::byte_len), head }))
+    let mut picker = Picker::new(only, None);
+    let picked = walk::collect(&mut walk, |walk, head| {
+        let (head, is_wanted) = picker.pick(walk, head)?;
+        let (path, mut tally) = (walk.path(), Tally::default());
+        tally.count(&head, 0);
+        if !is_group(&head) {
+            tally.totals.bytes = tally.totals.bytes.saturating_add(walk.skip_members()?);
+        }
+        let row = Row { path, head, totals: tally.totals, is_folded: false };
+        Ok((is_wanted || is_group(&row.head)).then_some((row, is_wanted)))
     })?;
-    Ok(Listing { rows, metadata: memory::copy_of(walk.preamble().metadata())? })
+    picker.finish()?;
+
+    let mut rows = without_idle_groups(picked)?;
+    let totals = rows.iter().fold(Totals::default(), |sum, row| sum.plus(row.totals));
+    let counts =
+        rows.iter().filter_map(|row| stored_spec(&row.head)).map(TensorSpec::element_count);
+    let elements = counts.fold(0, u64::saturating_add);
+    if let Some(depth) = depth {
+        rows = fold(rows, depth)?;
+    }
+    // Drawing the tree takes a word or two for each row.
+    check_headroom(16 * rows.len() as u64)?;
+    Ok(Listing { rows, metadata: memory::copy_of(walk.preamble().metadata())?, totals, elements })
+}
+
+/// The wanted rows, and the groups that lead to them.
+fn without_idle_groups(picked: Vec<(Row, bool)>) -> Result<Vec<Row>> {
+    let mut rows = Vec::<Row>::new();
+    for (row, is_wanted) in picked.into_iter().rev() {
+        if is_wanted
+            || rows.last().is_some_and(|next| next.path.keys().len() > row.path.keys().len())
+        {
+            rows.grow(0)?.push(row);
+        }
+    }
+    rows.reverse();
+    Ok(rows)
+}
+
+fn fold(rows: Vec<Row>, depth: usize) -> Result<Vec<Row>> {
+    let (mut shown, mut places) = (Vec::<Row>::new(), HashMap::new());
+    // The length of the last folded group's path, and the row that has its totals.
+    let mut within = None;
+    for row in rows {
+        let place = match within.filter(|&(len, _)| row.path.keys().len() > len) {
+            Some((_, place)) => place,
+            None => {
+                within = None;
+                let Some(path) = cut(&row, depth) else {
+                    shown.grow(0)?.push(row);
+                    continue;
+                };
+                let place = *places
+                    .grow(size_of_val(path.keys()))?
+                    .entry(path.clone())
+                    .or_insert(shown.len());
+                if place == shown.len() {
+                    let head = Head::new(Value::Null);
+                    shown.grow(0)?.push(Row {
+                        path,
+                        head,
+                        totals: Totals::default(),
+                        is_folded: true,
+                    });
+                }
+                within = Some((row.path.keys().len(), place));
+                place
+            }
+        };
+        shown[place].totals = shown[place].totals.plus(row.totals);
+    }
+    Ok(shown)
+}
+
+/// The row's path up to its name's part number `depth`, if anything lies below that.
+fn cut(row: &Row, depth: usize) -> Option<ItemPath> {
+    let (keys, mut left) = (row.path.keys(), depth);
+    for (at, key) in keys.iter().enumerate() {
+        let text = key.as_str().unwrap_or_default();
+        for (end, _) in text.match_indices(SEPARATORS) {
+            left = left.saturating_sub(1);
+            if left == 0 {
+                return Some(keys[..at].iter().cloned().chain([text[..end].into()]).collect());
+            }
+        }
+        left = left.saturating_sub(1);
+    }
+    (left == 0 && is_group(&row.head)).then(|| row.path.clone())
 }
 
 impl Listing {
-    /// How much the input holds.
+    /// How much the listed items hold.
     pub fn totals(&self) -> Totals {
-        Totals {
-            tensors: self.tensors().count() as u64,
-            values: self.values().count() as u64,
-            bytes: self.rows.iter().map(|row| row.bytes).fold(0, u64::saturating_add),
-        }
+        self.totals
     }
 
-    /// Writes `{"tensors": [..], "values": [..], "metadata": {}}` and a newline.
+    /// Writes `{"tensors": [..], "values": [..], "metadata": {}}` and a newline. Rows that were
+    /// summed up are in `"groups"`.
     pub fn write_json(&self, out: impl Write) -> io::Result<()> {
         #[derive(Serialize)]
         struct Document<'a> {
@@ -59,7 +151,17 @@ impl Listing {
             tensors: &'a Listing,
             #[serde(serialize_with = "values")]
             values: &'a Listing,
+            #[serde(serialize_with = "groups", skip_serializing_if = "Option::is_none")]
+            groups: Option<&'a Listing>,
             metadata: Json<'a, Attributes>,
+        }
+
+        #[derive(Serialize)]
+        struct GroupEntry {
+            name: String,
+            tensors: u64,
+            values: u64,
+            bytes: u64,
         }
 
         #[derive(Serialize)]
@@ -91,7 +193,7 @@ impl Listing {
                     Outline::Composite(rule, _) => rule.name(),
                     _ => spec.layout().name(),
                 },
-                bytes: row.bytes,
+                bytes: row.totals.bytes,
                 quantization: spec.quantization().map(show::quantization),
             }))
         }
@@ -104,10 +206,17 @@ impl Listing {
             }))
         }
 
-        show::write_json(
-            out,
-            &Document { tensors: self, values: self, metadata: Json(&self.metadata) },
-        )
+        fn groups<S: Serializer>(listing: &Option<&Listing>, to: S) -> Result<S::Ok, S::Error> {
+            let rows = listing.iter().flat_map(|listing| &listing.rows).filter(|row| row.is_folded);
+            to.collect_seq(rows.map(|row| {
+                let Totals { tensors, values, bytes } = row.totals;
+                GroupEntry { name: row.path.name(), tensors, values, bytes }
+            }))
+        }
+
+        let groups = self.rows.iter().any(|row| row.is_folded).then_some(self);
+        let metadata = Json(&self.metadata);
+        show::write_json(out, &Document { tensors: self, values: self, groups, metadata })
     }
 
     fn tensors(&self) -> impl Iterator<Item = (&Row, &TensorSpec)> {
@@ -116,86 +225,88 @@ impl Listing {
 
     fn values(&self) -> impl Iterator<Item = (&ItemPath, &Value)> {
         self.rows.iter().filter_map(|row| match row.head.body() {
-            Outline::Value(value) => Some((&row.path, value)),
+            Outline::Value(value) if !row.is_folded => Some((&row.path, value)),
             _ => None,
         })
     }
 
     /// Each row's key, after the lines that join it to its group.
-    fn branches(&self) -> Vec<String> {
-        // Going backwards, this says for each level below the top whether a sibling follows.
-        let mut followed = Vec::new();
-        let branch = |row: &Row| {
+    fn branches(&self) -> impl Iterator<Item = String> {
+        // For each row, a bit for each level below the top that says whether a sibling follows.
+        let mut followed = 0u128;
+        let backwards = self.rows.iter().rev().map(|row| {
+            let level = row.path.keys().len().saturating_sub(1);
+            let now = followed & ((2 << level) - 1);
+            followed = now | 1 << level;
+            now
+        });
+        let masks: Vec<_> = backwards.collect();
+        self.rows.iter().zip(masks.into_iter().rev()).map(|(row, followed)| {
             let Some((key, above)) = row.path.keys().split_last() else { return String::new() };
-            followed.resize(above.len(), false);
-            let Some((more, outer)) = followed.split_last_mut() else { return key.to_string() };
-            let trunk: String =
-                outer.iter().map(|&more| if more { "│  " } else { "   " }).collect();
-            format!("{trunk}{} {key}", if std::mem::replace(more, true) { "├─" } else { "└─" })
-        };
-        let mut branches: Vec<_> = self.rows.iter().rev().map(branch).collect();
-        branches.reverse();
-        branches
+            let lines = (1..=above.len()).map(|level| {
+                match (level == above.len(), followed >> level & 1) {
+                    (false, 0) => "   ",
+                    (false, _) => "│  ",
+                    (true, 0) => "└─ ",
+                    (true, _) => "├─ ",
+                }
+            });
+            format!("{}{}", String::from_iter(lines), Brief(key))
+        })
     }
 }
 
 impl Row {
-    /// What is unusual about the item.
-    fn notes(&self) -> String {
-        let mut notes = Vec::new();
+    /// Writes what is unusual about the item.
+    fn write_notes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.head.body() {
             Outline::Tensor(spec) => {
                 if *spec.layout() != Layout::RowMajor {
-                    notes.push(Key::from(spec.layout().name()).to_string());
+                    write!(f, "  {}", Brief(spec.layout().name()))?;
                 }
-                notes.extend(spec.quantization().map(show::quantization));
+                spec.quantization().map_or(Ok(()), |q| write!(f, "  {}", show::quantization(q)))?;
             }
             Outline::Composite(rule, Some(count)) if rule.spec().is_some() => {
-                notes.push(format!("{} of {}", rule.name(), show::counted(*count, "member")));
+                write!(f, "  {} of {}", rule.name(), show::counted(*count, "member"))?;
             }
             _ => {}
         }
-        notes.extend(self.head.origin().map(|origin| format!("at {origin:?}")));
-        notes.extend(self.head.tie().map(|tie| format!("tie {tie}")));
-        let attributes = self.head.attributes().iter();
-        notes.extend(
-            attributes.map(|(name, value)| format!("{}={}", Key::from(name), show::brief(value))),
-        );
-        notes.iter().flat_map(|note| ["  ", note]).collect()
+        self.head.origin().map_or(Ok(()), |origin| write!(f, "  at {origin:?}"))?;
+        self.head.tie().map_or(Ok(()), |tie| write!(f, "  tie {tie}"))?;
+        let mut attributes = self.head.attributes().iter();
+        attributes
+            .try_for_each(|(name, value)| write!(f, "  {}={}", Brief(name), show::brief(value)))
     }
 }
 
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fn width(cells: impl Iterator<Item = impl AsRef<str>>) -> usize {
-            let widths = cells.map(|cell| cell.as_ref().width());
-            widths.filter(|&width| width <= MAX_COLUMN_WIDTH).max().unwrap_or(0)
+            cells.map(|cell| show::width(cell.as_ref())).max().unwrap_or(0)
         }
 
         let shape = |spec: &TensorSpec| format!("{:?}", spec.shape());
-        let branches = self.branches();
-        let names = width(branches.iter());
+        let names = width(self.branches());
         let dtypes = width(self.tensors().map(|(_, spec)| show::dtype(spec.dtype()).name()));
         let shapes = width(self.tensors().map(|(_, spec)| shape(spec)));
-        for (row, branch) in self.rows.iter().zip(&branches) {
-            // `format!` would pad by characters, of which some take two columns.
-            write!(f, "{branch}{}  ", " ".repeat(names.saturating_sub(branch.width())))?;
+        for (row, branch) in self.rows.iter().zip(self.branches()) {
+            write!(f, "{}  ", show::padded(&branch, names))?;
             match (stored_spec(&row.head), row.head.body()) {
+                _ if row.is_folded => write!(f, "… {}", row.totals)?,
                 (Some(spec), _) => {
-                    let (dtype, size) = (show::dtype(spec.dtype()), show::size(row.bytes));
+                    let (dtype, size) = (show::dtype(spec.dtype()), show::size(row.totals.bytes));
                     write!(f, "{dtype:dtypes$}  {:shapes$}  {size:>10}", shape(spec))?;
                 }
                 (None, Outline::Value(value)) => write!(f, "= {}", show::brief(value))?,
                 (None, Outline::Composite(rule, _)) => f.write_str(rule.name())?,
                 _ => {}
             }
-            writeln!(f, "{}", row.notes())?;
+            row.write_notes(f)?;
+            writeln!(f)?;
         }
         for (name, value) in self.metadata.iter() {
-            writeln!(f, "metadata {} = {}", Key::from(name), show::brief(value))?;
+            writeln!(f, "metadata {} = {}", Brief(name), show::brief(value))?;
         }
-        let elements =
-            self.tensors().map(|(_, spec)| spec.element_count()).fold(0, u64::saturating_add);
-        writeln!(f, "total: {}, {}", self.totals(), show::counted(elements, "element"))
+        writeln!(f, "total: {}, {}", self.totals, show::counted(self.elements, "element"))
     }
 }

@@ -5,5 +5,7 @@ pub(crate) mod convert;
 pub(crate) mod diff;
 pub(crate) mod digest;
 pub(crate) mod list;
+pub(crate) mod moments;
 pub(crate) mod shard;
+pub(crate) mod stats;
 pub(crate) mod verify;

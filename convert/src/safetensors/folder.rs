@@ -12,6 +12,7 @@ use tensorwire_codec::{Attributes, Brief, Key, Limits, Preamble, Value, check_he
 
 use super::json;
 use super::read::{read_header, recognise};
+use super::rules::{INDEX_FILE, SINGLE_FILE};
 use crate::error::{DOWNLOAD_AGAIN, error};
 use crate::memory::Grow;
 use crate::numpy::npz;
@@ -36,8 +37,8 @@ pub(crate) fn main_file(folder: &Path) -> Result<String> {
     };
     let (indexes, weights) = (ending(INDEX_SUFFIX), ending(".safetensors"));
     let usual = [
-        indexes.iter().find(|name| **name == "model.safetensors.index.json"),
-        weights.iter().find(|name| **name == "model.safetensors"),
+        indexes.iter().find(|name| **name == INDEX_FILE),
+        weights.iter().find(|name| **name == SINGLE_FILE),
     ];
     let candidates = match usual {
         [Some(index), Some(single)] => {
@@ -55,7 +56,7 @@ pub(crate) fn main_file(folder: &Path) -> Result<String> {
     };
     match candidates[..] {
         [shard, ..] if shard.contains("-of-0") && !shard.ends_with(INDEX_SUFFIX) => {
-            Err(error!(NotFound, "the shard {shard} is here, but model{INDEX_SUFFIX} is missing")
+            Err(error!(NotFound, "the shard {shard} is here, but {INDEX_FILE} is missing")
                 .with_hint(DOWNLOAD_AGAIN))
         }
         [name] => Ok(name.into()),
@@ -66,13 +67,16 @@ pub(crate) fn main_file(folder: &Path) -> Result<String> {
         [] if names.iter().any(|name| name.starts_with("pytorch_model")) => {
             Err(sniff::pickled("a model in pytorch_model files"))
         }
+        [] if names.iter().any(|name| name.ends_with(".distcp")) => {
+            Err(sniff::pickled("a torch.distributed.checkpoint folder"))
+        }
         [] if names.iter().any(|name| name.starts_with("shard-") && name.ends_with(".twr")) => {
             Err(error!(NotFound, "a checkpoint's shards are here, but manifest.twr is missing")
                 .with_hint("it is written last, so the save or the copy did not finish"))
         }
         [] => Err(error!(
             NotFound,
-            "the folder holds no sharded checkpoint, model{INDEX_SUFFIX} or safetensors file"
+            "the folder holds no sharded checkpoint, {INDEX_FILE} or safetensors file"
         )
         .with_hint(NAME_THE_FILE)),
     }

@@ -5,8 +5,10 @@
 
 pub(crate) mod folder;
 mod json;
+pub(crate) mod pretrained;
 mod read;
 mod rules;
+pub(crate) mod stage;
 mod write;
 
 pub(crate) use read::{open, recognise};

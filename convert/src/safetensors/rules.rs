@@ -11,6 +11,10 @@ pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// The header's one key that does not name a tensor.
 pub(super) const METADATA_KEY: &str = "__metadata__";
 
+/// What a Hugging Face folder calls its one file of weights, and the index of its several.
+pub(super) const SINGLE_FILE: &str = "model.safetensors";
+pub(super) const INDEX_FILE: &str = "model.safetensors.index.json";
+
 pub(super) static DTYPES: [(&str, DType); 22] = [
     ("F32", DType::Float32),
     ("BF16", DType::BFloat16),

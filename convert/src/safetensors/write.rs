@@ -16,7 +16,7 @@ use tensorwire_codec::{Attributes, TensorSpec};
 use super::rules::{DTYPES, MAX_HEADER_BYTES, METADATA_KEY, check_whole_bytes};
 use crate::error::{KEEP_IN_TWR, error};
 use crate::flat::{Export, Planned};
-use crate::{Result, show};
+use crate::{Result, memory, show};
 
 #[derive(Serialize)]
 struct Described<'a> {
@@ -34,25 +34,34 @@ enum Turn {
 }
 
 pub(crate) fn write(export: &mut Export, out: &mut dyn Write) -> Result<()> {
-    let tensors = export.tensors();
-    let turn = turns(&tensors);
-    let turns: BTreeSet<_> = tensors.iter().map(|(_, spec)| turn(spec)).collect();
-    let in_order = turns.into_iter().flat_map(|now| {
-        let turn = &turn;
-        tensors.iter().filter(move |(_, spec)| turn(spec) == now)
-    });
-    let header = header(export.metadata(), in_order)?;
+    let (metadata, tensors) = (metadata(export)?, export.tensors());
+    write_part(export, &metadata, &tensors, out)
+}
+
+/// The export's metadata, with a warning of what is not text.
+pub(super) fn metadata(export: &mut Export) -> Result<Attributes> {
     let changed = export.metadata().iter().filter(|(_, value)| value.as_str().is_none());
     if let Some(names) = show::some_names(changed.map(|(name, _)| name)) {
         export.warn(format!(
             "metadata is written as text, which is all that safetensors holds: {names}"
         ));
     }
+    memory::copy_of(export.metadata())
+}
+
+/// Writes a file of `tensors`, which are the export's next.
+pub(super) fn write_part(
+    export: &mut Export,
+    metadata: &Attributes,
+    tensors: &[Planned],
+    out: &mut dyn Write,
+) -> Result<()> {
+    let (header, turn) = (header(metadata, tensors)?, turns(tensors));
     out.write_all(&(header.len() as u64).to_le_bytes())?;
     out.write_all(&header)?;
 
     let mut deferred = BTreeMap::new();
-    for tensor @ (_, spec) in tensors.iter() {
+    for tensor @ (_, spec) in tensors {
         let out: &mut dyn Write = match deferred.entry(turn(spec)) {
             entry if *entry.key() == Turn::AsRead => &mut *out,
             Entry::Occupied(file) => file.into_mut(),
@@ -80,11 +89,12 @@ fn turns(tensors: &[Planned]) -> impl Fn(&TensorSpec) -> Turn + use<> {
     }
 }
 
-/// The padded header for tensors that lie in this order.
-fn header<'a>(
-    metadata: &Attributes,
-    tensors: impl Iterator<Item = &'a Planned>,
-) -> Result<Vec<u8>> {
+/// The padded header for `tensors`, or the refusal of one of them.
+pub(super) fn header(metadata: &Attributes, tensors: &[Planned]) -> Result<Vec<u8>> {
+    let turn = &turns(tensors);
+    let turns: BTreeSet<_> = tensors.iter().map(|(_, spec)| turn(spec)).collect();
+    let tensors =
+        turns.into_iter().flat_map(|now| tensors.iter().filter(move |(_, spec)| turn(spec) == now));
     let mut header = Bounded(Vec::new());
     let mut json = serde_json::Serializer::new(&mut header);
     let mut object = json.serialize_map(None).map_err(io::Error::from)?;

@@ -5,8 +5,7 @@ mod names;
 mod only;
 mod subtree;
 
-use names::SEPARATORS;
-pub(crate) use names::{Glob, LIST_NAMES};
+pub(crate) use names::{Glob, LIST_NAMES, Picker, SEPARATORS};
 
 use crate::Result;
 use crate::walk::Walk;

@@ -8,7 +8,7 @@ use crate::error::error;
 use crate::walk::{Walk, is_group, packed};
 
 /// What may stand between a prefix and the rest of a name.
-pub(super) const SEPARATORS: [char; 2] = ['.', '/'];
+pub(crate) const SEPARATORS: [char; 2] = ['.', '/'];
 
 pub(crate) const LIST_NAMES: &str = "`tensorwire ls` shows the names";
 

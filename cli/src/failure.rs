@@ -2,20 +2,11 @@
 
 use std::{fmt, io};
 
-use tensorwire_blocking_driver::{Error as StreamError, ErrorKind};
+use tensorwire_blocking_driver::{Error as StreamError, Limit};
 
 use crate::show::{escaped, note};
 
 pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
-
-/// The limits that refusals name, and how to raise each.
-const LIMIT_HINTS: [(&str, &str); 2] = [
-    ("(max_item_bytes)", "if you trust the input, raise the limit with --max-item-bytes"),
-    (
-        "(max_descriptor_bytes)",
-        "if you trust the input, raise the limit with --max-descriptor-bytes",
-    ),
-];
 
 /// Why a command stopped early.
 #[derive(Debug, thiserror::Error)]
@@ -64,11 +55,12 @@ impl Failure {
 
     fn caused_by(cause: &StreamError, message: impl fmt::Display) -> Self {
         let failure = Self { cause: Some(cause.clone()), ..Self::new(message) };
-        let limit = LIMIT_HINTS.iter().find(|(name, _)| cause.message().contains(name));
-        match (limit, cause.kind()) {
-            (Some(&(_, hint)), ErrorKind::OverLimit) => failure.with_hint(hint),
-            _ => failure,
-        }
+        let flag = match cause.limit() {
+            Some(Limit::ItemBytes) => "--max-item-bytes",
+            Some(Limit::DescriptorBytes) => "--max-descriptor-bytes",
+            _ => return failure,
+        };
+        failure.with_hint(format!("if you trust the input, raise the limit with {flag}"))
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use tensorwire_codec::{Buffer, ErrorKind, Flat, Limits, Preamble};
+use tensorwire_codec::{Buffer, ErrorKind, Flat, Item, Limits, Preamble, Tensor};
 use tensorwire_exchange as exchange;
 use tensorwire_exchange::checkpoint::{Checkpoint, Entry};
 use tensorwire_exchange::mesh::Region;
 
+use crate::random::{Random, slice_solid};
 use crate::{Error, PIECE_BYTES, Result, Source};
 
 /// About how much of a tensor is put together at a time.
@@ -112,6 +113,22 @@ impl Source for Merged {
     fn verify_ahead(&mut self) -> Result<()> {
         self.is_verified = true;
         Ok(self.checkpoint.verify()?)
+    }
+
+    fn into_random(self: Box<Self>) -> Result<Option<Box<dyn Random>>> {
+        Ok(Some(self))
+    }
+}
+
+impl Random for Merged {
+    fn read(&self, number: usize, _: &Limits) -> Result<Item> {
+        Ok(self.checkpoint.read(&self.entries[number])?)
+    }
+
+    fn read_slice(&self, number: usize, region: &Region, limits: &Limits) -> Result<Tensor> {
+        slice_solid(region, limits, |solid| {
+            Ok(self.checkpoint.read_box(&self.entries[number], solid)?)
+        })
     }
 }
 

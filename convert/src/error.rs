@@ -108,6 +108,12 @@ impl From<tensorwire_codec::Error> for Error {
     }
 }
 
+impl From<tensorwire_mesh::Error> for Error {
+    fn from(error: tensorwire_mesh::Error) -> Self {
+        Self::new(ErrorKind::Misuse, error.to_string()).with_cause(error)
+    }
+}
+
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(|error| match error.kind() {

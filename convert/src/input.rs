@@ -10,7 +10,7 @@ use std::mem;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use tensorwire_blocking_driver::refuse_url;
+use tensorwire_blocking_driver::{ReadAt, refuse_url};
 use tensorwire_codec::{Key, Limits, Summary, WriteOptions, check_headroom};
 
 use crate::context::{Context, Progress};
@@ -39,6 +39,8 @@ enum Origin {
     Pipe(Box<dyn Read>),
     /// A tensorwire stream, to its end frame.
     Connection(Box<dyn Read>),
+    /// Any format but ours, with random access.
+    Seekable(Window),
     /// A pipe's bytes.
     Copied(File),
     /// A tensorwire stream that we wrote ourselves, from verified items.
@@ -58,6 +60,15 @@ impl Input {
     /// Any format, read to the end of `reader`. Errors call it `name`.
     pub fn pipe(name: &str, reader: impl Read + 'static) -> Self {
         Self::named(name, Origin::Pipe(Box::new(reader)))
+    }
+
+    /// Any one-file format, in bytes or a file that the caller holds. Errors call it `name`.
+    pub fn seekable(name: &str, source: impl ReadAt + 'static) -> Result<Self> {
+        let file = Window::new(source)?;
+        Ok(match twr::recognise(&sniff::read_start(file.clone())?) {
+            true => Self::pipe(name, file),
+            false => Self::named(name, Origin::Seekable(file)),
+        })
     }
 
     /// One tensorwire stream from a connection that stays open after it. Errors call it `name`.
@@ -124,7 +135,7 @@ impl Input {
     pub(crate) fn is_pipe(&self) -> bool {
         match &self.origin {
             Origin::Path(path) => path.metadata().is_ok_and(|m| !m.is_file() && !m.is_dir()),
-            Origin::Copied(_) | Origin::Spooled(_) => false,
+            Origin::Seekable(_) | Origin::Copied(_) | Origin::Spooled(_) => false,
             Origin::Pipe(_) | Origin::Connection(_) | Origin::Spent => true,
         }
     }
@@ -152,8 +163,20 @@ impl Input {
         Ok(walk.summary())
     }
 
+    /// Starts a pass that can jump, after spooling an input that can only be read forward. Also says
+    /// whether the input's own format has checksums.
+    pub(crate) fn open_seekable(&mut self) -> Result<(Walk, bool)> {
+        let mut walk = self.open(Access::Random)?;
+        let is_checksummed = walk.is_checksummed();
+        if !walk.jump(0)? {
+            self.spool(&mut walk)?;
+            walk = self.open(Access::Random)?;
+        }
+        Ok((walk, is_checksummed))
+    }
+
     /// Makes the items of `walk` this input's, in a temporary file with random access.
-    pub(crate) fn spool(&mut self, walk: &mut Walk) -> Result<()> {
+    fn spool(&mut self, walk: &mut Walk) -> Result<()> {
         let mut file = self.context.spool_file()?;
         twr::spool(walk, &mut file)?;
         self.origin = Origin::Spooled(file);
@@ -167,6 +190,7 @@ impl Input {
             Origin::Path(path) if !self.is_pipe() => {
                 return open_file(File::open(path)?, Some(path), access, limits);
             }
+            Origin::Seekable(file) => return open_foreign(file.clone(), None, limits),
             Origin::Copied(file) => return open_file(file.try_clone()?, None, access, limits),
             Origin::Spooled(file) => {
                 return twr::open_file(file.try_clone()?, Access::Random, limits);
@@ -262,17 +286,23 @@ fn open_file(
     limits: Limits,
 ) -> Result<Box<dyn Source>> {
     file.rewind()?;
-    let start = sniff::read_start(&file)?;
-    file.rewind()?;
+    if twr::recognise(&sniff::read_start(&file)?) {
+        file.rewind()?;
+        return twr::open_file(file, access, limits);
+    }
+    open_foreign(Window::of_file(file)?, path, limits)
+}
+
+fn open_foreign(file: Window, path: Option<&Path>, limits: Limits) -> Result<Box<dyn Source>> {
+    let start = sniff::read_start(file.clone())?;
     let table = match (Kind::of(&start), path.and_then(Path::parent)) {
-        (Some(Kind::Twr), _) => return twr::open_file(file, access, limits),
         (Some(Kind::Hurray), _) => return hurray::open_file(file, limits),
         (Some(Kind::Npy), _) => {
             let stem = path.and_then(Path::file_stem);
-            npy::open(Window::of_file(file)?, stem.map(|stem| Key::from(&*stem.to_string_lossy())))?
+            npy::open(file, stem.map(|stem| Key::from(&*stem.to_string_lossy())))?
         }
-        (Some(Kind::Npz), _) => npz::open(Window::of_file(file)?)?,
-        (Some(Kind::Safetensors), _) => safetensors::open(Window::of_file(file)?, &limits)?,
+        (Some(Kind::Npz), _) => npz::open(file)?,
+        (Some(Kind::Safetensors), _) => safetensors::open(file, &limits)?,
         (Some(Kind::Index), Some(parent)) => folder::open_index(file, parent, &limits)?,
         _ if path.and_then(Path::extension).is_some_and(|extension| extension == "json") => {
             return Err(sniff::refusal(&start, "a valid JSON index of safetensors shards"));

@@ -14,6 +14,7 @@
 //! # Ok::<(), tensorwire_convert::Error>(())
 //! ```
 
+mod archive;
 mod checkpoint;
 mod context;
 mod error;
@@ -28,6 +29,7 @@ mod memory;
 mod numpy;
 mod ops;
 mod pump;
+mod random;
 mod recast;
 mod safetensors;
 mod select;
@@ -40,6 +42,7 @@ mod twr;
 mod walk;
 mod window;
 
+pub use archive::{AnyArchive, Entry};
 pub use context::Progress;
 pub use error::{Error, Result};
 pub use format::Format;

@@ -1,37 +1,28 @@
-//! Refusals of a size, in the codec's words: the command finds its hint by the limit's name.
+//! Refusals of a size. Each says which limit to raise.
 
-use tensorwire_codec::Limits;
+use tensorwire_codec::{ErrorKind, Limit, Limits};
 
 use crate::Result;
-use crate::error::error;
 
 pub(crate) fn check_item_bytes(limits: &Limits, what: &str, bytes: u64) -> Result<()> {
-    check_limit(what, bytes, limits.max_item_bytes(), "max_item_bytes")
+    Ok(limits.check_item_bytes(what, bytes)?)
 }
 
 pub(crate) fn check_descriptor_bytes(limits: &Limits, what: &str, bytes: u64) -> Result<()> {
-    check_limit(what, bytes, limits.max_descriptor_bytes() as u64, "max_descriptor_bytes")
-}
-
-pub(crate) fn check_limit(what: &str, bytes: u64, limit: u64, name: &str) -> Result<()> {
-    if bytes > limit {
-        return Err(error!(
-            OverLimit,
-            "{what} needs {bytes} bytes, over the limit of {limit} ({name})"
-        ));
-    }
-    Ok(())
+    check(what, bytes, limits.max_descriptor_bytes() as u64, "max_descriptor_bytes")
 }
 
 /// Bounds what the long names of an input come to in all.
 pub(crate) fn check_name_bytes(limits: &Limits, bytes: u64) -> Result<()> {
-    const DESCRIPTORS: u64 = 16;
-    let limit = (limits.max_descriptor_bytes() as u64).saturating_mul(DESCRIPTORS);
+    let limit = (limits.max_descriptor_bytes() as u64).saturating_mul(16);
+    check("spelling out the names", bytes, limit, "16 times max_descriptor_bytes")
+}
+
+fn check(what: &str, bytes: u64, limit: u64, name: &str) -> Result<()> {
     if bytes > limit {
-        return Err(error!(
-            OverLimit,
-            "the items' names come to over {limit} bytes, which is {DESCRIPTORS} times the limit on one (max_descriptor_bytes)"
-        ));
+        let message = format!("{what} needs {bytes} bytes, over the limit of {limit} ({name})");
+        let error = tensorwire_codec::Error::new(ErrorKind::OverLimit, message);
+        return Err(error.with_limit(Limit::DescriptorBytes).into());
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use tensorwire_codec::{Buffer, Flat, Head, ItemPath, Preamble, Summary, Tensor, 
 
 use crate::Result;
 use crate::error::error;
+use crate::random::Random;
 
 /// A good length for the pieces of a payload: it stays in cache and makes system calls rare.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -50,6 +51,11 @@ pub trait Source: Debug {
     /// does so gives no pieces afterwards, so that nothing is read twice.
     fn verify_ahead(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// The same items for reading in any order, if the format allows that.
+    fn into_random(self: Box<Self>) -> Result<Option<Box<dyn Random>>> {
+        Ok(None)
     }
 
     /// What a tensorwire stream came to, once it has ended.

@@ -143,6 +143,10 @@ impl Walk {
         Ok(moved)
     }
 
+    pub(crate) fn into_source(self) -> Box<dyn Source> {
+        self.source
+    }
+
     fn advance(&mut self) -> Result<Option<Flat>> {
         if let Some((numbers, position)) = self.unpacked.take()
             && let Some(number) = numbers.get(position)

@@ -4,6 +4,7 @@
 
 mod conformance;
 mod crashes;
+mod export;
 mod golden;
 mod large;
 mod limits;

@@ -46,7 +46,7 @@ fn what_does_not_fit_is_refused_and_never_aborts() {
         (metadata(1_200_000), "memory"),
         (metadata(1_600_000), "--max-descriptor-bytes"),
         (safetensors(object(400_000, empty)), "memory"),
-        (safetensors(object(1, &empty.replace("[0]", &format!("[{extents}0]")))), "memory"),
+        (safetensors(object(1, &empty.replace("[0]", &format!("[{extents}0]")))), "limit"),
         (format!(r#"{{"weight_map":{}}}"#, object(1_200_000, r#""a""#)).into(), "missing"),
         (npy(&extents), "memory"),
         (zip64(1_000_000), "memory"),
@@ -64,6 +64,7 @@ fn names_that_repeat_a_long_key_have_a_limit() {
     sandbox.write("in.twr", stream([Item::keyed("k".repeat(1 << 20), group)]));
     for arguments in [
         "digest in.twr",
+        "stats in.twr",
         "diff in.twr in.twr",
         "convert in.twr out.safetensors",
         "convert in.twr out.npz",

@@ -14,7 +14,7 @@ use super::metadata;
 use super::refusal::{cannot_hold, narrow};
 use crate::Result;
 use crate::error::error;
-use crate::limits::{check_descriptor_bytes, check_limit};
+use crate::limits::check_descriptor_bytes;
 use crate::memory::Grow;
 
 pub(super) const MAGIC: &[u8] = b"HRRYFILE";
@@ -111,7 +111,12 @@ impl Contents {
         let table = span(fields.get_u64_le(), fields.get_u32_le().into());
         let stored = fields.get_u32_le();
         check_within("the index", &index, HEADER_BYTES..end)?;
-        check_limit("the index", index.end - index.start, MAX_INDEX_BYTES, "for a Hurray index")?;
+        if index.end - index.start > MAX_INDEX_BYTES {
+            return Err(error!(
+                OverLimit,
+                "the index is over the limit of {MAX_INDEX_BYTES} bytes"
+            ));
+        }
         let listing = section(index.clone())?;
         let computed = if flags & HAS_CRC != 0 { crc32c::crc32c(&listing) } else { 0 };
         if computed != stored {

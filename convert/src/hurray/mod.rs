@@ -24,7 +24,6 @@ mod sparse;
 mod tensor;
 mod write;
 
-use std::fs::File;
 use std::io::{Cursor, Read, Write};
 
 use tensorwire_codec::{Limits, Preamble};
@@ -35,6 +34,7 @@ use self::input::Input;
 use self::read::Reader;
 pub(crate) use self::tensor::LAYOUT;
 use self::write::Writer;
+use crate::window::Window;
 use crate::{Result, Sink, Source};
 
 /// Whether these are the first bytes of a file or of a stream.
@@ -48,7 +48,7 @@ pub(crate) fn is_file(start: &[u8]) -> bool {
 }
 
 /// Opens a stream or a file that is on disk.
-pub(crate) fn open_file(file: File, limits: Limits) -> Result<Box<dyn Source>> {
+pub(crate) fn open_file(file: Window, limits: Limits) -> Result<Box<dyn Source>> {
     Ok(Box::new(Reader::open(file, limits)?))
 }
 

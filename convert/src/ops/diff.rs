@@ -122,7 +122,7 @@ pub fn diff_with(mut a: Input, mut b: Input, options: &DiffOptions) -> Result<Di
     let access = if options.only.is_empty() { Access::Settled } else { Access::Random };
     let mut a_walk = a.open(access)?;
     let in_order = pairs.is_sorted_by_key(|(_, other, _)| other.number);
-    let mut b_walk = if in_order { b.open(access)? } else { open_seekable(&mut b)? };
+    let mut b_walk = if in_order { b.open(access)? } else { b.open_seekable()?.0 };
     for (position, other, [spec, like]) in pairs {
         if !in_order {
             b_walk.jump(other.number)?;
@@ -206,15 +206,6 @@ fn compare_lists(a: &Numbers, b: &Numbers, options: &DiffOptions) -> Option<Stri
     Some(format!(
         "{count} of {total} numbers differ, first at [{position}]: {in_a} in A, {in_b} in B"
     ))
-}
-
-fn open_seekable(input: &mut Input) -> Result<Walk> {
-    let mut walk = input.open(Access::Random)?;
-    if !walk.jump(0)? {
-        input.spool(&mut walk)?;
-        walk = input.open(Access::Random)?;
-    }
-    Ok(walk)
 }
 
 /// Goes forward to `leaf`, whose dense form was listed as `spec`.

@@ -117,7 +117,7 @@ pub(crate) fn open_index(index: impl Read, folder: &Path, limits: &Limits) -> Re
         shards.grow(0)?.push(shard);
     }
     let preamble = Preamble::default().with_metadata(Attributes::from_entries(merged.entries)?);
-    Ok(Table::sharded(preamble, all, folder.into(), shards))
+    Ok(Table::sharded(preamble, all, std::path::absolute(folder.join("."))?, shards))
 }
 
 /// Calls `visit` with each tensor's name and its shard's, which stays within the folder.

@@ -3,9 +3,13 @@
 use std::fmt::{self, Debug};
 
 use tensorwire_blocking_driver::{Archive, Blocks};
-use tensorwire_codec::{Body, Entry, Flat, Key, Outline, Preamble, check_headroom};
+use tensorwire_codec::{
+    AxisSlice, Body, Entry, Flat, Item, Key, Limits, Outline, Preamble, Tensor, check_headroom,
+};
+use tensorwire_mesh::{Region, Span};
 
 use crate::memory::{Grow, head_bytes};
+use crate::random::Random;
 use crate::{Result, Source};
 
 self_cell::self_cell! {
@@ -44,6 +48,19 @@ impl Indexed {
 impl<'a> Cursor<'a> {
     fn new(entries: Entries<'a>) -> Self {
         Self { entries, ahead: None, unclosed: Vec::new(), tensor: None }
+    }
+
+    fn take_all(&mut self, archive: &Archive) -> Result<Vec<Entry>> {
+        if let Entries::Held { all, .. } = &mut self.entries {
+            return Ok(std::mem::take(all));
+        }
+        let mut all = Vec::new();
+        for entry in archive.entries() {
+            let entry = entry?;
+            let bytes = head_bytes(entry.head()) as usize + entry.depth() * size_of::<Key>();
+            all.grow(bytes)?.push(entry);
+        }
+        Ok(all)
     }
 
     fn next_head(&mut self, archive: &Archive) -> Result<Option<Flat>> {
@@ -99,23 +116,39 @@ impl Source for Indexed {
 
     fn seek(&mut self, head: usize) -> Result<bool> {
         self.with_dependent_mut(|archive, cursor| {
-            let all = match &mut cursor.entries {
-                Entries::Forward(_) => all_entries(archive)?,
-                Entries::Held { all, .. } => std::mem::take(all),
-            };
+            let all = cursor.take_all(archive)?;
             *cursor = Cursor::new(Entries::Held { all, next: head });
             Ok(true)
         })
     }
+
+    fn is_checksummed(&self) -> bool {
+        true
+    }
+
+    fn into_random(self: Box<Self>) -> Result<Option<Box<dyn Random>>> {
+        let mut this = *self;
+        let entries = this.with_dependent_mut(|archive, cursor| cursor.take_all(archive))?;
+        Ok(Some(Box::new(Numbered { entries, archive: this.into_owner() })))
+    }
 }
 
-pub(crate) fn all_entries(archive: &Archive) -> Result<Vec<Entry>> {
-    let mut all = Vec::new();
-    for entry in archive.entries() {
-        let entry = entry?;
-        all.grow(head_bytes(entry.head()) as usize + entry.depth() * size_of::<Key>())?.push(entry);
+#[derive(Debug)]
+struct Numbered {
+    archive: Archive,
+    entries: Vec<Entry>,
+}
+
+impl Random for Numbered {
+    fn read(&self, number: usize, _: &Limits) -> Result<Item> {
+        Ok(self.archive.read(&self.entries[number])?)
     }
-    Ok(all)
+
+    fn read_slice(&self, number: usize, region: &Region, _: &Limits) -> Result<Tensor> {
+        let axis = |span: &Span| AxisSlice::from(span.start()..span.stop()).with_step(span.step());
+        let axes: Vec<_> = region.spans().iter().map(axis).collect();
+        Ok(self.archive.read_slice(&self.entries[number], &axes)?)
+    }
 }
 
 impl Debug for Indexed {

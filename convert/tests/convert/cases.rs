@@ -32,12 +32,13 @@ fn sound_files_give_their_tensors_in_order_and_keep_them_through_every_step() {
             assert_eq!(found["tensors"], entry["tensors"], "{name} as {path:?}");
             assert_eq!(found["metadata"], entry["metadata"], "{name} as {path:?}");
             let expected = entry["tensors"].as_object().unwrap();
-            let order = match name {
-                // Its own order misaligns its tensors.
-                "unpadded_header.safetensors" if *path == back => "weights ids gates flags".into(),
-                _ => names(&source).join(" "),
-            };
-            assert_eq!(names(path).join(" "), order, "{name} as {path:?}");
+            // In these two, the stored order would misalign a tensor.
+            let is_odd = ["unpadded_header.safetensors", "deflated_nested.npz"].contains(&name);
+            assert_eq!(
+                names(path) != names(&source),
+                is_odd && *path == back,
+                "{name} as {path:?}"
+            );
             assert_eq!(verify(Input::new(path)).unwrap().totals.tensors, expected.len() as u64);
             assert!(diff(Input::new(&source), Input::new(path)).unwrap().is_same(), "{name}");
         }

@@ -57,8 +57,16 @@ fn other_files_in_the_folder_do_not_matter() {
 fn a_folder_may_hold_one_file_of_weights_but_not_two() {
     let folder = Scratch::new();
     assert_refused(digests(Input::new(folder.path(""))), &["holds no"]);
-    folder.file("pytorch_model.bin", "");
-    assert_refused(digests(Input::new(folder.path(""))), &["pickle"]);
+    for (name, what) in
+        [("__0_0.distcp", "torch.distributed"), ("pytorch_model.bin", "pytorch_model")]
+    {
+        folder.file(name, "");
+        let refusal = digests(Input::new(folder.path("")));
+        assert!(
+            refusal.as_ref().unwrap_err().hint().unwrap().contains("python -m tensorwire convert")
+        );
+        assert_refused(refusal, &["pickle", what]);
+    }
     for name in ["adapter_model.safetensors", "model.safetensors"] {
         convert(&case("tiny-llm"), &folder.path(name)).unwrap();
         assert_is_the_model(&folder.path(""));

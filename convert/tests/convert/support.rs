@@ -131,3 +131,13 @@ pub(crate) fn assert_refused<T: std::fmt::Debug>(outcome: Outcome<T>, words: &[&
     assert!(words.iter().all(|word| message.contains(word)), "{words:?} not in: {message}");
     assert!(!message.contains(char::is_control), "{message:?}");
 }
+
+/// A tensor of `float64` with the key `key`.
+pub(crate) fn doubles(key: &str, numbers: &[f64]) -> Item {
+    let bytes: Vec<_> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
+    Item::keyed(key, Tensor::copy_from(DType::Float64, [numbers.len() as u64], &bytes).unwrap())
+}
+
+pub(crate) fn singles(numbers: &[f32]) -> Vec<u8> {
+    numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
+}

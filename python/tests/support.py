@@ -1,6 +1,6 @@
 """What the tests share: optional packages, exact comparison, and peers on threads."""
 
-import importlib
+import importlib.util
 import os
 import struct
 import subprocess
@@ -62,3 +62,9 @@ def python(code, *arguments, **options):
     return subprocess.run(
         command, stdout=subprocess.PIPE, check=True, timeout=120, **options
     ).stdout
+
+
+def require_installed(package):
+    """As `require`, for a package that only a child process is to import."""
+    if importlib.util.find_spec(package) is None:
+        require(package)

@@ -15,6 +15,7 @@ def test_the_manual_runs(name, tmp_path):
     page = (REPOSITORY / name).read_text("utf-8")
     examples = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     assert examples
+    examples = [it for it in examples if "lightning" not in it]  # It has a test of its own.
     python("\n".join(examples), cwd=tmp_path)
 
 

@@ -1,7 +1,6 @@
 """Whole states come back exactly, and what cannot is refused by its path."""
 
 import collections
-import enum
 import errno
 import io
 import math
@@ -128,16 +127,13 @@ def test_scipy_matrices_keep_their_class(layout, kind, dense):
     assert_same(loaded.toarray(), dense)
 
 
-class Colour(enum.IntEnum):
-    RED = 1
-
-
 @pytest.mark.parametrize(
     "value",
     [
-        *(object(), {1}, bytearray(1), Colour.RED, collections.defaultdict(int), os.stat(".")),
+        *(object(), print, dict, type("Listed", (list,), {})(), np.dtype("T"), tw.Limits()),
         *(np.array(["text"]), np.array([None]), np.zeros(1, "M8[s]"), np.zeros(1, "i4,i4")),
-        *(np.ma.masked_array([1]), np.datetime64("2020"), {1.5: 0}, {True: 0}, {2**63: 0}),
+        *(np.ma.masked_array([1]), np.datetime64("2020"), {np.nan: 0}, {(1,): 0}, {2**63: 0}),
+        {0.5: 0, "0.5": 0},
         {"\udc80": 0},
     ],
     ids=lambda value: type(value).__name__,

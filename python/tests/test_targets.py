@@ -259,3 +259,42 @@ def test_options_for_new_tensors_leave_objects_alone():
         return tw.loads(tw.dumps(state), "numpy", into=into)
 
     assert_resumes(as_numpy, run(0), run(1))
+
+
+class Rotary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("angles", torch.empty(3), persistent=False)
+        self.reset_parameters()
+
+    def reset_parameters(self):
+        self.angles.copy_(torch.arange(3))
+
+
+def tied_model():
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.Linear(2, 2), Rotary())
+    model[2].weight = model[0].weight
+    return model
+
+
+def test_a_meta_module_is_given_its_tensors(fill):
+    first = tied_model()
+    with torch.device("meta"):
+        second = tied_model()
+    optimizer = optim.SGD(second.parameters())
+    fill({"model": first}, {"model": second})
+    assert_same(second.state_dict(), first.state_dict())
+    assert second[3].angles.tolist() == [0, 1, 2]
+    assert second[2].weight is second[0].weight is optimizer.param_groups[0]["params"][0]
+
+
+def test_a_meta_tensor_never_ends_up_without_a_value(tmp_path):
+    with torch.device("meta"):
+        unsaved, larger = nn.Module(), nn.Linear(2, 2)
+        unsaved.register_buffer("mask", torch.ones(2), persistent=False)
+    with pytest.raises(TypeError, match="'mask'"):
+        tw.loads(tw.dumps({}), into=unsaved)
+    assert unsaved.mask.is_meta
+    with twd.join(0, 1) as job, pytest.raises(tw.NotFoundError, match="'bias'"):
+        twd.save(job, nn.Linear(2, 2, bias=False), tmp_path, sync=False)
+        twd.load(job, tmp_path, larger, strict=False)

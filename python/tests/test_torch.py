@@ -110,7 +110,7 @@ def test_other_tensors_are_refused_by_path():
     freed = torch.ones(2)
     freed.untyped_storage().resize_(4)
     for value in [
-        *(torch.ones(1, device="meta"), torch.ones(1).as_subclass(Subclass), freed, torch.float32),
+        *(torch.ones(1, device="meta"), torch.ones(1).as_subclass(Subclass), freed),
         *(torch.ones(2, 2).to_sparse_bsr((1, 1)), torch.ones(1, dtype=torch.complex32)),
     ]:
         with pytest.raises(TypeError, match="'w'"):

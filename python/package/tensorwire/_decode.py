@@ -17,9 +17,11 @@ from . import _attributes as attr
 from ._arrays import Array
 from ._dtypes import SUB_BYTE, library
 from ._errors import AmbiguousError, Error, InvalidError, Key, Path, located
+from ._foreign import to_jax
 from ._native import Node
+from ._plain import restored, restored_key
 
-Framework = Literal["numpy", "torch"]
+Framework = Literal["numpy", "torch", "jax"]
 Members = Sequence[tuple[Key | None, Any]]
 
 
@@ -38,11 +40,11 @@ class Decoder:
     """Builds Python objects, and ties the equal copies among those that it has built."""
 
     def __init__(self, framework: Framework | None = None, device: Any = None) -> None:
-        if framework not in (None, "numpy", "torch"):
-            raise ValueError(f"framework is 'numpy', 'torch' or None, not {framework!r}")
+        if framework not in (None, "numpy", "torch", "jax"):
+            raise ValueError(f"framework is 'numpy', 'torch', 'jax' or None, not {framework!r}")
         if device is not None and framework == "numpy":
             raise ValueError("NumPy has no devices: leave out framework or device")
-        self.framework = framework if device is None else "torch"
+        self.framework = framework if device is None else framework or "torch"
         self.device = device
         self._ties: dict[int, _Tied] = {}
 
@@ -56,7 +58,7 @@ class Decoder:
             if node.kind == "tensor":
                 return self._tensor(node)
             if node.kind == "value":
-                return self._value(node)
+                return restored(self._value(node), node.attributes, self.framework)
             return self.group(node.kind, node.attributes, self.members(node.take_members(), path))
         except Error as error:
             raise located(error, path) from None
@@ -68,12 +70,15 @@ class Decoder:
     def members(self, nodes: Sequence[Node], parent: Path) -> Members:
         """The key and object of each node."""
         return [
-            (node.key, self.item(node, child(parent, node, position)))
+            (key_of(node), self.item(node, child(parent, node, position)))
             for position, node in enumerate(nodes)
         ]
 
     def group(self, kind: str, attributes: dict[str, Any], members: Members) -> Any:
-        """A map, list or tuple of objects that have been built."""
+        """A map, list or tuple of objects that have been built, or what it stands for."""
+        return restored(self._container(kind, attributes, members), attributes, self.framework)
+
+    def _container(self, kind: str, attributes: dict[str, Any], members: Members) -> Any:
         type_name = attributes.get(attr.TYPE)
         if kind == "map" and type_name == attr.PARAM_GROUPS:
             return [_listing_parameters(group) for _, group in members]
@@ -85,7 +90,7 @@ class Decoder:
             return mapping
         values = [value for _, value in members]
         is_size = type_name == attr.SIZE and all(type(extent) is int for extent in values)
-        if is_size and self.framework != "numpy":
+        if is_size and self.framework in (None, "torch"):
             return library("torch").Size(values)
         return values if kind == "list" else tuple(values)
 
@@ -121,9 +126,10 @@ class Decoder:
         return self._placed(_arrays.to_torch(data, dtype, shape))
 
     def dressed(self, array: Array, attributes: dict[str, Any]) -> Any:
-        """Makes a PyTorch tensor the parameter or the leaf of autograd that it was."""
+        """Makes an array JAX's, or a tensor the parameter or leaf of autograd that it was."""
         if isinstance(array, np.ndarray):
-            return array
+            was_jax = self.framework is None and attributes.get(attr.TYPE) == attr.JAX
+            return to_jax(array, self.device) if was_jax or self.framework == "jax" else array
         differentiable = array.is_floating_point() or array.is_complex()
         requires_grad = differentiable and attributes.get(attr.REQUIRES_GRAD) is True
         if attributes.get(attr.TYPE) == attr.PARAMETER:
@@ -184,6 +190,11 @@ class Decoder:
 def is_scalar(head: Node) -> bool:
     """Whether a tensor stands for one of NumPy's or Python's numbers."""
     return not head.shape and head.attributes.get(attr.TYPE) in (attr.NUMPY_SCALAR, attr.COMPLEX)
+
+
+def key_of(node: Node) -> Any:
+    """The key that an item had in Python."""
+    return restored_key(node.key, node.attributes)
 
 
 def child(parent: Path, node: Node, position: int) -> Path:

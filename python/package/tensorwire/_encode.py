@@ -7,17 +7,18 @@ import itertools
 import json
 import sys
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-from . import _arrays, _pages, _sparse
+from . import _arrays, _foreign, _pages, _sparse
 from . import _attributes as attr
 from ._arrays import Array
 from ._errors import OverLimitError, Path, located, name_of
 from ._native import MAX_DEPTH, Node
 from ._optimizer import GroupsByParameter, Optimizer
+from ._plain import is_unicode, reduced, stored_key
 from ._stateful import StateDicts, is_stateful
 
 Plan = list[tuple[Node, list[Array]]]
@@ -58,40 +59,18 @@ def plan_root(state: object, planner: "Planner | None" = None) -> tuple[str, Pla
     return root.kind, members
 
 
-def batches(plan: Plan, size: int) -> Iterator[tuple[list[object], bool]]:
-    """A plan's heads and bytes, about `size` bytes at a time, and whether each batch is last."""
-    batch: list[object] = []
-    held = 0
-    for head, arrays in plan:
-        batch.append(head)
-        held += 64
-        for data in itertools.chain.from_iterable(map(_arrays.payload, arrays)):
-            for start in range(0, len(data), size):
-                batch.append(piece := data[start : start + size])
-                held += len(piece)
-                if held >= size:
-                    yield batch, False
-                    batch, held = [], 0
-    yield batch, True
-
-
-def is_leaf(item: object) -> bool:
-    """Whether `item` can be saved, as anything but a container or an object's state."""
+def is_placeholder(item: object) -> bool:
+    """Whether `item` can be saved, and has no elements that its owner could expect to be filled."""
     try:
-        Planner(item)._leaf(item)
+        Planner(item).add(item, None, ())
     except TypeError:
         return False
-    return True
+    return not _foreign.is_other_array(item)
 
 
 def checked_key(key: object, parent: Path) -> str | int:
-    """Refuses what the format cannot hold as a key."""
-    if (type(key) is str and _is_unicode(key)) or (type(key) is int and -(2**63) <= key < 2**63):
-        return key
-    raise TypeError(
-        f"cannot save the key {key!r} in {name_of(parent)}: "
-        "a key is a str of valid Unicode or an int of 64 bits"
-    )
+    """A key as the format holds it."""
+    return stored_key(key, parent)[0]
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -102,7 +81,7 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     for name, value in entries.items():
         try:
             Node.scalar(value)
-            if not isinstance(name, str) or not _is_unicode(name):
+            if not isinstance(name, str) or not is_unicode(name):
                 raise TypeError("its name is not a str of valid Unicode")
         except (TypeError, OverflowError, UnicodeError) as error:
             raise TypeError(f"cannot save the metadata {name!r}: {error}") from None
@@ -123,38 +102,56 @@ class Planner:
         self._seen: dict[Hashable, Node] = {}
 
     def add(self, item: Any, key: Any, path: Path) -> None:
-        if type(item) not in _PLAIN and is_stateful(item):
-            item = self._state_of(item, path)
+        """Plans `item`. Its `key` is the caller's, and `path` ends with the one that is stored."""
+        data, attributes = item, None
         try:
-            packed = _packed(item)
-            group = None if packed else _group(item)
-            head, arrays = (node, []) if (node := packed or group) else self._leaf(item)
+            if type(item) not in _PLAIN:
+                data, attributes = self._reduced(item, path)
+            packed = _packed(data)
+            group = None if packed else _group(data)
+            head, arrays = (node, []) if (node := packed or group) else self._leaf(data)
         except TypeError as error:
             raise TypeError(f"cannot save {name_of(path)}: {error}") from None
-        head.key = key
+        if attributes:
+            head.attributes |= attributes
+        if key is not None:
+            head.key = path[-1]
+            if key is not path[-1] and (key_type := stored_key(key, ())[1]):
+                head.attributes |= {attr.KEY: key_type}
         self.plan.append((head, arrays))
         if group:
-            self._add_members(item, path)
+            self._add_members(data, id(item), path)
+
+    def _reduced(self, item: Any, path: Path) -> tuple[Any, dict[str, Any]]:
+        if is_stateful(item):
+            item = self._state_of(item, path)
+        attributes: dict[str, Any] = {}
+        while _group_kind(item) is None and (found := reduced(item)):
+            item, attributes = found[0], attributes | found[1]
+        return item, attributes
 
     def _state_of(self, owner: Any, path: Path) -> Any:
         state = self._dicts.of(owner, path)
         return state.stored(merging=self.is_merged) if isinstance(state, Optimizer) else state
 
-    def _add_members(self, group: Any, path: Path) -> None:
-        if id(group) in self._open:
-            outer = name_of(self._open[id(group)])
+    def _add_members(self, group: Any, identity: int, path: Path) -> None:
+        if identity in self._open:
+            outer = name_of(self._open[identity])
             raise ValueError(f"cannot save {name_of(path)}: it is {outer}, so it contains itself")
         if len(self._open) == self._max_depth:
             message = f"containers nest past the limit of {MAX_DEPTH} levels of depth"
             raise located(OverLimitError(message), path)
-        self._open[id(group)] = path
+        self._open[identity] = path
         if isinstance(group, dict):
             for key, member in group.items():
-                self.add(member, key, (*path, checked_key(key, path)))
+                stored = checked_key(key, path)
+                if stored is not key and isinstance(key, float | np.floating) and stored in group:
+                    raise TypeError(f"cannot save both {key!r} and {stored!r} in {name_of(path)}")
+                self.add(member, key, (*path, stored))
         else:
             for position, member in enumerate(group):
                 self.add(member, None, (*path, position))
-        del self._open[id(group)]
+        del self._open[identity]
 
     def _leaf(self, item: Any) -> tuple[Node, list[Array]]:
         kind = type(item)
@@ -202,12 +199,15 @@ def _packed(item: Any) -> Node | None:
     return Node.numbers(item) if is_long else None
 
 
+def _group_kind(item: Any) -> tuple[str, str | None] | None:
+    is_size = type(item) is getattr(sys.modules.get("torch"), "Size", None)
+    return ("tuple", attr.SIZE) if is_size else _GROUPS.get(type(item))
+
+
 def _group(item: Any) -> Node | None:
-    kind, type_name = _GROUPS.get(type(item), (None, None))
-    if type(item) is getattr(sys.modules.get("torch"), "Size", None):
-        kind, type_name = "tuple", attr.SIZE
-    if kind is None:
+    if (found := _group_kind(item)) is None:
         return None
+    kind, type_name = found
     head = Node.group(kind, len(item))
     if type_name:
         _typed(head, type_name)
@@ -224,11 +224,11 @@ def _scalar(value: Any) -> tuple[Node, list[Array]]:
     if kind is int and value.bit_length() > 128:
         data = value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
         return _typed(Node.scalar(data), attr.INT), []
-    if kind is str and not _is_unicode(value):
+    if kind is str and not is_unicode(value):
         return _typed(Node.scalar(value.encode(errors="surrogatepass")), attr.STR), []
     if value is None or kind in (bool, int, float, str, bytes):
         return Node.scalar(value), []
-    if kind is np.bytes_ or (kind is np.str_ and _is_unicode(value)):
+    if kind is np.bytes_ or (kind is np.str_ and is_unicode(value)):
         return _typed(Node.scalar(value), f"numpy.{kind.__name__}"), []
     if kind is complex or isinstance(value, np.generic):
         array = np.asarray(value)
@@ -241,8 +241,3 @@ def _scalar(value: Any) -> tuple[Node, list[Array]]:
 def _typed(head: Node, type_name: str) -> Node:
     head.attributes = {attr.TYPE: type_name}
     return head
-
-
-def _is_unicode(text: str) -> bool:
-    """False for lone surrogates, which a path that is not UTF-8 decodes to."""
-    return text.isascii() or text.encode(errors="ignore").decode() == text

@@ -127,8 +127,10 @@ class StoredTensor:
         return shown(self._head.dtype)
 
     def __getitem__(self, index: Any) -> Any:
-        torch = self._file._decoder.wants_torch(self._head.attributes)
-        return self._read(select(index, self.shape), torch)
+        decoder, attributes = self._file._decoder, self._head.attributes
+        torch = decoder.wants_torch(attributes)
+        array = self._read(select(index, self.shape), torch)
+        return decoder.dressed(array, attributes) if isinstance(array, np.ndarray) else array
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self._read(select(..., self.shape), torch=False), dtype)

@@ -1,6 +1,5 @@
 """The state of `into` while a stream fills it, in whatever order the stream has its items."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,17 +8,20 @@ from . import _arrays
 from ._aliases import checksum, overlapping, ties
 from ._errors import MismatchError, Path, name_of, names_of
 from ._pages import Pages
+from ._shells import as_container, is_shell
 from ._targets import Targets, put
 
 
 class Filling:
     """Hands out each target once, and at the end checks that all have what is stored for them."""
 
-    def __init__(self, into: object) -> None:
+    def __init__(self, into: object, device: Any) -> None:
         self.root: Path = ()
         """Where in the stream `into` belongs."""
-        self._targets = targets = Targets(into, _is_tensor)
-        is_state = isinstance(into, Mapping | list | tuple | None) or self.has_targets
+        self._targets = targets = Targets(into, _is_tensor, device=device)
+        is_state = (
+            into is None or is_shell(into) or as_container(into) is not None or self.has_targets
+        )
         if not is_state:
             raise TypeError(f"cannot read into a {type(into).__name__}: pass arrays or a state")
         for path, optimizer in targets.optimizers.items():
@@ -82,7 +84,9 @@ class Filling:
                 raise MismatchError(
                     f"{name} overlaps another target, and the stream has other values for that one"
                 )
-        return self._targets.accept(state, wholly=True)()
+        state, hand_over = self._targets.accept(state, wholly=True)
+        hand_over()
+        return state
 
 
 def _is_tensor(value: object) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from . import _arrays, _native, _pages
 from ._aliases import same_bits, unequal_twins
 from ._arrays import Array
-from ._decode import Decoder, child, is_scalar
+from ._decode import Decoder, child, is_scalar, key_of
 from ._dtypes import SUB_BYTE, library, shown, torch_dtype
 from ._errors import Error, Key, MismatchError, Path, TimedOutError, located
 from ._filling import Filling
@@ -36,7 +36,7 @@ class Receiver:
     """Reads items, into what `into` has at their paths."""
 
     def __init__(self, reader: _native.Reader, decoder: Decoder, into: object) -> None:
-        self._reader, self._decoder, self._filling = reader, decoder, Filling(into)
+        self._reader, self._decoder, self._filling = reader, decoder, Filling(into, decoder.device)
         # Whole items pass cancelled ones over, and leave all partial work in the native reader.
         self._by_heads = self._filling.has_targets or decoder.device is not None
 
@@ -46,7 +46,7 @@ class Receiver:
         if node is None:
             return None
         path = self._filling.root = child((), node, position)
-        return node.key, self._filling.finish((yield from self._top_level(node, path)))
+        return key_of(node), self._filling.finish((yield from self._top_level(node, path)))
 
     def state(self) -> Step[Any]:
         """What the whole stream holds."""
@@ -58,7 +58,7 @@ class Receiver:
         while node := (yield from self._next()):
             first = first or node
             path = () if kind == "single" else child((), node, len(members))
-            members.append((node.key, (yield from self._top_level(node, path))))
+            members.append((key_of(node), (yield from self._top_level(node, path))))
         return self._filling.finish(self._decoder.root(kind, first, members))
 
     def _next(self) -> Step[Node | None]:
@@ -88,7 +88,7 @@ class Receiver:
                 members: list[tuple[Key | None, Any]] = []
                 while len(members) != head.count and (member := (yield from self._next())):
                     result = yield from self._follow(member, child(path, member, len(members)))
-                    members.append((member.key, result))
+                    members.append((key_of(member), result))
                 return self._decoder.group(head.kind, head.attributes, members)
             if self._goes_to_device(head):
                 dtype, device = torch_dtype(head.dtype), self._decoder.device
@@ -104,7 +104,8 @@ class Receiver:
     def _goes_to_device(self, head: Node) -> bool:
         """Whether a tensor can be staged piece by piece. A tied one is compared on the host."""
         plain = head.layout == "row-major" and head.dtype not in SUB_BYTE and not is_scalar(head)
-        return self._decoder.device is not None and plain and head.tie is None
+        is_torch = self._decoder.device is not None and self._decoder.framework == "torch"
+        return is_torch and plain and head.tie is None
 
     def _rest(self, head: Node) -> Step[Node]:
         node = self._reader.resume(head) or (yield from wait_for(self._reader.read_item))

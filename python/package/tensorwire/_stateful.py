@@ -2,12 +2,15 @@
 
 import copy
 import sys
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ._errors import Key, Path, dotted
+from ._errors import Path, dotted
+from ._meta import materialize
 from ._native import MAX_DEPTH
 from ._optimizer import Optimizer, is_optimizer
+from ._shells import as_container
 
 _WRAPPED = "_checkpoint_wrapped_module."
 """Activation checkpointing adds this to a parameter's name, and drops it from the state dict."""
@@ -30,24 +33,24 @@ def buffer_names(module: Any) -> set[str]:
     return {name.replace(_WRAPPED, "") for name, _ in module.named_buffers(remove_duplicate=False)}
 
 
-def members_of(value: object, path: Path) -> Iterable[tuple[Key, Any]] | None:
+def members_of(value: object, path: Path) -> Iterable[tuple[Any, Any]] | None:
     """The keys and members of a container that lies at `path`, or None for anything else."""
-    if not isinstance(value, Mapping | list | tuple):
+    if (container := as_container(value)) is None:
         return None
     if len(path) > MAX_DEPTH + 1:
         raise ValueError(f"the state nests past {MAX_DEPTH} levels, or contains itself")
-    return value.items() if isinstance(value, Mapping) else enumerate(value)
+    return container.items() if isinstance(container, Mapping) else enumerate(container)
 
 
-def rebuilt(container: Any, members: dict[Key, Any]) -> Any:
-    """A new container like this one, with other members under the same keys."""
-    if isinstance(container, dict):
-        mapping = copy.copy(container)
+def rebuilt(container: Any, members: dict[Any, Any]) -> Any:
+    """A plain container like this one, with other members under the same keys."""
+    if type(container) in (OrderedDict, Counter):
+        mapping = copy.copy(container)  # It may have a state dict's `_metadata`.
         dict.update(mapping, members)
         return mapping
-    if isinstance(container, Mapping):
-        return members
-    return list(members.values()) if isinstance(container, list) else tuple(members.values())
+    if isinstance(as_container(container), Mapping):
+        return dict(container) | members if isinstance(container, dict) else members
+    return tuple(members.values()) if isinstance(container, tuple) else list(members.values())
 
 
 def leaves(state: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -65,7 +68,13 @@ class StateDicts:
     It serves a single call. A kept state dict goes stale: FSDP2 reshards its root only when asked.
     """
 
-    def __init__(self, state: object, path: Path = ()) -> None:
+    def __init__(
+        self, state: object, path: Path = (), *, to_fill: bool = False, device: Any = None
+    ) -> None:
+        """If the state is there `to_fill`, its meta modules get memory on `device`."""
+        self.unborn: dict[int, set[str]] = {}
+        """For each module, by `id`, the names of the tensors that were meta."""
+        self._to_fill, self._device = to_fill, device
         self._scopes: list[tuple[Path, object]] = [((), state)]
         self._skipped = len(path)
         self._asked: dict[int, tuple[object, Any]] = {}
@@ -80,17 +89,21 @@ class StateDicts:
         return state
 
     def unfolded(self, state: object, path: Path = ()) -> Any:
-        """A copy of the containers of `state`, with each object as it would be saved."""
+        """`state` with each object as it would be saved."""
         if is_stateful(state):
             state = self.of(state, path)
             state = state.stored() if isinstance(state, Optimizer) else state
         if (members := members_of(state, path)) is None:
             return state
-        found = {key: self.unfolded(member, (*path, key)) for key, member in members}
-        return rebuilt(state, found)
+        own = dict(members)
+        found = {key: self.unfolded(member, (*path, key)) for key, member in own.items()}
+        return state if all(found[key] is own[key] for key in own) else rebuilt(state, found)
 
     def _ask(self, owner: Any) -> Any:
         if id(owner) not in self._asked:
+            if self._to_fill and is_module(owner):
+                names = materialize(owner, self._device)
+                self.unborn[id(owner)] = {name.replace(_WRAPPED, "") for name in names}
             self._asked[id(owner)] = owner, owner.state_dict()
         return self._asked[id(owner)][1]
 

@@ -9,8 +9,12 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from . import _arrays, _encode
-from ._errors import MismatchError, Path, check_names, name_of
+from . import _attributes as attr
+from ._errors import Key, MismatchError, Path, check_names, name_of
 from ._optimizer import Optimizer
+from ._plain import restored_key
+from ._quantized import is_quantized
+from ._shells import as_container, is_shell, refilled
 from ._stateful import StateDicts, is_module, is_stateful, leaves, members_of, rebuilt
 
 ABSENT: Any = object()
@@ -22,19 +26,26 @@ class Targets:
     """The tensors, blanks and objects of a state, by path.
 
     `is_tensor` picks the leaves that the caller fills. The paths in `whole` are blanks, whatever
-    they hold by now.
+    they hold by now. A module on the `meta` device gets memory on `device`.
     """
 
     def __init__(
-        self, into: object, is_tensor: Callable[[Any], bool], whole: Container[Path] = ()
+        self,
+        into: object,
+        is_tensor: Callable[[Any], bool],
+        whole: Container[Path] = (),
+        *,
+        device: Any = None,
     ) -> None:
         self.tensors: dict[Path, Any] = {}
         self.blanks: dict[Path, Any] = {}
         self.objects: dict[Path, Any] = {}
-        """Each before those that its state dict holds."""
         self.optimizers: dict[Path, Optimizer] = {}
         """Each is a blank until it is given an `outline`, since it may have no state yet."""
-        self._is_tensor, self._whole, self._dicts = is_tensor, whole, StateDicts(into)
+        self._is_tensor, self._whole = is_tensor, whole
+        self._dicts = StateDicts(into, to_fill=True, device=device)
+        self._wrappers: list[tuple[Path, Any]] = []
+        """The objects and shells, each before those that it holds."""
         self._anchors = 0
         """Tensors and objects so far. A container with neither can be one blank."""
         self.state = self._unfold(into, (), False)
@@ -51,32 +62,43 @@ class Targets:
         """Whether `path` lies in an object's state."""
         return any(path[:depth] in self.objects for depth in range(len(path) + 1))
 
-    def accept(self, state: Any, *, wholly: bool) -> Callable[[], Any]:
-        """Checks what was read for each object, and returns the step that hands it over.
+    def is_unborn(self, path: Path) -> bool:
+        """Whether the tensor at `path` was meta, so that it has no value to keep."""
+        return bool(path) and path[-1] in self._dicts.unborn.get(
+            id(self.objects.get(path[:-1])), ()
+        )
 
-        That step returns `state` with the objects in their places, and can be repeated. Unless
-        `wholly`, an optimizer may have other parameters than are stored, or be left out.
+    def accept(self, state: Any, *, wholly: bool) -> tuple[Any, Callable[[], None]]:
+        """Checks what was read. Returns it with the objects in place, and a step that fills them.
+
+        That step can be repeated. Unless `wholly`, an optimizer may have other parameters than are
+        stored, or be left out.
         """
-        calls = []
-        for path, owner in reversed(self.objects.items()):
+        steps: list[Callable[[], object]] = []
+        for path, wrapper in reversed(self._wrappers):
             found = at(state, path)
-            if is_module(owner):
+            if self.objects.get(path, ABSENT) is not wrapper:
+                if found is not ABSENT:
+                    wrapper, step = refilled(wrapper, found, path)
+                    state = put(state, path, wrapper)
+                    steps += [step] if step else []
+                continue
+            if is_module(wrapper):
                 found = self._for_module(path, found)
             if found is ABSENT:
                 check_names(path[:-1], path[-1:], ())
-            if optimizer := self.optimizers.get(path):
-                if found is not None or wholly:
-                    calls.append((optimizer, optimizer.accepted(found, path, wholly=wholly)))
-            else:
-                calls.append((owner, found))
-            state = put(state, path, owner)
+            if (optimizer := self.optimizers.get(path)) is None:
+                steps.append(functools.partial(wrapper.load_state_dict, found))
+            elif found is not None or wholly:
+                found = optimizer.accepted(found, path, wholly=wholly)
+                steps.append(functools.partial(optimizer.load_state_dict, found))
+            state = put(state, path, wrapper)
 
-        def hand_over() -> Any:
-            for owner, found in calls:
-                owner.load_state_dict(found)
-            return state
+        def hand_over() -> None:
+            for step in steps:
+                step()
 
-        return hand_over
+        return state, hand_over
 
     def _for_module(self, path: Path, found: Any) -> Any:
         own = at(self.state, path)
@@ -91,6 +113,7 @@ class Targets:
         if not is_stateful(item):
             return self._unfold_data(item, path, is_owned)
         self.objects[path] = item
+        self._wrappers.append((path, item))
         state = self._dicts.of(item, path)
         if isinstance(state, Optimizer):
             self.optimizers[path], state = state, None
@@ -99,23 +122,23 @@ class Targets:
         return state
 
     def _unfold_data(self, item: Any, path: Path, is_owned: bool, of_module: bool = False) -> Any:
-        if path in self._whole or (type(item) in (list, tuple) and {*map(type, item)} <= _SCALARS):
-            self.blanks[path] = item
-            return item
-        if self._is_tensor(item):
+        if self._is_tensor(item) and not is_quantized(item) and path not in self._whole:
             self.tensors[path] = item
             self._anchors += 1
             return item
-        if (members := members_of(item, path)) is None:
-            if not is_owned and not _encode.is_leaf(item):
+        if is_shell(item) and not of_module:
+            self._wrappers.append((path, item))
+        is_flat = {*map(type, item if type(item) in (list, tuple) else [item])} <= _SCALARS
+        if is_flat or (members := members_of(item, path)) is None:
+            if not is_flat and not is_owned and not _encode.is_placeholder(item):
                 kind = type(item).__name__
                 raise TypeError(
-                    f"cannot read into {name_of(path)}: {kind} is no tensor, container or value, "
+                    f"cannot read into {name_of(path)}: {kind} cannot be filled in place, "
                     "and has no state_dict"
                 )
             self.blanks[path] = item
             return item
-        anchors, blanks, found = self._anchors, len(self.blanks), {}
+        anchors, counts, found = self._anchors, (len(self.blanks), len(self.tensors)), {}
         for key, member in members:
             below = (*path, _encode.checked_key(key, path))
             if of_module and _is_extra_state(key, member):
@@ -124,9 +147,10 @@ class Targets:
                 found[key] = self._unfold(member, below, is_owned)
         # An object may have fewer values now than it had when it was saved. A plain dict selects.
         selects = isinstance(item, Mapping) and not is_owned and (bool(found) or not path)
-        if self._anchors == anchors and not selects and not of_module:
-            for _ in range(len(self.blanks) - blanks):
-                self.blanks.popitem()
+        if path in self._whole or not (self._anchors > anchors or selects or of_module):
+            for table, count in zip((self.blanks, self.tensors), counts, strict=True):
+                while len(table) > count:
+                    table.popitem()
             self.blanks[path] = item
         return rebuilt(item, found)
 
@@ -140,22 +164,31 @@ def put(state: Any, path: Path, value: object) -> Any:
     """`state` with `value` at `path`, if there is room for it. Only tuples are made anew."""
     if not path:
         return value
-    key, member = path[0], _member(state, path[0])
-    if member is ABSENT and (len(path) > 1 or not isinstance(state, dict)):
+    member, container = _member(state, path[0]), as_container(state)
+    if member is ABSENT and (len(path) > 1 or not isinstance(container, dict)):
         return state
     if (changed := put(member, path[1:], value)) is member:
         return state
     if isinstance(state, tuple):
-        return tuple(changed if n == key else it for n, it in enumerate(state))
-    state[key] = changed
+        return tuple(changed if n == path[0] else it for n, it in enumerate(state))
+    container[_own_key(container, path[0])] = changed
     return state
 
 
 def _member(state: Any, key: Any) -> Any:
-    if isinstance(state, Mapping):
-        return state.get(key, ABSENT)
-    is_inside = isinstance(state, list | tuple) and type(key) is int and 0 <= key < len(state)
-    return state[key] if is_inside else ABSENT
+    container = as_container(state)
+    if isinstance(container, Mapping):
+        return container.get(_own_key(container, key), ABSENT)
+    is_inside = container is not None and type(key) is int and 0 <= key < len(container)
+    return container[key] if is_inside else ABSENT
+
+
+def _own_key(container: Any, key: Key) -> Any:
+    """A path has a float key as the text that is stored for it."""
+    if isinstance(key, str) and key not in container:
+        number = restored_key(key, {attr.KEY: "float"})
+        return number if number in container else key
+    return key
 
 
 def _is_extra_state(key: object, member: object) -> bool:

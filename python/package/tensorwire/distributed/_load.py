@@ -59,10 +59,10 @@ def load(
         try:
             with group._agreeing():
                 job = _Load(group, checkpoint, into, names, decoder)
-                if strict and job.missing:
+                if missing := [it for it in job.missing if strict or job.is_needed(it)]:
                     raise NotFoundError(
-                        f"the checkpoint has no {names_of(job.missing)}: "
-                        "leave that out, or pass strict=False to keep it as it is"
+                        f"the checkpoint has no {names_of(missing)}: "
+                        "leave that out, or pass strict=False to keep the value that it has"
                     )
         except NotFoundError as error:
             both = _MissingError(*error.args)
@@ -108,13 +108,17 @@ class _Load:
         for tie in ties((path, held.identity) for path, held in tiled.items()):
             self._fill(tie, tiled[tie[0]])
 
+    def is_needed(self, path: Path) -> bool:
+        """Whether the target at `path` has no value of its own to keep."""
+        return self._targets.is_unborn(path)
+
     def run(self) -> Any:
         """Collective: fills the targets, and returns the state."""
         group, loan, wanted = self._group, Loan(), []
         (arrays,) = spread(group, [((path, source), held) for path, source, held in self._fills])
         with group._agreeing():
             state, steps = self._values()
-            hand_over = self._targets.accept(state, wholly=False)
+            state, hand_over = self._targets.accept(state, wholly=False)
             for (path, source, held), array in zip(self._fills, arrays, strict=True):
                 wanted.append((source, held.layout.dtype, array, len(loan.write(path, held))))
             tiles = loan.checked()
@@ -128,9 +132,9 @@ class _Load:
                 if not all(map(same_bits, held.arrays, twin.arrays)):
                     raise unequal_twins(first, other)
         with group._agreeing():
-            for step in steps:
+            for step in (*steps, hand_over):
                 step()
-            return hand_over()
+        return state
 
     def _source(self, path: Path) -> Path | None:
         return self.contents.find(self._origins.name(path), path)
@@ -179,7 +183,7 @@ class _Load:
         if first is None and (held.identity or not math.prod(held.layout.shape)):
             self.missing.append(tie[0])
 
-    def _values(self) -> tuple[Any, list[Callable[[], object]]]:
+    def _values(self) -> tuple[Any, list[Callable[[], None]]]:
         """The state with all that is read whole, and the steps that hand some of that over."""
         targets, steps = self._targets, []
         state, plain = targets.state, Decoder()
@@ -188,8 +192,8 @@ class _Load:
             if isinstance(leaf, PerRank):
                 own = Targets(leaf.state, is_dense)
                 found = self._read(source, plain if own.objects else self._decoder)
-                steps.append(own.accept(found, wholly=True))
-                found = leaf.state if () in own.objects else found
+                found, hand_over = own.accept(found, wholly=True)
+                steps.append(hand_over)
             elif leaf is not None:
                 node = self._checkpoint.read(source)
                 check_matches(node, leaf)

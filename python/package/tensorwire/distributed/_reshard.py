@@ -8,8 +8,9 @@ from typing import Any
 
 from .._aliases import same_bits, ties, unequal_twins
 from .._errors import InvalidError, MismatchError, NotFoundError, Path, dotted, name_of, names_of
+from .._quantized import is_quantized
 from .._stateful import StateDicts, leaves
-from .._targets import ABSENT, Targets, put
+from .._targets import ABSENT, Targets, at, put
 from . import _core
 from ._group import Group
 from ._layout import Holding, Layout, Tile, Tiles, holding, is_dense
@@ -213,19 +214,17 @@ class Reshard:
         """The step that gives the destination its values, and its objects their state."""
         state, plain = targets.state, []
         for path in _wanted(targets):
-            value = offers.get(self._origins.name(path))
-            if not targets.is_owned(path):
-                plain += [] if value is ABSENT else [(path, value)]
-            elif value is not ABSENT:
+            if (value := offers.get(self._origins.name(path))) is not ABSENT:
                 state = put(state, path, value)
-            else:
+                plain += [] if targets.is_owned(path) else [_in_place(destination, path)]
+            elif targets.is_owned(path):
                 raise NotFoundError(f"no rank has a source for {name_of(path)}")
-        hand_over = targets.accept(state, wholly=False)
+        state, hand_over = targets.accept(state, wholly=False)
 
         def step() -> None:
-            for path, value in plain:
-                put(destination, path, value)
             hand_over()
+            for path in plain:
+                put(destination, path, at(state, path))
 
         return step
 
@@ -244,7 +243,7 @@ class _Twins:
         self._copies = [[(path, scratch(held)) for path in paths] for paths, held in twins]
         copies, names = {}, {}
         for path, ((_, shape, boxes), arrays, *_) in (it for tie in self._copies for it in tie):
-            tiles = [Tile(it, shape, at) for it, (at, _) in zip(arrays, boxes, strict=True)]
+            tiles = [Tile(it, shape, start) for it, (start, _) in zip(arrays, boxes, strict=True)]
             copies[dotted(path)], names[dotted(path)] = Tiles(tiles), dict(origins.parts(path))
         self._plan = Reshard(group, source, copies, names=names)
 
@@ -276,13 +275,21 @@ def _holdings(tensors: Iterable[tuple[Path, Any]]) -> _Side:
 
 
 def _sources(state: object) -> _Side:
-    return _holdings((path, leaf) for path, leaf in leaves(state) if is_dense(leaf))
+    return _holdings(
+        (path, leaf) for path, leaf in leaves(state) if is_dense(leaf) and not is_quantized(leaf)
+    )
 
 
 def _wanted(targets: Targets) -> list[Path]:
     """The blanks that ask for a value. Outside an object, None asks for nothing."""
     blanks = targets.blanks.items()
     return [path for path, it in blanks if targets.is_owned(path) or (path and it is not None)]
+
+
+def _in_place(state: object, path: Path) -> Path:
+    """As much of `path` as leads through dicts and lists, whose members can be replaced."""
+    depths = (n for n in range(len(path)) if not isinstance(at(state, path[:n]), dict | list))
+    return path[: next(depths, len(path))]
 
 
 def _check_as_planned(planned: dict[Path, Layout], side: _Side) -> None:

@@ -11,6 +11,7 @@ from .._dtypes import SUB_BYTE, name_of_dtype
 from .._endpoints import StrPath, local_path
 from .._errors import Error, InvalidError, Path
 from .._native import Node
+from .._shells import as_container
 from .._stateful import buffer_names, is_module, is_stateful
 from .._versions import Versions
 from . import _core
@@ -50,7 +51,7 @@ def save(
     """
     with group._collective(timeout):
         with group._agreeing():
-            if not isinstance(state, dict | list | tuple) and not is_stateful(state):
+            if as_container(state) is None and not is_stateful(state):
                 raise TypeError(f"a checkpoint is a container, not {type(state).__name__}")
             if replicas not in ("equal", "first"):
                 raise InvalidError(f"replicas is 'equal' or 'first', not {replicas!r}")

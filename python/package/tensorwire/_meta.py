@@ -1,0 +1,63 @@
+"""Gives memory to a module that was made on the `meta` device, so that it can be filled."""
+
+import sys
+from typing import Any
+
+from . import _arrays
+
+
+def materialize(module: Any, device: Any) -> set[str]:
+    """Gives each meta tensor of `module` memory, and returns the names of those that await values.
+
+    The tensors stay the same objects, so ties hold, and so does an optimizer that has them. A
+    buffer that is never saved gets its value from its module, as when that was made.
+    """
+    parts = module.named_modules(remove_duplicate=False)
+    tensors = [
+        (f"{prefix}.{key}".lstrip("."), part, key, tensor)
+        for prefix, part in parts
+        for key, tensor in (part._parameters | part._buffers).items()
+        if tensor is not None and tensor.is_meta
+    ]
+    unsaved = [it for it in tensors if it[2] in it[1]._non_persistent_buffers_set]
+    _move([tensor for *_, tensor in tensors], device)
+    versions = [tensor._version for *_, tensor in unsaved]
+    for part in dict.fromkeys(part for _, part, _, _ in unsaved):
+        _initialize(module, part)
+    for (name, part, key, tensor), version in zip(unsaved, versions, strict=True):
+        if part._buffers[key] is tensor and tensor._version == version:
+            _move([tensor for *_, tensor in tensors], "meta")
+            raise TypeError(
+                f"the buffer {name!r} is on the meta device and is never saved: "
+                "give it a value first, or its module a reset_parameters()"
+            )
+    return {name for name, *_ in tensors}
+
+
+def _move(tensors: list[Any], device: Any) -> None:
+    for tensor in {id(it): it for it in tensors}.values():
+        sys.modules["torch"].utils.swap_tensors(tensor, _empty_like(tensor, device))
+
+
+def _empty_like(tensor: Any, device: Any) -> Any:
+    torch = sys.modules["torch"]
+    if _arrays.is_dtensor(tensor) and device != "meta":
+        device = tensor.device_mesh.device_type
+    elif device is None:
+        device = "cpu" if torch.get_default_device().type == "meta" else torch.get_default_device()
+    empty = torch.empty_like(tensor.detach(), device=device)
+    if isinstance(tensor, torch.nn.Parameter):
+        empty = torch.nn.Parameter(empty, tensor.requires_grad)
+    empty.__dict__.update({key: it for key, it in vars(tensor).items() if key not in vars(empty)})
+    return empty
+
+
+def _initialize(root: Any, part: Any) -> None:
+    """By PyTorch's convention, or by that of Hugging Face's models."""
+    with sys.modules["torch"].no_grad():
+        if hasattr(part, "reset_parameters"):
+            part.reset_parameters()
+        else:
+            models = (it for it in root.modules() if hasattr(it, "_init_weights"))
+            for innermost in [it for it in models if part in it.modules()][-1:]:
+                innermost._init_weights(part)

@@ -44,6 +44,7 @@ mod archive;
 mod assembler;
 mod budget;
 mod cast;
+pub mod coding;
 mod decoder;
 mod dense;
 mod encoder;

@@ -48,7 +48,11 @@ fn a_refusal_comes_with_the_part_at_fault_and_stays() {
         ("a key twice", vec![group(Rule::Map, 2), keyed("a"), keyed("a")], Invalid),
         ("no payload", vec![tensor(3).head().into()], Misuse),
         ("too deep", vec![group(Rule::List, 1), list([list([])]).into()], OverLimit),
-        ("too large", vec![group(Rule::List, 2), tensor(101).into(), tensor(101).into()], OverLimit),
+        (
+            "too large",
+            vec![group(Rule::List, 2), tensor(101).into(), tensor(101).into()],
+            OverLimit,
+        ),
         ("long keys", vec![group(Rule::Map, 1), keyed(&"k".repeat(201))], OverLimit),
         ("too many declared", vec![group(Rule::List, 1 << 20)], OverLimit),
     ] {

@@ -1,0 +1,6 @@
+//! The block codings: the vectors, seeded properties, and what they save.
+
+mod data;
+mod properties;
+mod sizes;
+mod vectors;

@@ -188,7 +188,9 @@ def test_a_view_for_other_ranks_outlives_a_resize_and_does_not_hinder_it(torch):
     with pytest.raises(tw.MisuseError, match="freed"):
         _arrays.mark_changed(tensor)
     storage.resize_(tensor.nbytes)
-    assert not tensor.zero_().any()
+    view = _arrays.bytes_over(tensor.fill_(2), tensor.shape, (1,))
+    storage.resize_(2 * tensor.nbytes)
+    assert (view[-1], tensor.add_(1).min()) == (2, 3)
 
 
 KEPT = """

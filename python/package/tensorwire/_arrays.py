@@ -20,7 +20,6 @@ from ._dtypes import FLOAT4, SUB_BYTE, library, name_of_dtype, numpy_dtype, torc
 from ._errors import MisuseError, Path, UnsupportedError, name_of
 from ._native import Lease
 from ._pin import Pin
-from ._versions import Versions as Versions
 
 Array = Any
 """A `numpy.ndarray` or a strided `torch.Tensor`. PyTorch is optional, so it cannot be named."""

@@ -1,6 +1,5 @@
 """Keeps a tensor's memory allocated for a call that has its address and has released the GIL."""
 
-import sys
 import weakref
 from typing import Any
 
@@ -9,8 +8,8 @@ class Pin:
     """While it lives, a storage's `resize_` leaves the old allocation to it rather than free it.
 
     PyTorch has no such hold, and FSDP frees storages as a matter of course. A storage has only one
-    Python object, so the method can be shadowed there. The resize itself goes ahead as usual.
-    Take the tensor's address only once it is pinned.
+    Python object, so the method can be shadowed there. The resize goes ahead, unless PyTorch is
+    too old to hand an allocation over. Take the tensor's address only once it is pinned.
     """
 
     def __init__(self, tensor: Any) -> None:
@@ -32,11 +31,15 @@ class _Resize:
 
     def __call__(self, size: int) -> Any:
         storage: Any = self._storage()
-        if self.pins and storage.resizable() and storage.nbytes():
-            torch = sys.modules["torch"]
-            whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            # A lazy clone shares the allocation, and copies nothing.
-            clone = torch._lazy_clone(whole)
-            for kept in list(self.pins.values()):
-                kept.append(clone)
-        return type(storage).resize_(storage, size)
+        if not (self.pins and storage.resizable() and storage.nbytes()):
+            return type(storage).resize_(storage, size)
+        if not hasattr(storage, "_swap_data_ptr_"):
+            raise RuntimeError("cannot resize a storage while tensorwire is using it")
+        old, new, shared = type(storage)(), type(storage)(size), min(size, storage.nbytes())
+        new[:shared].copy_(storage[:shared])
+        # PyTorch swaps allocations of different sizes only if one is empty.
+        storage._swap_data_ptr_(old)
+        storage._swap_data_ptr_(new)
+        for kept in list(self.pins.values()):
+            kept.append(old)
+        return storage

@@ -16,7 +16,7 @@ from ._endpoints import Endpoint, Owner, Sink, endpoint_of, is_regular, open_spe
 from ._errors import Error, Key, MisuseError, Path
 from ._versions import Versions
 
-BATCH_BYTES = 16 << 20
+BATCH_BYTES = 8 << 20
 """How much is written for one release of the GIL, and so between two checks for Ctrl-C."""
 
 

@@ -118,3 +118,31 @@ fn a_large_tensor_is_not_copied_and_takes_few_calls() {
     let item = Reader::new(&mut source).read_item().unwrap().unwrap();
     assert!(source.copied(item.as_tensor().unwrap().values()) < buffer.len() / 500);
 }
+
+#[test]
+fn no_tree_takes_twice_the_limit_to_read_or_to_refuse() {
+    const LIMIT: u64 = 2 << 20;
+    let tensor = || Item::new(Tensor::zeroed(DType::UInt8, [1]).unwrap());
+    let attributes = (0..20).map(|name| (name.to_string(), Value::Null)).collect();
+    let attributes = Attributes::from_entries(attributes).unwrap();
+    for (name, member) in [
+        ("nulls", Item::new(Value::Null)),
+        ("tensors", tensor()),
+        ("empty lists", Item::new(Composite::new(Rule::List, []).unwrap())),
+        ("attributes", tensor().with_attributes(attributes)),
+        ("strings", Item::new(Value::from("s".repeat(2000)))),
+    ] {
+        let mut writer = Writer::new(Vec::new());
+        writer.write_head(&Head::new(Outline::Composite(Rule::Map, None))).unwrap();
+        for key in 0..12_000 {
+            writer.write_item(&member.clone().with_key(Key::from(key))).unwrap();
+        }
+        writer.flush().unwrap();
+        let limits = Limits::default().with_max_item_bytes(LIMIT);
+        let mut reader = Reader::with_limits(&writer.get_ref()[..], limits);
+        let held = allocation_counter::measure(|| {
+            assert_eq!(reader.read_item().unwrap_err().limit(), Some(Limit::ItemBytes), "{name}");
+        });
+        assert!((LIMIT / 3..2 * LIMIT).contains(&held.bytes_max), "{name}: {held:?}");
+    }
+}

@@ -114,11 +114,6 @@ impl Reader {
     fn depth(&self) -> usize {
         self.inbox.decoder().depth()
     }
-
-    #[getter]
-    fn item_count(&self) -> Option<u64> {
-        self.inbox.summary().map(|summary| summary.item_count())
-    }
 }
 
 impl Reader {

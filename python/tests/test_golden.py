@@ -1,5 +1,6 @@
 """State that format version 1 stored still loads as the objects that were saved."""
 
+import hashlib
 from collections import Counter, OrderedDict
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import tensorwire
 from support import REPOSITORY, assert_same, require
 
 GOLDEN = REPOSITORY / "testdata" / "golden"
+LISTS_SHA256 = "d181a5e4c7c0e1454adfff593fb3cc206b2288257ff536e2a32640d8675074e7"
 
 
 def numpy_state():
@@ -33,6 +35,22 @@ def torch_state(torch):
         "tensors": [matrix.to(kind) for kind in (torch.bfloat16, torch.float8_e4m3fn)],
         "size": matrix.shape,
     }
+
+
+def lists_state():
+    steps = range(1025)
+    return {
+        "ids": [7 * step for step in steps],
+        "offsets": tuple(step - 600 for step in steps),
+        "losses": [step / 8 for step in steps],
+        "mask": [step % 3 == 0 for step in steps],
+    }
+
+
+def test_packed_lists():
+    stored = (GOLDEN / "lists.twr").read_bytes() + (GOLDEN / "lists.json").read_bytes()
+    assert hashlib.sha256(stored).hexdigest() == LISTS_SHA256
+    assert_same(tensorwire.load(GOLDEN / "lists.twr"), lists_state())
 
 
 def test_numpy_state():

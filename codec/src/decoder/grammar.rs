@@ -162,7 +162,7 @@ impl Grammar {
     }
 
     /// Takes a verified top-level tensor that is one frame.
-    #[inline]
+    #[inline(always)]
     pub(super) fn small_tensor(
         &mut self,
         header: Header,

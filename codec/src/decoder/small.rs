@@ -19,6 +19,7 @@ impl Decoder {
         self.try_small(input).map(|len| (len, &self.small))
     }
 
+    #[inline]
     fn try_small(&mut self, input: &[u8]) -> Option<usize> {
         let owed = match self.state {
             State::Prefix { .. } => 0,

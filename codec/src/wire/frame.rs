@@ -157,7 +157,7 @@ impl Header {
     }
 
     /// The chain value that this frame must hold after one that held `previous`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn chain_after(&self, previous: u64, table: &[[u8; 4]]) -> u64 {
         let Place { depth, owner, position } = self.place;
         let small = u32::from_le_bytes([self.kind, self.flags, depth, self.block_log2]);

@@ -1,6 +1,5 @@
 """Reads a stream item by item."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
@@ -40,10 +39,7 @@ class Inlet:
         return Receiver(self._open(), self._decoder, into).state()
 
     def skip_all(self) -> Step[None]:
-        native = self._open()
-        while native.item_count is None:
-            with contextlib.suppress(CancelledError):
-                yield from wait_for(native.read_head)
+        return wait_for(self._open().skip_all)
 
     def entry(self, into: object) -> Step[Entry | None]:
         """The next item. One that an earlier call began goes on where that call stopped."""

@@ -69,7 +69,7 @@ impl Budget {
                 (0, rule.spec().map_or(0, spec_upkeep) + 2 * ALLOCATION, count.unwrap_or(0))
             }
         };
-        let (text, label_upkeep) = label_sizes(node.label);
+        let (text, label_upkeep) = (node.label.text_len(), label_upkeep(node.label));
         // A lone tensor fits a limit of its own size, whatever it is called.
         let is_member = self.memory > 0;
         let contents = payload.saturating_add(if is_member { text as u64 } else { 0 });
@@ -84,19 +84,15 @@ impl Budget {
     }
 }
 
-/// The bytes of text in a label, and the rest of the memory that it takes.
-fn label_sizes(label: &Label) -> (usize, usize) {
-    let mut text = label.key.as_ref().map_or(0, Key::text_len);
+/// The memory of a label beyond its text.
+fn label_upkeep(label: &Label) -> usize {
     let mut upkeep = label.key.as_ref().map_or(0, |_| KEY);
     if let Some(extras) = &label.extras {
-        let attributes = extras.attributes.iter().map(|(name, v)| name.len() + v.payload().len());
-        let fields = extras.extensions.iter().map(|field| field.name.len() + field.data.len());
-        text += attributes.chain(fields).sum::<usize>();
         upkeep += DETAIL + extras.attributes.len() * ATTRIBUTE + extras.extensions.len() * FIELD;
         // A partition's check holds a range for each axis too, in a vector that may be half empty.
         upkeep += extras.origin.as_ref().map_or(0, |origin| 5 * size_of_val(&origin[..]));
     }
-    (text, upkeep)
+    upkeep
 }
 
 /// The memory of a tensor beyond its payload.

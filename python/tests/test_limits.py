@@ -23,20 +23,21 @@ READS = {
 }
 """
 PEAK = f"""{PRELUDE}
-before = size("VmRSS:")
+before = size("RssAnon:")
 try:
     READS[sys.argv[2]](limits=tw.Limits(max_item_bytes={LIMIT}))
     outcome = "read"
 except tw.OverLimitError:
     outcome = "refused"
-print(outcome, size("VmHWM:") - before)
+# Code that was paged in does not count.
+print(outcome, size("VmHWM:") - size("RssFile:") - before)
 """
 CAPPED = f"""{PRELUDE}
 resource.setrlimit(resource.RLIMIT_AS, (size("VmSize:") + (12 << 20),) * 2)
 for read in READS.values():
     try:
         read()
-    except (MemoryError, tw.OutOfMemoryError):
+    except MemoryError:
         print("refused")
 """
 TREES = {

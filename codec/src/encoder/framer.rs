@@ -4,7 +4,7 @@ use crc32fast::Hasher;
 
 use super::outbox::{BATCH, COPY_BELOW, Cut, GATHER, Outbox, Output};
 use crate::Result;
-use crate::memory::out_of_memory;
+use crate::memory::{out_of_memory, reserve};
 use crate::validate::nesting::Place;
 use crate::wire::crc::{Crc, crc32};
 use crate::wire::frame::{CRITICAL, HEADER_LEN, Header, kind};
@@ -80,15 +80,18 @@ impl Framer {
     }
 
     /// Appends the index, one frame for each buffer, and returns its offset.
-    pub(super) fn index(&mut self, ledger: Ledger) -> u64 {
+    pub(super) fn index(&mut self, ledger: Ledger) -> Result<u64> {
         let (offset, place) =
             (self.outbox.offset(), Place { position: ledger.count(), ..Place::default() });
         let buffers = ledger.into_buffers();
         let mut descriptor = Vec::new();
         Printer(&mut descriptor).len(buffers[0].len());
         if buffers[0].is_empty() {
-            return self.bare(kind::INDEX, place, &descriptor).offset;
+            return Ok(self.bare(kind::INDEX, place, &descriptor).offset);
         }
+        // The margin is for block tables, headers, padding and the end frame.
+        let len = buffers[0].len() + buffers[1].len();
+        reserve(&mut self.outbox.batch, len + len / 1024 + 1024)?;
         self.begin(kind::INDEX, place, &buffers.each_ref().map(|buffer| buffer.len() as u64));
         (self.descriptor, self.block_log2) = (descriptor, INDEX_BLOCK_LOG2);
         for buffer in buffers {
@@ -99,7 +102,7 @@ impl Framer {
             batch.resize(batch.len() + header.padding_len(), 0);
             self.advance(&header, |_, _, _| {});
         }
-        offset
+        Ok(offset)
     }
 
     /// Starts a payload, whose first frame will carry [`descriptor`](Self::descriptor).

@@ -22,7 +22,9 @@ use crate::validate::nesting::{Nesting, Place};
 use crate::wire::frame::{BLOCK_LOG2, Header, kind};
 use crate::wire::index::Ledger;
 use crate::wire::print::Printer;
-use crate::{Error, Head, Item, Key, Limits, MAX_DEPTH, Result, Summary, TensorSpec};
+use crate::{
+    Error, Head, Item, Key, Limits, MAX_DEPTH, Result, Summary, TensorSpec, check_headroom,
+};
 
 /// Turns items into bytes.
 ///
@@ -251,10 +253,10 @@ impl Encoder {
     pub fn finish(&mut self) -> Result<Summary> {
         self.check_between_items()?;
         self.nesting.torn("the stream would end", false).map_or(Ok(()), Err)?;
-        let owner = self.ledger.take().map_or(0, |ledger| self.framer.index(ledger));
+        self.state = State::Ended;
+        let owner = self.ledger.take().map_or(Ok(0), |ledger| self.framer.index(ledger))?;
         let item_count = self.nesting.next_place().position;
         let end = self.framer.bare(kind::END, Place { depth: 0, owner, position: item_count }, &[]);
-        self.state = State::Ended;
         Ok(Summary { byte_len: end.end(), item_count, chain: end.chain })
     }
 
@@ -311,6 +313,8 @@ impl Encoder {
     /// Prints the item's descriptor and holds it to the rules. Returns the payload of a long value.
     fn admit<'n>(&mut self, node: &Node<'n>, tie: Option<u64>, offset: u64) -> Result<&'n [u8]> {
         node.label.extras().attributes.check_scalars()?;
+        // A descriptor is printed, then batched, and both vectors grow by doubling.
+        check_headroom(4 * node.label.text_len() as u64)?;
         self.framer.descriptor.clear();
         let long_value = Printer(&mut self.framer.descriptor).item(node, tie);
         let len = self.framer.descriptor.len();

@@ -210,6 +210,6 @@ impl Outbox {
         mem::swap(&mut self.batch, &mut self.lent);
         self.batch.clear();
         // In one step, rather than by doubling and copying all over again.
-        self.batch.reserve_exact(self.lent.capacity());
+        self.batch.reserve_exact(self.lent.capacity().min(4 * BATCH));
     }
 }

@@ -284,9 +284,8 @@ impl Inbox {
                     match ready!(self.next_head())? {
                         Some(head @ Flat::Head(_)) => self.begin(head)?,
                         Some(_) => {
-                            return Poll::Ready(
-                                Err(self.mismatch("an item", "the end of a group")),
-                            );
+                            let error = self.mismatch("an item", "the end of a group");
+                            return Poll::Ready(Err(error));
                         }
                         None => return Poll::Ready(Ok(None)),
                     }
@@ -370,10 +369,10 @@ impl Inbox {
         }
         match (&self.state, self.after, self.window.unread()) {
             (State::Ending(_), After::Nothing, []) => Poll::Pending,
-            (_, After::Nothing, [_, ..]) => Poll::Ready(Err(error!(
-                TrailingBytes,
-                "trailing bytes follow the end of the stream"
-            ))),
+            (_, After::Nothing, [_, ..]) => {
+                let error = error!(TrailingBytes, "trailing bytes follow the end of the stream");
+                Poll::Ready(Err(error))
+            }
             _ => Poll::Ready(Ok(None)),
         }
     }

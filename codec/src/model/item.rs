@@ -93,6 +93,15 @@ impl Label {
         };
         self.extras.as_deref().unwrap_or(&NONE)
     }
+
+    /// The bytes of its key, attributes and extension fields.
+    #[inline]
+    pub(crate) fn text_len(&self) -> usize {
+        let extras = self.extras();
+        let attributes = extras.attributes.iter().map(|(name, v)| name.len() + v.payload().len());
+        let fields = extras.extensions.iter().map(|field| field.name.len() + field.data.len());
+        self.key.as_ref().map_or(0, Key::text_len) + attributes.chain(fields).sum::<usize>()
+    }
 }
 
 impl PartialEq for Label {

@@ -36,14 +36,27 @@ pub use archive::{Archive, Blocks};
 pub use follow::GrowingFile;
 pub use input_file::InputFile;
 pub use output_file::{FileOptions, OutputFile};
-pub use owner::Owner;
 #[cfg(unix)]
 pub use pipe::{PipeSink, widen_pipe};
 pub use reader::Reader;
 pub use recover::recover;
-pub use tensorwire_codec::*;
-pub use url::refuse_url;
+pub use tensorwire_codec::{
+    ALIGNMENT, After, Assembler, Attributes, AxisSlice, Body, Buffer, Cast, Combine, Composite,
+    DType, Decoder, Encoder, Entry, Error, ErrorKind, Event, ExtensionType, FORMAT_VERSION, Flat,
+    Granularity, Head, Inbox, IndexType, Integer, Item, ItemPath, Key, Layout, Limit, Limits,
+    MAX_DEPTH, MAX_RANK, Numbers, Outline, Output, Pace, PageGather, PageGeometry, PageScatter,
+    PageTable, Preamble, Quantization, ReadAt, Recovery, Result, Root, Rule, Scheme, Step,
+    StridedView, Summary, Tensor, TensorSpec, Value, WriteOptions, copy_strided,
+};
 pub use writer::Writer;
+
+// For the crates that are released with this one, and no part of its interface.
+#[doc(hidden)]
+pub use {
+    owner::Owner,
+    tensorwire_codec::{Brief, Budget, SIGNATURE, check_headroom, coding, ranges, strided},
+    url::refuse_url,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

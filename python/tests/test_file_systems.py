@@ -41,6 +41,11 @@ def in_child(action):
         os._exit(1)
 
 
+def refused(kind, call):
+    with pytest.raises(kind):
+        call()
+
+
 def deny(call, code, argument=0, mask=0, value=0):
     """Makes a system call fail in this process, if the masked bits of its argument are `value`."""
     load, conjoin, jump_unless, give = 0x20, 0x54, 0x15, 0x06
@@ -181,7 +186,7 @@ def test_a_file_keeps_its_owner_and_its_protection(shared_path, atomic):
     tw.save("old", shared_path)
     os.chown(shared_path, 1234, 4321)
     shared_path.chmod(0o664)
-    assert as_nobody([], lambda: pytest.raises(PermissionError, save)) == 0
+    assert as_nobody([], lambda: refused(PermissionError, save)) == 0
     assert tw.load(shared_path) == "old"
     save()
     assert access(shared_path) == (1234, 4321, 0o664)
@@ -223,9 +228,9 @@ def test_a_forked_child_cannot_touch_its_parents_streams(path, link, on_mount):
         *writers, reader = streams
         for writer in writers:
             for call in (writer.ping, writer.finish, writer.abort):
-                pytest.raises(tw.MisuseError, call)
+                refused(tw.MisuseError, call)
             writer.__exit__(SystemExit, SystemExit(), None)
-        pytest.raises(tw.MisuseError, reader.read)
+        refused(tw.MisuseError, reader.read)
         streams.clear()
         del writers, writer, reader, call
         gc.collect()
@@ -248,6 +253,6 @@ def test_a_child_does_not_wait_for_a_lock_that_its_parents_thread_held(link):
     with beside(writer.write, np.ones(1 << 20)):
         reader = tw.Reader(link[1])
         assert reader.metadata == {}
-        assert in_child(lambda: pytest.raises(tw.MisuseError, writer.ping)) == 0
+        assert in_child(lambda: refused(tw.MisuseError, writer.ping)) == 0
         reader.read()
     writer.finish()

@@ -84,6 +84,8 @@ pub enum ErrorKind {
     Misuse,
     /// A peer failed the handshake, or a listener was asked to be unsafe.
     Refused,
+    /// Another writer replaced what was being read, or took over the place that was being written.
+    Replaced,
     /// The source or sink made no progress within its time-out.
     TimedOut,
     /// The source or sink failed; see [`Error::io_error`].
@@ -154,6 +156,20 @@ impl Error {
     #[must_use]
     pub fn with_limit(mut self, limit: Limit) -> Self {
         self.0.limit = Some(limit);
+        self
+    }
+
+    /// Drops the item's path, for a caller that knows the item by another.
+    #[must_use]
+    pub fn without_path(mut self) -> Self {
+        self.0.path = None;
+        self
+    }
+
+    /// Changes the class, for a caller that knows whose fault it is.
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
         self
     }
 

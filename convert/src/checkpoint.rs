@@ -1,17 +1,19 @@
 //! A sharded checkpoint as a source of the items that were saved, with each tensor put together.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use tensorwire_codec::{Buffer, ErrorKind, Flat, Item, Limits, Preamble, Tensor};
-use tensorwire_exchange as exchange;
-use tensorwire_exchange::checkpoint::{Checkpoint, Entry};
-use tensorwire_exchange::mesh::Region;
+use tensorwire_codec::{Buffer, Flat, Item, Limits, Preamble, Tensor};
+use tensorwire_mesh::Region;
+use tensorwire_store::{Checkpoint, Entry};
 
 use crate::random::{Random, slice_solid};
-use crate::{Error, PIECE_BYTES, Result, Source};
+use crate::{PIECE_BYTES, Result, Source};
 
 /// About how much of a tensor is put together at a time.
-const SLAB_BYTES: u64 = 8 << 20;
+const SLAB_BYTES: RangeInclusive<u64> = 8 << 20..=256 << 20;
+/// A slab takes this much of each piece across it, so that few blocks are read for two slabs.
+const SLAB_BYTES_PER_PIECE: u64 = 256 << 10;
 
 #[derive(Debug)]
 struct Merged {
@@ -58,10 +60,11 @@ impl Payload {
         }
         let tensor = if let Some(rows) = rows {
             let start = self.row;
-            self.row += (SLAB_BYTES / (spec.byte_len() / rows)).max(1);
+            let bytes = checkpoint.pieces_across(entry)? as u64 * SLAB_BYTES_PER_PIECE;
+            self.row += (bytes.clamp(*SLAB_BYTES.start(), *SLAB_BYTES.end()) / (spec.byte_len() / rows)).max(1);
             let slab =
                 Region::whole(spec.shape()).and_then(|all| all.slice(&[(start..self.row).into()]));
-            Some(checkpoint.read_box(entry, &slab.map_err(exchange::Error::from)?)?)
+            Some(checkpoint.read_box(entry, &slab.expect("the rows are the tensor's"))?)
         } else {
             self.row = 1;
             checkpoint.read(entry)?.into_tensor()
@@ -129,19 +132,5 @@ impl Random for Merged {
         slice_solid(region, limits, |solid| {
             Ok(self.checkpoint.read_box(&self.entries[number], solid)?)
         })
-    }
-}
-
-impl From<exchange::Error> for Error {
-    fn from(error: exchange::Error) -> Self {
-        let kind = match error.kind() {
-            exchange::ErrorKind::Damaged => ErrorKind::Damaged,
-            exchange::ErrorKind::Io => ErrorKind::Io,
-            exchange::ErrorKind::NotFound => ErrorKind::NotFound,
-            exchange::ErrorKind::OverLimit => ErrorKind::OverLimit,
-            exchange::ErrorKind::Unsupported => ErrorKind::Unsupported,
-            _ => ErrorKind::Invalid,
-        };
-        Self::new(kind, error.to_string())
     }
 }

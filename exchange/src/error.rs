@@ -73,10 +73,12 @@ pub enum ErrorKind {
     Io,
     /// The data is past a limit.
     OverLimit,
+    /// Another save replaced the checkpoint that was being read, or took over from this one.
+    Replaced,
 }
 
 /// Each kind's place here is its number between ranks, so new kinds go last.
-const KINDS: [ErrorKind; 14] = {
+const KINDS: [ErrorKind; 15] = {
     use ErrorKind::*;
     [
         Other,
@@ -93,6 +95,7 @@ const KINDS: [ErrorKind; 14] = {
         Unsupported,
         Io,
         OverLimit,
+        Replaced,
     ]
 };
 
@@ -351,6 +354,7 @@ impl From<driver::Error> for Error {
             Unsupported => ErrorKind::Unsupported,
             OverLimit => ErrorKind::OverLimit,
             Refused => ErrorKind::Refused,
+            Replaced => ErrorKind::Replaced,
             TimedOut => ErrorKind::TimedOut,
             Io | OutOfMemory => ErrorKind::Io,
             _ => ErrorKind::Invalid,

@@ -1,9 +1,8 @@
-//! The parsers of what ranks send and store, as functions of bytes, for fuzzers. No part of the API.
+//! The parsers of what ranks send, as functions of bytes, for fuzzers. No part of the API.
 
-use tensorwire_blocking_driver::{DType, Head, Limits, Value};
+use tensorwire_blocking_driver::{DType, Head, Value};
 use tensorwire_mesh::{DistArray, Placement};
 
-use crate::checkpoint::manifest::Manifest;
 use crate::protocol::{Arrival, Identity, Note, decode, read_note};
 use crate::reshard::{Catalog, Member};
 use crate::{Result, Sharded, Tile, TileMut};
@@ -13,11 +12,6 @@ pub fn card(mut bytes: &[u8]) -> Result<String> {
     let own = Identity { job: "job".into(), epoch: 1, size: 2, rank: 0, timeout_ms: 10 };
     own.check(&Identity::from_greeting(&mut bytes)?, 1)?;
     decode(bytes)
-}
-
-/// Reads a checkpoint's manifest.
-pub fn manifest(bytes: &[u8], limits: Limits) -> Result<()> {
-    Manifest::parse(bytes, limits).map(drop)
 }
 
 /// Reads a notice of failure, and returns the failure.

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 
 use tensorwire_blocking_driver::net::{NetOptions, Side, handshake};
+use tensorwire_checkpoint::Manifest;
 use tensorwire_exchange::fuzzing;
 use tensorwire_mesh::{MeshShape, Message, Placement, TableDraft};
 
@@ -60,7 +61,14 @@ fn rank(input: &[u8]) {
 }
 
 fn manifest(input: &[u8]) {
-    show(fuzzing::manifest(&sketch::seal(input), small_limits()));
+    let manifest = Manifest::parse(&sketch::seal(input), small_limits());
+    if let Ok(manifest) = &manifest {
+        let items = (0..).map_while(|number| manifest.item(number));
+        for stored in items.flat_map(|listed| listed.stored().unwrap()) {
+            assert!(stored.rank() < manifest.seals().len(), "{:?} has no file", stored.key());
+        }
+    }
+    show(manifest.map(drop));
 }
 
 /// A peer that says these bytes, whatever it is told.

@@ -4,9 +4,10 @@
 
 use std::path::{self, Path};
 
+use tensorwire_checkpoint::PER_RANK;
 use tensorwire_codec::{Flat, Head, Layout, Outline, TensorSpec, Value};
-use tensorwire_exchange::checkpoint::{PER_RANK, SaveOptions, Writer};
-use tensorwire_exchange::mesh::{DistArray, MeshShape, Placement};
+use tensorwire_mesh::{DistArray, MeshShape, Placement};
+use tensorwire_store::{SaveOptions, Writer};
 
 use crate::error::error;
 use crate::flat::stored_spec;
@@ -17,7 +18,7 @@ use crate::select::{Glob, LIST_NAMES};
 use crate::walk::Walk;
 use crate::{Input, Result, Source, Totals, read_tensor};
 
-/// Each rank's file is open until the end.
+/// Each rank gets a file.
 const MAX_RANKS: usize = 1 << 16;
 const REPLICATE_IT: &str = "give it an earlier --place that only replicates";
 

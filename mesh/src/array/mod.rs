@@ -93,6 +93,15 @@ impl DistArray {
         self.tiling.tiles(rank).map(|(_, tile)| tile).collect()
     }
 
+    /// The tiles that meet a solid `region` of the whole array, each with its rank. Counting them
+    /// and skipping to one visit no others.
+    pub fn tiles_meeting(
+        &self,
+        region: &Region,
+    ) -> impl ExactSizeIterator<Item = (usize, Region)> + use<'_> {
+        self.tiling.tiles_meeting(&self.array_shape, region)
+    }
+
     /// The part of the view in each of `rank`'s tiles, empty parts included.
     pub fn parts(&self, rank: usize) -> Vec<Part> {
         let part = |(id, tile)| Part::new(id, &tile, self.view.clip(&tile));

@@ -3,6 +3,8 @@
 //! A *cell* is a box whose elements all lie in the same tiles. Cells never overlap, so a plan that
 //! moves each cell's share once moves each element once.
 
+use std::ops::Range;
+
 use super::boxes::{BoxSet, Boxes};
 use super::grid::{Grid, GridSet};
 use crate::Region;
@@ -52,6 +54,13 @@ impl Tiling {
         }
     }
 
+    /// A `region` that is empty or not within `shape` meets none.
+    pub(super) fn tiles_meeting(&self, shape: &[u64], region: &Region) -> Meeting<'_> {
+        let is_sound = !region.is_empty() && region.check_inside(shape).is_ok();
+        let set = is_sound.then(|| self.meeting(region));
+        Meeting { tiling: self, numbers: 0..set.as_ref().map_or(0, TileSet::len), set }
+    }
+
     /// The cells that meet `region`, and perhaps some that its steps pass over.
     pub(crate) fn cells(&self, region: &Region) -> Vec<Region> {
         match self {
@@ -89,6 +98,32 @@ impl Tiling {
         }
     }
 }
+
+/// The ranks and boxes of a [`TileSet`].
+pub(super) struct Meeting<'a> {
+    tiling: &'a Tiling,
+    set: Option<TileSet<'a>>,
+    numbers: Range<usize>,
+}
+
+impl Iterator for Meeting<'_> {
+    type Item = (usize, Region);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.nth(0)
+    }
+
+    fn nth(&mut self, skipped: usize) -> Option<Self::Item> {
+        let id = self.set.as_ref()?.get(self.numbers.nth(skipped)?);
+        Some((id.rank, self.tiling.tile(id)))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.numbers.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Meeting<'_> {}
 
 /// Tiles numbered from 0, in an order on which all ranks agree. Nothing here visits every member.
 pub(crate) enum TileSet<'a> {

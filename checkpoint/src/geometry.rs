@@ -15,18 +15,23 @@ fn axes(region: &Region) -> impl Iterator<Item = Range<u64>> {
     region.spans().iter().map(|span| span.start()..span.stop())
 }
 
-pub(super) fn overlap(a: &Region, b: &Region) -> Option<Region> {
+pub(crate) fn overlap(a: &Region, b: &Region) -> Option<Region> {
     let both = axes(a).zip(axes(b)).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
     Some(solid(both)).filter(|region| !region.is_empty())
 }
 
+/// Whether `outer` has every element of `inner`.
+pub(crate) fn contains(outer: &Region, inner: &Region) -> bool {
+    axes(outer).zip(axes(inner)).all(|(a, b)| a.start <= b.start && b.end <= a.end)
+}
+
 /// `inner`, counted from the corner of `outer`.
-pub(super) fn within(inner: &Region, outer: &Region) -> Region {
+pub(crate) fn within(inner: &Region, outer: &Region) -> Region {
     solid(axes(inner).zip(axes(outer)).map(|(a, b)| a.start - b.start..a.end - b.start))
 }
 
 /// The numbers in `outer` from the first element of `inner` to its last.
-pub(super) fn hull(inner: &Region, outer: &Region) -> Range<u64> {
+pub(crate) fn hull(inner: &Region, outer: &Region) -> Range<u64> {
     let (first, last) = axes(inner).zip(axes(outer)).fold((0, 0), |(first, last), (a, b)| {
         let extent = b.end - b.start;
         (first * extent + (a.start - b.start), last * extent + (a.end - 1 - b.start))
@@ -35,7 +40,7 @@ pub(super) fn hull(inner: &Region, outer: &Region) -> Range<u64> {
 }
 
 /// The elements of `outer` that have these `numbers`, in order, as fewer than two boxes an axis.
-pub(super) fn boxes(numbers: Range<u64>, outer: &Region) -> Vec<Region> {
+pub(crate) fn boxes(numbers: Range<u64>, outer: &Region) -> Vec<Region> {
     let (mut boxes, mut at) = (Vec::new(), numbers.start);
     while at < numbers.end {
         let (mut stride, mut opened, left) = (outer.len(), false, numbers.end - at);
@@ -54,12 +59,20 @@ pub(super) fn boxes(numbers: Range<u64>, outer: &Region) -> Vec<Region> {
     boxes
 }
 
-/// Up to `count` slabs of about one size, cut across the outermost axis that can be cut.
-pub(super) fn slabs(whole: &Region, count: u64) -> Vec<Region> {
-    let Some((cut, extent)) = whole.shape().into_iter().enumerate().find(|&(_, len)| len > 1)
-    else {
-        return vec![whole.clone()];
+/// The least box around `regions`, which are not none.
+pub(crate) fn bounds(regions: &[Region]) -> Region {
+    let join = |a: Region, b: &Region| {
+        solid(axes(&a).zip(axes(b)).map(|(a, b)| a.start.min(b.start)..a.end.max(b.end)))
     };
+    regions[1..].iter().fold(regions[0].clone(), join)
+}
+
+/// Up to `count` slabs of about one size, cut across the axis `cut`.
+pub(crate) fn slabs(whole: &Region, cut: usize, count: u64) -> Vec<Region> {
+    if count == 1 {
+        return vec![whole.clone()];
+    }
+    let extent = whole.spans()[cut].len();
     let thickness = extent.div_ceil(count);
     let slab = |i: u64| {
         solid(axes(whole).enumerate().map(|(k, axis)| {

@@ -131,7 +131,8 @@ impl Pattern {
                 &move |cell| array.tiles(cell).pop()
             }
             Self::Box { offset, shape: extent } => {
-                let region = Region::new(offset, extent).ok().filter(|_| extent.len() == shape.len());
+                let region =
+                    Region::new(offset, extent).ok().filter(|_| extent.len() == shape.len());
                 &move |cell| region.clone().filter(|_| cell == 0)
             }
         };

@@ -11,8 +11,9 @@ use crate::error::{error, of_mesh};
 
 /// Each cut divides what the earlier ones left, as a [`Placement::Shard`] does. Cells are numbered
 /// with the last cut's chunk fastest.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(BorshSerialize, BorshDeserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
+)]
 pub(crate) struct Cuts(pub(crate) Vec<Cut>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
@@ -41,8 +42,9 @@ impl Cuts {
 }
 
 /// Says that a rank holds a cell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(BorshSerialize, BorshDeserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize,
+)]
 pub(crate) struct Seat {
     pub(crate) cell: u32,
     pub(crate) rank: u32,

@@ -67,9 +67,10 @@ impl Pen {
 
 fn keep(bytes: &mut Option<Vec<u8>>, output: &Output<'_>) -> Result<()> {
     let Some(bytes) = bytes else { return Ok(()) };
-    output.slices().iter().try_for_each(|slice| {
-        reserve(bytes, slice.len()).map(|()| bytes.extend_from_slice(slice))
-    })
+    output
+        .slices()
+        .iter()
+        .try_for_each(|slice| reserve(bytes, slice.len()).map(|()| bytes.extend_from_slice(slice)))
 }
 
 /// `spec` in an extension layout whose one buffer has `len` bytes.

@@ -61,7 +61,9 @@ impl Payload {
         let tensor = if let Some(rows) = rows {
             let start = self.row;
             let bytes = checkpoint.pieces_across(entry)? as u64 * SLAB_BYTES_PER_PIECE;
-            self.row += (bytes.clamp(*SLAB_BYTES.start(), *SLAB_BYTES.end()) / (spec.byte_len() / rows)).max(1);
+            self.row += (bytes.clamp(*SLAB_BYTES.start(), *SLAB_BYTES.end())
+                / (spec.byte_len() / rows))
+                .max(1);
             let slab =
                 Region::whole(spec.shape()).and_then(|all| all.slice(&[(start..self.row).into()]));
             Some(checkpoint.read_box(entry, &slab.expect("the rows are the tensor's"))?)

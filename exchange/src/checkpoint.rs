@@ -57,7 +57,8 @@ pub fn save_checked(
     let name = |member| group.job_rank(member).unwrap_or(member);
     let own = Catalog::new(state, &[rank]).map_err(Error::from);
     let catalog = group.all_reduce(SAVE, own, |ours, theirs| Ok(ours.merge(theirs, name)?))?;
-    let plan = group.agree_in(SAVE, SavePlan::new(catalog, group.size(), name).map_err(Error::from))?;
+    let plan =
+        group.agree_in(SAVE, SavePlan::new(catalog, group.size(), name).map_err(Error::from))?;
     let share = compare_replicas(group, &plan, state)?;
 
     let pending = (rank == 0).then(|| PendingSave::begin(folder, options)).transpose();

@@ -188,7 +188,8 @@ fn traces(store: &dyn Store) -> BTreeMap<SaveId, Traces> {
     let mut saves = BTreeMap::<_, Traces>::new();
     for name in store.list().unwrap_or_default() {
         let hidden = name.strip_prefix(HIDDEN);
-        let claimed = hidden.and_then(|rest| u64::from_str_radix(rest.strip_suffix(CLAIM)?, 16).ok());
+        let claimed =
+            hidden.and_then(|rest| u64::from_str_radix(rest.strip_suffix(CLAIM)?, 16).ok());
         if let Some(id) = claimed.map(SaveId).filter(|&id| claim_name(id) == name) {
             saves.entry(id).or_default().has_claim = true;
             continue;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tensorwire_blocking_driver::{
-    self as driver, Error, FileOptions, InputFile, Pace, ReadAt, Result, WriteOptions, refuse_url,
+    self as driver, Error, FileOptions, InputFile, ReadAt, Result, WriteOptions, refuse_url,
 };
 
 use crate::options::SaveOptions;
@@ -180,10 +180,6 @@ impl ReadAt for Closed {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.file()?.read_exact_at(buffer, offset)
     }
-
-    fn pace(&self) -> Pace {
-        Pace::LOCAL
-    }
 }
 
 /// A new folder outlasts a crash of the machine only once its parent has been synced.
@@ -198,7 +194,9 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
 
     match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
+        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {
+            Ok(())
+        }
         synced => synced,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tensorwire_blocking_driver::strided::{Sink, TileMut};
+use tensorwire_blocking_driver::strided::TileMut;
 use tensorwire_blocking_driver::{
     Archive, AxisSlice, Buffer, Entry as StoredEntry, Result, Tensor, TensorSpec,
 };
@@ -52,8 +52,10 @@ impl Checkpoint {
         let (mut by_file, mut bounce) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         reads.into_iter().for_each(|read| by_file.entry(read.piece.rank()).or_default().push(read));
         for (rank, mut reads) in by_file {
-            let (shard, pieces) = (self.shard(rank)?, Vec::from_iter(reads.iter().map(|r| r.piece)));
-            let entries = pieces.iter().map(|piece| shard.item(piece)).collect::<Result<Vec<_>>>()?;
+            let (shard, pieces) =
+                (self.shard(rank)?, Vec::from_iter(reads.iter().map(|r| r.piece)));
+            let entries =
+                pieces.iter().map(|piece| shard.item(piece)).collect::<Result<Vec<_>>>()?;
             let path = |key: &_| Some(pieces.iter().find(|piece| piece.key() == *key)?.path());
             shard.read(path, |archive| read_all(archive, &entries, &mut reads, &mut bounce))?;
         }
@@ -75,12 +77,16 @@ impl Checkpoint {
 
     /// A solid box of a tensor, row-major. A quantized tensor is refused.
     pub fn read_box(&self, entry: &Entry, region: &Region) -> Result<Tensor> {
-        let located = |error: tensorwire_blocking_driver::Error| error.with_path(entry.path.clone());
-        let whole = entry.spec().ok_or_else(|| located(error!(Mismatch, "the item is no tensor")))?;
+        let located =
+            |error: tensorwire_blocking_driver::Error| error.with_path(entry.path.clone());
+        let whole =
+            entry.spec().ok_or_else(|| located(error!(Mismatch, "the item is no tensor")))?;
         let array = DistArray::from_boxes(whole.shape(), [(0, vec![region.clone()])]);
-        let array = array.map_err(|_| located(error!(Misuse, "{region} is no solid box of {whole}")))?;
+        let array =
+            array.map_err(|_| located(error!(Misuse, "{region} is no solid box of {whole}")))?;
         let Home::Manifest(number) = entry.home else {
-            return self.read_stored(entry, |archive, stored| archive.read_slice(stored, &slices(region)));
+            return self
+                .read_stored(entry, |archive, stored| archive.read_slice(stored, &slices(region)));
         };
         let spec = TensorSpec::new(whole.dtype().clone(), region.shape())?;
         let mut bytes = Buffer::for_overwrite(spec.byte_len()).map_err(located)?;
@@ -109,10 +115,13 @@ fn read_all(
     reads: &mut [Read<'_>],
     bounce: &mut Vec<u8>,
 ) -> Result<()> {
-    let in_place = entries.iter().zip(&mut *reads).filter_map(|(&entry, Read { position, sink, .. })| {
-        Some((entry, *position, sink.take_contiguous(sink.left())?))
-    });
-    archive.read_ranges(in_place)?;
+    let in_place =
+        entries.iter().zip(&mut *reads).filter_map(|(&entry, Read { position, sink, .. })| {
+            Some((entry, *position, sink.take_contiguous(sink.left())?))
+        });
+    for (entry, position, memory) in in_place {
+        archive.read_range(entry, position, memory)?;
+    }
     for (entry, Read { position, sink, .. }) in entries.iter().zip(reads) {
         while sink.left() > 0 {
             bounce.resize(BOUNCE_BYTES, 0);

@@ -149,7 +149,8 @@ impl Checkpoint {
 
     /// The item with this path. Fails as `NotFound`.
     pub fn entry(&self, path: &ItemPath) -> Result<Entry> {
-        let missing = || error!(NotFound, "the checkpoint has no such item").with_path(path.clone());
+        let missing =
+            || error!(NotFound, "the checkpoint has no such item").with_path(path.clone());
         let (outer, rest) = match self.manifest.find(path)? {
             (listed, [key, rest @ ..]) if !listed.is_whole() => {
                 (self.whole_entry(&listed.stored_member(key).ok_or_else(missing)?)?, rest)
@@ -170,7 +171,7 @@ impl Checkpoint {
         Ok(match (&entry.home, entry.head.body()) {
             (_, Outline::Value(value)) => entry.head.with_body(value.clone()),
             (Home::Shard(rank, _), _) => {
-                let item = self.read_stored(entry, Archive::read)?;
+                let item = self.read_stored(entry, |archive, stored| archive.read(stored))?;
                 entry.head.with_body(retie_members(item, *rank)?.into_body())
             }
             (_, Outline::Composite(rule, _)) => {
@@ -247,7 +248,9 @@ impl Checkpoint {
         check_headroom((2 * size_of_val(path.keys()) + 1024) as u64)?;
         // The index has neither a long value nor the count of a group that was ended by a close.
         let complete = |archive: &Archive<_>| match stored.head().body() {
-            Outline::Value(_) if stored.byte_len() > 0 => Ok(archive.read(stored)?.head().into_body()),
+            Outline::Value(_) if stored.byte_len() > 0 => {
+                Ok(archive.read(stored)?.head().into_body())
+            }
             Outline::Composite(rule, None) => {
                 Ok(Outline::Composite(rule.clone(), Some(archive.members(stored)?.len() as u64)))
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use tensorwire_blocking_driver::{
-    self as driver, Archive, Error, ErrorKind, Event, Flat, ItemPath, Key, Limits, Pace, ReadAt,
+    self as driver, Archive, Error, ErrorKind, Event, Flat, ItemPath, Key, Limits, ReadAt,
     Reader, Result, WriteOptions, check_headroom,
 };
 use tensorwire_checkpoint::{BLOCK_BYTES, MANIFEST, SaveId, Seal, Stored};
@@ -38,8 +38,10 @@ impl ShardWriter {
         rank: usize,
         options: &SaveOptions,
     ) -> Result<Self> {
-        let (name, write) = (id.shard_name(rank), WriteOptions::default().with_block_bytes(BLOCK_BYTES));
-        let mut shard = Self { file: store.locate(&name), upload: store.put(&name, write, options)? };
+        let (name, write) =
+            (id.shard_name(rank), WriteOptions::default().with_block_bytes(BLOCK_BYTES));
+        let mut shard =
+            Self { file: store.locate(&name), upload: store.put(&name, write, options)? };
         shard.write(Event::Head(id.mark()))?;
         // So that the file is known for ours if the process is killed.
         shard.upload.flush().map_err(|error| error.with_file(&shard.file))?;
@@ -88,7 +90,13 @@ pub(crate) struct Counted {
 
 impl Shard {
     pub(crate) fn new(shelf: &Arc<Shelf>, rank: usize, seal: Seal) -> Self {
-        Self { shelf: shelf.clone(), rank, seal, archive: OnceLock::new(), contents: OnceLock::new() }
+        Self {
+            shelf: shelf.clone(),
+            rank,
+            seal,
+            archive: OnceLock::new(),
+            contents: OnceLock::new(),
+        }
     }
 
     /// Reads the file. An error is about the item that has this `path` in the checkpoint, if that
@@ -100,9 +108,10 @@ impl Shard {
     ) -> Result<T> {
         let archive = cached(&self.archive, || self.open().map(Box::new));
         archive.and_then(|archive| action(archive)).map_err(|error| {
-            let renamed = error.path().and_then(|own| own.keys().split_first()).and_then(
-                |(top, below)| Some(path(top)?.keys().iter().chain(below).collect()),
-            );
+            let renamed = error
+                .path()
+                .and_then(|own| own.keys().split_first())
+                .and_then(|(top, below)| Some(path(top)?.keys().iter().chain(below).collect()));
             self.blame(match renamed {
                 Some(path) => error.without_path().with_path(path),
                 None => error,
@@ -162,9 +171,13 @@ impl Shard {
     pub(crate) fn blame(&self, error: Error) -> Error {
         let Shelf { store, id, .. } = &*self.shelf;
         let is_gone = || store.head(&self.name()).is_ok_and(|len| len.is_none());
-        if is_gone() && marked_save(&**store, MANIFEST).is_ok_and(|now| now.is_some_and(|now| now != *id)) {
-            let replaced =
-                error!(Replaced, "another save replaced the checkpoint while it was read; open it again");
+        if is_gone()
+            && marked_save(&**store, MANIFEST).is_ok_and(|now| now.is_some_and(|now| now != *id))
+        {
+            let replaced = error!(
+                Replaced,
+                "another save replaced the checkpoint while it was read; open it again"
+            );
             return replaced.with_file(store.locate("")).with_cause(error);
         }
         match error.kind() {
@@ -196,7 +209,9 @@ impl Shard {
             let mut items = Vec::new();
             for entry in archive.entries().filter(|e| !e.as_ref().is_ok_and(|e| e.depth() > 0)) {
                 check_headroom(1 << 10)?;
-                items.try_reserve(1).map_err(|_| error!(OutOfMemory, "out of memory for its items"))?;
+                items
+                    .try_reserve(1)
+                    .map_err(|_| error!(OutOfMemory, "out of memory for its items"))?;
                 items.push(entry?);
             }
             items.shrink_to_fit();
@@ -240,10 +255,6 @@ impl ReadAt for Counted {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.shelf.bytes_read.fetch_add(buffer.len() as u64, Relaxed);
         self.source.read_exact_at(buffer, offset)
-    }
-
-    fn pace(&self) -> Pace {
-        self.source.pace()
     }
 }
 

@@ -39,7 +39,8 @@ impl Spool {
         if let Event::Head(head) = &event {
             self.ranks.entry(rank).or_default().ties.extend(head.tie());
         }
-        let begin = || (rank, Stream { writer: driver::Writer::new(self.file.clone()), copies: false });
+        let begin =
+            || (rank, Stream { writer: driver::Writer::new(self.file.clone()), copies: false });
         self.current.get_or_insert_with(begin).1.write(event)
     }
 

@@ -87,7 +87,10 @@ impl Writer {
         self.save.commit_bytes(&self.cutter.manifest(&seals)?, &seals)
     }
 
-    fn attempt(&mut self, action: impl FnOnce(&mut Cutter, &mut Files) -> Result<()>) -> Result<()> {
+    fn attempt(
+        &mut self,
+        action: impl FnOnce(&mut Cutter, &mut Files) -> Result<()>,
+    ) -> Result<()> {
         self.save.check_owner()?;
         self.failure.clone().map_or(Ok(()), Err)?;
         action(&mut self.cutter, &mut self.files).inspect_err(|e| self.failure = Some(e.clone()))
@@ -103,7 +106,8 @@ impl Files {
     }
 
     fn finish(self, save: &PendingSave, rank_count: usize) -> Result<Vec<Seal>> {
-        let mut seals = self.open.into_iter().map(ShardWriter::finish).collect::<Result<Vec<_>>>()?;
+        let mut seals =
+            self.open.into_iter().map(ShardWriter::finish).collect::<Result<Vec<_>>>()?;
         if let Some(mut spool) = self.spool {
             for rank in OPEN_FILES..rank_count {
                 let mut shard = ShardWriter::create(save.store(), save.id(), rank, save.options())?;

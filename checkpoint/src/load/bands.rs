@@ -111,7 +111,10 @@ impl<'a> Planner<'a, '_> {
             let stored = &self.source.piece(piece, region.clone());
             for (index, own) in spans {
                 let numbers = index * span_len..region.len().min((index + 1) * span_len);
-                self.plan(&Span { stored, piece, region: &region, index, numbers, own }, &mut bands);
+                self.plan(
+                    &Span { stored, piece, region: &region, index, numbers, own },
+                    &mut bands,
+                );
             }
         }
         bands.sort_unstable_by_key(|band| band.horizon);
@@ -138,7 +141,8 @@ impl<'a> Planner<'a, '_> {
         let cuts = ends.flat_map(|at| [at - at % block, end.min(at.next_multiple_of(block))]);
         let cuts = Vec::from_iter(BTreeSet::from_iter(cuts.chain([start, end])));
         for (index, ends) in cuts.windows(2).enumerate() {
-            let near = takers.iter().zip(&hulls).filter(|(_, h)| h.start < ends[1] && ends[0] < h.end);
+            let near =
+                takers.iter().zip(&hulls).filter(|(_, h)| h.start < ends[1] && ends[0] < h.end);
             let near = Vec::from_iter(near.map(|(taker, _)| taker));
             if near.iter().any(|taker| self.own.contains_key(&taker.id)) {
                 bands.extend(self.shared(span, index, ends[0]..ends[1], &near));
@@ -156,7 +160,11 @@ impl<'a> Planner<'a, '_> {
     ) -> Option<Band<'a>> {
         let (len, parts) = (numbers.end - numbers.start, boxes(numbers.clone(), span.region));
         let share = |taker: &Taker| -> u64 {
-            parts.iter().filter_map(|part| overlap(part, &taker.region)).map(|both| both.len()).sum()
+            parts
+                .iter()
+                .filter_map(|part| overlap(part, &taker.region))
+                .map(|both| both.len())
+                .sum()
         };
         let shares = Vec::from_iter(takers.iter().map(|taker| (share(taker), taker.id)));
         let most = shares.iter().map(|share| share.0).max().filter(|&most| most > 0)?;
@@ -167,10 +175,16 @@ impl<'a> Planner<'a, '_> {
     }
 
     /// Has a cell that meets the largest part of a span read all of that.
-    fn crowded(&self, span: &Span<'a, '_>, parts: Vec<Region>, around: &Region) -> Option<Band<'a>> {
+    fn crowded(
+        &self,
+        span: &Span<'a, '_>,
+        parts: Vec<Region>,
+        around: &Region,
+    ) -> Option<Band<'a>> {
         let counts = parts.iter().map(|part| (part, self.takers.count(part)));
         let (part, count) = counts.filter(|met| met.1 > 0).max_by_key(|met| met.0.len())?;
-        let reader = self.choose(span, 0, count, |number| Some(self.takers.nth(part, number)?.id))?;
+        let reader =
+            self.choose(span, 0, count, |number| Some(self.takers.nth(part, number)?.id))?;
         self.band(span, span.numbers.clone(), parts, reader, || self.takers.meeting(around))
     }
 

@@ -96,21 +96,41 @@ impl<'a> LoadPlan<'a> {
                     _ if own.region.is_empty() => {}
                     (None, tile) => uncut.push((&*path, own.region, tile)),
                     (Some(source), tile) => {
-                        cut.entry(source.number()).or_insert((source, Vec::new())).1.push((own, tile));
+                        cut.entry(source.number())
+                            .or_insert((source, Vec::new()))
+                            .1
+                            .push((own, tile));
                     }
                 }
             }
         }
         let mut tensors = Vec::new();
         for (turn, (item, layout)) in in_turn(layouts).into_iter().enumerate().rev() {
-            tensors.extend(cut.remove(&item).map(|(source, own)| Wanted { source, turn, layout, own }));
+            tensors.extend(cut.remove(&item).map(|(source, own)| Wanted {
+                source,
+                turn,
+                layout,
+                own,
+            }));
         }
         if !cut.is_empty() {
             return Err(broken());
         }
         let (seatings, staging) = (seatings.check(rank_count)?, Buffer::zeroed(0)?);
         let (planned, round, twins) = Default::default();
-        Ok(Self { manifest, rank, rank_count, seatings, tiles, tensors, planned, round, staging, twins, uncut })
+        Ok(Self {
+            manifest,
+            rank,
+            rank_count,
+            seatings,
+            tiles,
+            tensors,
+            planned,
+            round,
+            staging,
+            twins,
+            uncut,
+        })
     }
 
     /// How far this rank can go in the next round. It may be asked before this round's moves.
@@ -152,7 +172,8 @@ impl<'a> LoadPlan<'a> {
         for reading @ Reading { piece, bytes, tile, parts, .. } in readings() {
             let sink = match tile {
                 None => {
-                    let memory = staging.split_off_mut(..reading.staged_len()).ok_or_else(broken)?;
+                    let memory =
+                        staging.split_off_mut(..reading.staged_len()).ok_or_else(broken)?;
                     Sink::from_iter([Piece::from(memory)])
                 }
                 Some((tile, numbers)) => {
@@ -170,7 +191,8 @@ impl<'a> LoadPlan<'a> {
 
     /// What is to be exchanged once the round's reads are filled.
     pub fn moves(&mut self) -> Result<Moves<'_>> {
-        let (mut sends, mut receives) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut sends, mut receives) =
+            (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         let mut staging = &self.staging[..];
         for Band { reader, reading, receives: regions, .. } in &self.round {
             for (tile, region) in regions {
@@ -182,7 +204,9 @@ impl<'a> LoadPlan<'a> {
             let mut staged = Vec::new();
             for part in parts.iter().filter(|_| tile.is_none()) {
                 let bytes = staging.split_off(..part.len() as usize * element_bytes);
-                staged.push(Tile::new(bytes.ok_or_else(broken)?).place(&part.shape(), *element_bytes)?);
+                staged.push(
+                    Tile::new(bytes.ok_or_else(broken)?).place(&part.shape(), *element_bytes)?,
+                );
             }
             for (rank, index, region) in regions {
                 sends.entry(*rank).or_default().push(match tile {
@@ -193,7 +217,10 @@ impl<'a> LoadPlan<'a> {
         }
         Ok(Moves {
             sends: sends.into_iter().map(|(to, all)| (to, Source::from_iter(all))).collect(),
-            receives: receives.into_iter().map(|(from, all)| (from, Sink::from_iter(all))).collect(),
+            receives: receives
+                .into_iter()
+                .map(|(from, all)| (from, Sink::from_iter(all)))
+                .collect(),
         })
     }
 
@@ -214,7 +241,8 @@ impl<'a> LoadPlan<'a> {
 
     fn plan(&mut self, Wanted { source, turn, layout, own: cells }: Wanted<'a>) -> Result<()> {
         let spec = source.cut_spec().ok_or_else(broken)?;
-        let (takers, mut own) = (Takers::new(spec.shape(), &layout, &self.seatings)?, BTreeMap::new());
+        let (takers, mut own) =
+            (Takers::new(spec.shape(), &layout, &self.seatings)?, BTreeMap::new());
         for (OwnCell { pattern, cell, region }, tile) in cells {
             let id = takers.find(&pattern, cell, self.rank)?;
             let (filled, region) = own.entry(id).or_insert((tile, region));
@@ -222,7 +250,8 @@ impl<'a> LoadPlan<'a> {
         }
         let Self { manifest, rank, rank_count, .. } = *self;
         let element_bytes = element_bytes(spec);
-        let planner = Planner { manifest, source, element_bytes, turn, rank, rank_count, takers, own };
+        let planner =
+            Planner { manifest, source, element_bytes, turn, rank, rank_count, takers, own };
         self.planned.extend(planner.bands()?);
         Ok(())
     }

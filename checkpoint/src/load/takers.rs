@@ -62,7 +62,8 @@ impl<'a> Takers<'a> {
     pub(super) fn find(&self, pattern: &Pattern, cell: usize, rank: usize) -> Result<CellId> {
         let grid = self.grids.iter().position(|&(known, _)| known == pattern);
         let listed = || Some((self.grids.len(), *self.numbers.get(&(pattern, cell))?));
-        let is_seated = |&id: &_| self.holders(id).binary_search_by_key(&rank, |s| s.rank()).is_ok();
+        let is_seated =
+            |&id: &_| self.holders(id).binary_search_by_key(&rank, |s| s.rank()).is_ok();
         grid.map(|grid| (grid, cell)).or_else(listed).filter(is_seated).ok_or_else(broken)
     }
 

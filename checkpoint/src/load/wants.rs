@@ -48,7 +48,8 @@ impl<'a> Target<'a> {
         array: DistArray,
         tiles: impl Into<Vec<TileMut<'a>>>,
     ) -> Result<Self> {
-        let spec = source.cut_spec().ok_or_else(|| error!(Misuse, "{source:?} is not in pieces"))?;
+        let spec =
+            source.cut_spec().ok_or_else(|| error!(Misuse, "{source:?} is not in pieces"))?;
         let item = Some(source.number());
         Ok(Self { item, ..Self::sharded(source.path(), spec.clone(), array, tiles) })
     }
@@ -68,7 +69,9 @@ impl<'a> Target<'a> {
         };
         match stored {
             Some(stored) if fits(stored) => Ok(()),
-            Some(stored) => Err(error!(Mismatch, "wants {wanted}, but the checkpoint has {stored}")),
+            Some(stored) => {
+                Err(error!(Mismatch, "wants {wanted}, but the checkpoint has {stored}"))
+            }
             None => Err(error!(Mismatch, "wants {wanted}, but the checkpoint's item is no tensor")),
         }
         .map_err(|error| error.with_path(self.path.clone()))
@@ -78,7 +81,9 @@ impl<'a> Target<'a> {
     pub(super) fn source<'m>(&self, manifest: &'m Manifest) -> Result<Option<Listed<'m>>> {
         let listed = self.item.and_then(|item| manifest.item(item));
         match listed.map_or_else(|| manifest.find(&self.path), |listed| Ok((listed, &[][..])))? {
-            (listed, []) if !listed.is_whole() => self.check(listed.cut_spec()).map(|()| Some(listed)),
+            (listed, []) if !listed.is_whole() => {
+                self.check(listed.cut_spec()).map(|()| Some(listed))
+            }
             _ => Ok(None),
         }
     }

@@ -97,7 +97,8 @@ fn seatings(line: Option<Line>, rank_count: usize) -> Result<Vec<Arc<Seating>>> 
         if u32::from_le_bytes(rows[0][0]) as usize != seatings.len() {
             return Err(error!(Damaged, "the seatings are out of order"));
         }
-        check_headroom(128 + 8 * rows.len() as u64).and_then(|()| wire::reserve(&mut seatings, 1))?;
+        check_headroom(128 + 8 * rows.len() as u64)
+            .and_then(|()| wire::reserve(&mut seatings, 1))?;
         let seats = rows.iter().map(|row| row.map(u32::from_le_bytes));
         let seats = seats.map(|[_, cell, rank]| Seat { cell, rank }).collect();
         seatings.push(Seating::new(seats, rank_count)?.into());
@@ -131,7 +132,9 @@ impl Ledger {
         check_headroom(payload.len() as u64 + 1024)?;
         let spec = TensorSpec::new(stored.dtype().clone(), stored.shape())?;
         let stub = match (name.as_str(), &to_numbers(payload)[..]) {
-            (stub::WHOLE, spot) if spot.len() == self.spot_len() => Stub::Whole(self.spot(spot, 0)?),
+            (stub::WHOLE, spot) if spot.len() == self.spot_len() => {
+                Stub::Whole(self.spot(spot, 0)?)
+            }
             (stub::BOXES, rows) if can_cut(&spec) => Stub::Boxes(self.boxes(&spec, rows)?),
             (stub::GRID, numbers) if can_cut(&spec) => Stub::Grid(self.grid(&spec, numbers)?),
             (stub::RANKS, &[seating]) if stub::is_per_rank(&head) => {

@@ -56,7 +56,8 @@ impl Scribe {
                 (stub::BOXES, rows.flatten().collect())
             }
             Some(Stub::Grid(Grid { cuts, seating, first, slabs })) => {
-                let cuts = [slabs].into_iter().chain(&cuts.0).flat_map(|cut| [cut.axis, cut.chunks]);
+                let cuts =
+                    [slabs].into_iter().chain(&cuts.0).flat_map(|cut| [cut.axis, cut.chunks]);
                 let rest = [*first].into_iter().chain(cuts).map(|number| number as u64);
                 (stub::GRID, [self.number(seating)].into_iter().chain(rest).collect())
             }

@@ -20,7 +20,10 @@ pub(crate) fn key<'k>(
     let mut name = String::new();
     for (depth, step) in steps.enumerate() {
         let text: Cow<'_, str> = step.as_str().map_or_else(|| step.to_string().into(), Into::into);
-        name.extend([if depth > 0 { "." } else { "" }, &text[..text.ceil_char_boundary(NAME_BYTES)]]);
+        name.extend([
+            if depth > 0 { "." } else { "" },
+            &text[..text.ceil_char_boundary(NAME_BYTES)],
+        ]);
     }
     let name = &name[..name.floor_char_boundary(NAME_BYTES)];
     row.map_or_else(|| format!("{name}#{number}"), |row| format!("{name}#{number}.{row}")).into()

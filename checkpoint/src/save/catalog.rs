@@ -144,7 +144,9 @@ fn declare(held: Held<'_>, usher: &mut Usher) -> Result<(Head, Form, Layout)> {
             usher.add(&mut layout, tiled_spec(&head)?, array)?;
             (head.into_owned(), Form::Tiles, layout)
         }
-        Held::Whole(item) => (item.with_body(shown_spec(&item.head())?), Form::Whole, usher.whole()),
+        Held::Whole(item) => {
+            (item.with_body(shown_spec(&item.head())?), Form::Whole, usher.whole())
+        }
         Held::PerRank(item) => {
             let map = Head::new(empty(&Rule::Map)).with_key(item.key().cloned());
             (map.with_attribute(PER_RANK, true), Form::PerRank, usher.whole())
@@ -183,7 +185,9 @@ impl Node<Claim> {
 impl Form {
     fn fits(self, head: &Head) -> bool {
         match (self, head.body()) {
-            (Self::Value, Outline::Value(_)) | (Self::Tiles | Self::Whole, Outline::Tensor(_)) => true,
+            (Self::Value, Outline::Value(_)) | (Self::Tiles | Self::Whole, Outline::Tensor(_)) => {
+                true
+            }
             (Self::PerRank, Outline::Composite(Rule::Map, _)) => is_per_rank(head),
             (Self::Map | Self::Sequence(_), Outline::Composite(rule, _)) => rule.spec().is_none(),
             _ => false,
@@ -216,7 +220,8 @@ impl BorshSerialize for Catalog {
 
 impl BorshDeserialize for Catalog {
     fn deserialize_reader<R: io::Read>(reader: &mut R) -> io::Result<Self> {
-        let (heads, rows, seatings): (Vec<u8>, _, _) = BorshDeserialize::deserialize_reader(reader)?;
+        let (heads, rows, seatings): (Vec<u8>, _, _) =
+            BorshDeserialize::deserialize_reader(reader)?;
         Ok(Self::rebuild(&heads, rows, seatings)?)
     }
 }

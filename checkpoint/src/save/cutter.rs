@@ -97,7 +97,9 @@ impl Cutter {
                 Err(error!(Invalid, "it is part of an item that is stored whole"))
             }
             (None, _) => Err(error!(Invalid, "only a tensor can be cut")),
-            (_, Some(rank)) => Err(error!(Invalid, "it is placed on rank {rank}, which has no file")),
+            (_, Some(rank)) => {
+                Err(error!(Invalid, "it is placed on rank {rank}, which has no file"))
+            }
             (Some(tensor), None) => self.cut(item.head(), tensor, Some(array), &mut outlet),
         }
         .map_err(|error| error.with_path(path))
@@ -159,7 +161,10 @@ impl Cutter {
                 };
                 let (path, number) = (self.next_path(&head), self.scribe.next_number());
                 self.scribe.item(&head, Some(&Stub::Whole(rank.into())))?;
-                (rank, Head::keyed(stored::key(path.keys().iter(), number, None), head.body().clone()))
+                (
+                    rank,
+                    Head::keyed(stored::key(path.keys().iter(), number, None), head.body().clone()),
+                )
             }
         };
         outlet(rank, Event::Head(stored))?;
@@ -207,7 +212,9 @@ impl Cutter {
 
     fn close(&mut self, outlet: &mut Outlet<'_>) -> Result<()> {
         match *self.level() {
-            Level { declared: Some(_), .. } => Err(error!(Misuse, "only a group without a count is closed")),
+            Level { declared: Some(_), .. } => {
+                Err(error!(Misuse, "only a group without a count is closed"))
+            }
             Level { rank: Some(rank), .. } => outlet(rank, Event::Close),
             _ => self.scribe.close(),
         }?;

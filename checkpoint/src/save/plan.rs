@@ -136,7 +136,9 @@ impl SavePlan {
                     let (replica, parts) = self.duties(item, (stub, spec), &own, share.rank())?;
                     let holding = Holding::Tile(spec.dtype().clone(), own.region.clone(), placed);
                     match seen.entry(own.region) {
-                        Entry::Vacant(new) => _ = new.insert(share.hold(item, holding, replica, parts)),
+                        Entry::Vacant(new) => {
+                            _ = new.insert(share.hold(item, holding, replica, parts))
+                        }
                         Entry::Occupied(first) if self.is_compared(item) => {
                             share.check_twin(*first.get(), &holding, first.key())?;
                         }
@@ -222,7 +224,9 @@ impl Planner<'_> {
             return Err(differs(name(rank), name(claim.rank), ""));
         }
         if level.depth >= MAX_DEPTH && matches!(head.body(), Outline::Composite(..)) {
-            return Err(error!(OverLimit, "groups nest past the limit of {MAX_DEPTH} levels").into());
+            return Err(
+                error!(OverLimit, "groups nest past the limit of {MAX_DEPTH} levels").into()
+            );
         }
         let (stub, replicas) = self.stub(head, claim, level.first_wins)?.unzip();
         let head = match head.body() {
@@ -246,10 +250,13 @@ impl Planner<'_> {
             seating.filter(|seating| seating.fills(&Cuts::default(), 0)).cloned().ok_or_else(broken)
         };
         Ok(Some(match (form, head.as_spec()) {
-            (Form::Tiles, Some(spec)) => self.spread.tensor(spec, layout, &self.seatings, first_wins)?,
+            (Form::Tiles, Some(spec)) => {
+                self.spread.tensor(spec, layout, &self.seatings, first_wins)?
+            }
             (Form::Whole, Some(spec)) => {
                 let seating = everyone()?;
-                let holders = &seating.seats()[..if first_wins { 1 } else { seating.seats().len() }];
+                let holders =
+                    &seating.seats()[..if first_wins { 1 } else { seating.seats().len() }];
                 let rank = self.spread.whole(holders, spec.byte_len());
                 (Stub::Whole(rank.into()), Replicas::of(seating))
             }

@@ -91,7 +91,12 @@ impl<'a> Share<'a> {
     }
 
     /// Refuses a second tile of this rank for one `region`, unless it equals the `first`.
-    pub(super) fn check_twin(&self, first: usize, twin: &Holding<'_>, region: &Region) -> Result<()> {
+    pub(super) fn check_twin(
+        &self,
+        first: usize,
+        twin: &Holding<'_>,
+        region: &Region,
+    ) -> Result<()> {
         let scratch = &mut Vec::new();
         if self.duties[first].holding.checksum(scratch)? != twin.checksum(scratch)? {
             return Err(error!(Mismatch, "its two replicas of {region} differ"));
@@ -100,12 +105,17 @@ impl<'a> Share<'a> {
     }
 
     /// Checksums the replicas of all items, or of `only` one.
-    fn checksums(&self, only: Option<usize>, mut take: impl FnMut(usize, Replica, u64)) -> Result<()> {
+    fn checksums(
+        &self,
+        only: Option<usize>,
+        mut take: impl FnMut(usize, Replica, u64),
+    ) -> Result<()> {
         let scratch = &mut Vec::new();
         for &Duty { item, ref holding, replica, .. } in &self.duties {
             if let Some(replica) = replica.filter(|_| only.is_none_or(|only| only == item)) {
                 let checksum = holding.checksum(scratch);
-                let located = checksum.map_err(|e| e.without_path().with_path(self.items.path(item)));
+                let located =
+                    checksum.map_err(|e| e.without_path().with_path(self.items.path(item)));
                 take(item, replica, located?);
             }
         }

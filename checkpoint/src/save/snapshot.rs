@@ -28,7 +28,8 @@ impl Snapshot {
             for (own, tile) in own_cells(spec, array, rank, tiles.len())?.iter().zip(tiles) {
                 let (placed, start) = (place(tile, spec, &own.region)?, end);
                 if !own.region.is_empty() {
-                    let source = Source::from_iter([placed.piece(&within(&own.region, &own.region))]);
+                    let source =
+                        Source::from_iter([placed.piece(&within(&own.region, &own.region))]);
                     end = end.saturating_add(source.left());
                     copies.push((start..end, source));
                 }
@@ -37,9 +38,11 @@ impl Snapshot {
             }
             Ok(ranges)
         };
-        let branches = state.iter().map(|state| state.0.map(&mut lay_out)).collect::<Result<_>>()?;
+        let branches =
+            state.iter().map(|state| state.0.map(&mut lay_out)).collect::<Result<_>>()?;
         let kept = self.memory.take().filter(|memory| memory.len() >= end);
-        let memory = self.memory.insert(kept.map_or_else(|| Buffer::for_overwrite(end as u64), Ok)?);
+        let memory =
+            self.memory.insert(kept.map_or_else(|| Buffer::for_overwrite(end as u64), Ok)?);
         for (range, mut source) in copies {
             Sink::from_iter([Piece::from(&mut memory[range])]).fill_from(&mut source);
         }

@@ -54,13 +54,15 @@ impl Spread {
         if !can_cut(spec) {
             return Err(broken());
         }
-        if let (Some((Pattern::Grid(cuts), &number)), 1) = (layout.0.first_key_value(), layout.0.len())
+        if let (Some((Pattern::Grid(cuts), &number)), 1) =
+            (layout.0.first_key_value(), layout.0.len())
             && let seating = seating(number)?
             && seating.fills(cuts, spec.shape().len())
         {
             // No cell is larger than the first.
             let cell = cuts.array(spec.shape())?.tiles(0).pop().ok_or_else(broken)?;
-            let holders = &seating.holders(0)[..if first_wins { 1 } else { seating.least_holders() }];
+            let holders =
+                &seating.holders(0)[..if first_wins { 1 } else { seating.least_holders() }];
             let book = (!cuts.0.is_empty()).then_some(number);
             let (first, slabs) = self.share(book, holders, &cell, spec);
             let grid = Grid { cuts: cuts.clone(), seating: seating.clone(), first, slabs };

@@ -156,11 +156,11 @@ fn a_save_that_fails_leaves_the_folder_as_it_was() {
 }
 
 #[test]
-#[cfg(unix)]
-fn two_saves_cannot_share_a_folder() {
+fn of_two_saves_to_a_folder_the_later_takes_over() {
     let folder = TempDir::new().unwrap();
-    let first = Writer::create(&folder, 1, &quick()).unwrap();
-    assert_refused(Writer::create(&folder, 1, &quick()), ErrorKind::Io, "under way");
-    drop(first);
-    Writer::create(&folder, 1, &quick()).unwrap().finish().unwrap();
+    let first = Writer::create(&folder, 3, &quick()).unwrap();
+    job(2, |group| save_weights(group, folder.path(), &weights("x=2"), 1).unwrap());
+    assert_refused(first.finish(), ErrorKind::Replaced, "taken over");
+    assert_eq!(files(folder.path()).len(), 3);
+    job(2, |group| load_weights(group, folder.path(), &weights("x=2"), 1).unwrap());
 }

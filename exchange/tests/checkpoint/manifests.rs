@@ -108,8 +108,8 @@ fn a_hostile_manifest_is_refused() {
 
 #[test]
 fn a_later_version_an_unlisted_item_and_an_empty_folder_are_told_apart() {
-    let later = folder(|manifest| manifest[0] = mark(2));
-    assert_refused(Checkpoint::open(&later), ErrorKind::Unsupported, "version 2");
+    let later = folder(|manifest| manifest[0] = mark(3));
+    assert_refused(Checkpoint::open(&later), ErrorKind::Unsupported, "version 3");
     let unlisted = folder(|manifest| drop(manifest.remove(1)));
     assert_refused(Checkpoint::open(&unlisted).unwrap().verify(), ErrorKind::Damaged, "3 items");
     assert_refused(Checkpoint::open(TempDir::new().unwrap()), ErrorKind::NotFound, "manifest.twr");

@@ -7,6 +7,7 @@ mod footprint;
 mod machine;
 mod measure;
 mod paths;
+mod planning;
 mod report;
 mod rows;
 mod systems;
@@ -86,7 +87,8 @@ fn run(options: &Options) -> Result<()> {
     let with_everything = options.rows.is_empty() && !options.quick;
     let with_memory = with_everything || options.rows.iter().any(|row| row == "memory");
     let footprints = if with_memory { footprint::measure()? } else { Vec::new() };
-    let tables = report::tables(&outcomes, &footprints);
+    let plannings = if with_memory { planning::measure()? } else { Vec::new() };
+    let tables = report::tables(&outcomes, &footprints) + &report::plannings(&plannings);
     write!(io::stdout(), "{tables}")?;
     page.map_or(Ok(()), |page| page.write(&tables, &outcomes, options.quick))
 }

@@ -189,10 +189,7 @@ impl Source for Walk {
 
     fn next_piece(&mut self) -> Result<Option<&[u8]>> {
         let piece = self.source.next_piece().map_err(|error| {
-            // A checkpoint's errors come as text that may name the item already.
-            let path: ItemPath = self.place.keys.iter().collect();
-            let is_named = error.cause().message().contains(&format!("(in '{path}'"));
-            self.place.fail(if is_named { error } else { error.with_path(path) }, &self.context)
+            self.place.fail(error.with_path(self.place.keys.iter().collect()), &self.context)
         })?;
         let len = piece.map_or(0, |piece| piece.len() as u64);
         self.unread = self.unread.saturating_sub(len);

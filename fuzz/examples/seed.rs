@@ -4,7 +4,10 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use tensorwire_codec::{Composite, DType, Flat, Item, Rule, SIGNATURE, Tensor, Value};
+use tensorwire_checkpoint::{Catalog, State};
+use tensorwire_codec::{
+    Composite, DType, Flat, Head, Item, Rule, SIGNATURE, Tensor, TensorSpec, Value,
+};
 use tensorwire_convert::{ConvertOptions, Input, convert_to_writer};
 use tensorwire_exchange::checkpoint::{SaveOptions, Writer};
 use tensorwire_fuzz::sketch;
@@ -23,6 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         [b"\0\x89TWH\x01", b"\x01{dp=2,tp=3}", b"\x02replicate,shard:0", b"\x04TWRK\x01\0"];
     texts.into_iter().try_for_each(|seed| save("messages", seed))?;
     save("messages", &[vec![5], manifest()?].concat())?;
+    save("messages", &[vec![4], catalog()?].concat())?;
     let testdata = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata");
     for source in ["cases", "cases/tiny-llm", "conformance/valid", "conformance/invalid"] {
         for entry in fs::read_dir(testdata.join(source))? {
@@ -64,6 +68,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         save("round_trip", &(0..rng.usize(..400)).map(|_| rng.u8(..)).collect::<Vec<_>>())?;
     }
     Ok(())
+}
+
+/// What the second of two ranks declares in a save.
+fn catalog() -> Result<Vec<u8>, Box<dyn Error>> {
+    let head = Head::keyed("w", TensorSpec::new(DType::UInt8, [2])?);
+    let halves = DistArray::new(&[2], &"x=2".parse()?, &[Placement::Shard(0)])?;
+    let own = State::per_rank(Item::keyed("seed", Value::from(1)));
+    Ok(borsh::to_vec(&Catalog::new(&[State::sharded(head, halves, []), own], &[1])?)?)
 }
 
 /// The sketch of a small checkpoint's manifest.

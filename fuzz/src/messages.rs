@@ -3,9 +3,11 @@
 use std::io::{self, Read, Write};
 
 use tensorwire_blocking_driver::net::{NetOptions, Side, handshake};
-use tensorwire_checkpoint::Manifest;
+use tensorwire_checkpoint::{Catalog, Manifest, SavePlan, State};
+use tensorwire_codec::strided::Tile;
+use tensorwire_codec::{DType, Head, TensorSpec};
 use tensorwire_exchange::fuzzing;
-use tensorwire_mesh::{MeshShape, Message, Placement, TableDraft};
+use tensorwire_mesh::{DistArray, MeshShape, Message, Placement, TableDraft};
 
 use crate::formats::show;
 use crate::{sketch, small_limits};
@@ -58,6 +60,18 @@ fn rank(input: &[u8]) {
     show(fuzzing::note(input));
     show(fuzzing::catalog(input, true));
     show(fuzzing::catalog(input, false));
+    save(input);
+}
+
+/// What rank 1 tells rank 0 of a save, which is then planned and written.
+fn save(input: &[u8]) {
+    let head = Head::keyed("w", TensorSpec::new(DType::UInt8, [2]).unwrap());
+    let halves = DistArray::new(&[2], &"x=2".parse().unwrap(), &[Placement::Shard(0)]).unwrap();
+    let state = [State::sharded(head, halves, [Tile::new(&[7])])];
+    let Ok(theirs) = borsh::from_slice(input) else { return };
+    let all = Catalog::new(&state, &[0]).unwrap().merge(theirs, |rank| rank);
+    let Ok(plan) = all.and_then(|all| SavePlan::new(all, 2, |rank| rank)) else { return };
+    show(plan.share(0, &state).and_then(|share| share.write(|_| Ok(()))));
 }
 
 fn manifest(input: &[u8]) {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tensorwire_blocking_driver::{
-    self as driver, Error, FileOptions, InputFile, ReadAt, Result, WriteOptions, refuse_url,
+    self as driver, Error, FileOptions, InputFile, Pace, ReadAt, Result, WriteOptions, refuse_url,
 };
 
 use crate::options::SaveOptions;
@@ -179,6 +179,10 @@ impl ReadAt for Closed {
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.file()?.read_exact_at(buffer, offset)
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::LOCAL
     }
 }
 

@@ -119,9 +119,7 @@ fn read_all(
         entries.iter().zip(&mut *reads).filter_map(|(&entry, Read { position, sink, .. })| {
             Some((entry, *position, sink.take_contiguous(sink.left())?))
         });
-    for (entry, position, memory) in in_place {
-        archive.read_range(entry, position, memory)?;
-    }
+    archive.read_ranges(in_place)?;
     for (entry, Read { position, sink, .. }) in entries.iter().zip(reads) {
         while sink.left() > 0 {
             bounce.resize(BOUNCE_BYTES, 0);

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use tensorwire_blocking_driver::{
-    self as driver, Archive, Error, ErrorKind, Event, Flat, ItemPath, Key, Limits, ReadAt,
+    self as driver, Archive, Error, ErrorKind, Event, Flat, ItemPath, Key, Limits, Pace, ReadAt,
     Reader, Result, WriteOptions, check_headroom,
 };
 use tensorwire_checkpoint::{BLOCK_BYTES, MANIFEST, SaveId, Seal, Stored};
@@ -255,6 +255,10 @@ impl ReadAt for Counted {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.shelf.bytes_read.fetch_add(buffer.len() as u64, Relaxed);
         self.source.read_exact_at(buffer, offset)
+    }
+
+    fn pace(&self) -> Pace {
+        self.source.pace()
     }
 }
 

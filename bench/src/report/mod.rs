@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::footprint::Footprint;
 use crate::machine;
 use crate::measure::{Against, OURS, Outcome, PEERS, RAW};
+use crate::planning::Planning;
 
 const BEGIN: &str = "<!-- benchmark: begin -->";
 const END: &str = "<!-- benchmark: end -->";
@@ -53,6 +54,21 @@ pub(crate) fn tables(outcomes: &[Outcome], footprints: &[Footprint]) -> String {
     });
     let tables = [table(&[&verdict[..], &systems].concat(), times), table(&columns, memory)];
     tables.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn plannings(plannings: &[Planning]) -> String {
+    let columns = ["ranks", "planning 1,000 tensors", "time on rank 0", "its peak", "manifest"];
+    let mebibytes = |kib: u64| format!("{:.1} MiB", kib as f64 / 1024.0);
+    let rows = plannings.iter().map(|planning| {
+        vec![
+            planning.ranks.to_string(),
+            planning.step.into(),
+            seconds(planning.time.as_secs_f64()),
+            planning.peak_kib.map(mebibytes).unwrap_or_default(),
+            mebibytes(planning.manifest_bytes as u64 >> 10),
+        ]
+    });
+    table(&columns, rows).map(|table| format!("\n{table}")).unwrap_or_default()
 }
 
 fn timing_cells(outcome: &Outcome, systems: &[&'static str]) -> Vec<String> {

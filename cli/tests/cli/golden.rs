@@ -20,6 +20,13 @@ fn the_golden_files_have_not_changed() {
 }
 
 #[test]
+fn the_golden_checkpoint_of_version_2_has_not_changed() {
+    let script = "sha256sum --quiet --check checkpoint-2.sha256; sha256sum < checkpoint-2.sha256";
+    let frozen = "85db7de1f0d17cd2e64b509081c76cf7bb9f94089d1cb6db646ca5f3813efda2";
+    assert_eq!(sandbox().run(script).ok().split(' ').next(), Some(frozen));
+}
+
+#[test]
 fn the_golden_checkpoint_holds_what_it_did() {
     let sandbox = sandbox();
     sandbox.run("tensorwire verify checkpoint; tensorwire diff checkpoint merged.twr").ok();

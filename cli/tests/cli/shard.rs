@@ -100,11 +100,12 @@ fn resharding_and_merging_hold_one_tensor_at_a_time() {
 }
 
 #[test]
-fn a_checkpoint_may_have_more_files_than_a_reader_may_open() {
+fn a_checkpoint_may_have_more_files_than_a_process_may_open() {
     let sandbox = Sandbox::with_model(1);
     let script = "
-        tensorwire shard model.twr ckpt --mesh x=300 --place '*=shard:0'
         ulimit -n 200
+        tensorwire shard model.twr ckpt --mesh x=300 --place '*=shard:0'
+        tensorwire shard ckpt ckpt --mesh x=250 --place '*=shard:0'
         tensorwire diff ckpt model.twr
     ";
     sandbox.run(script).ok();

@@ -80,7 +80,10 @@ fn damage_to_one_tensor_leaves_the_others_readable() {
     flip(&files(folder.path())[1], 10_000);
     job(2, |group| {
         let outcome = load_weights(group, folder.path(), &weights, 1);
-        assert_refused(outcome, ErrorKind::Damaged, "'first'");
+        let error = assert_refused(outcome, ErrorKind::Damaged, "'first'");
+        assert_eq!(error.path(), Some(&weights[0].path()));
+        assert_eq!(error.file(), Some(&*files(folder.path())[1]));
+        assert!(error.offset().is_some_and(|offset| offset < 10_000));
         load_weights(group, folder.path(), &weights[1..], 1).unwrap();
     });
 }

@@ -178,6 +178,23 @@ fn one_ranks_wrong_target_is_refused_on_all_and_no_tile_is_touched() {
 }
 
 #[test]
+fn a_rank_may_hold_several_tiles_and_equal_ones_must_agree() {
+    let part = |at, len| Region::new(&[at], &[len]).unwrap();
+    let boxes = [(0, vec![part(4, 2), part(0, 1), part(4, 2)]), (1, vec![part(1, 3), part(0, 1)])];
+    let weights = [Weight { name: "w".into(), array: DistArray::from_boxes(&[6], boxes).unwrap() }];
+    let folder = saved(2, &weights, 1);
+    job(2, |ranks| {
+        load_weights(ranks, folder.path(), &weights, 1).unwrap();
+        for (rank, tile, cause) in [(0, 2, "two replicas of [4:6]"), (1, 1, "replica of [0:1]")] {
+            let mut tiles = weights[0].tiles(ranks.rank(), 2);
+            tiles.iter_mut().skip(tile).filter(|_| ranks.rank() == rank).for_each(|t| t[0] ^= 1);
+            let outcome = save(ranks, &folder, &[weights[0].state(&tiles)], &quick());
+            assert_eq!(assert_refused(outcome, ErrorKind::Mismatch, cause).rank(), Some(rank));
+        }
+    });
+}
+
+#[test]
 fn the_first_replica_wins_where_it_is_told_to() {
     let own = |rank: u8| {
         let value = Item::keyed("value", Value::from(u64::from(rank)));

@@ -114,3 +114,71 @@ fn a_later_version_an_unlisted_item_and_an_empty_folder_are_told_apart() {
     assert_refused(Checkpoint::open(&unlisted).unwrap().verify(), ErrorKind::Damaged, "3 items");
     assert_refused(Checkpoint::open(TempDir::new().unwrap()), ErrorKind::NotFound, "manifest.twr");
 }
+
+/// The example of the specification, but one column wide, under a manifest that `edit` has changed.
+fn grid_folder(edit: impl FnOnce(&mut Vec<Item>)) -> TempDir {
+    let (folder, mut seals) = (TempDir::new().unwrap(), Vec::new());
+    for (rank, piece) in [None, None, Some((0, &b"abc"[..])), Some((3, b"de"))].iter().enumerate() {
+        let piece = piece.map(|(at, bytes)| {
+            let tensor = Tensor::copy_from(DType::UInt8, [bytes.len() as u64], bytes).unwrap();
+            Item::keyed("w#0", tensor).with_origin([at])
+        });
+        let path = folder.path().join(format!("shard-0000{rank}-0000000000000abc.twr"));
+        let file = write(&path, &Vec::from_iter([mark(2)].into_iter().chain(piece)));
+        seals.extend([file.byte_len(), file.chain()]);
+    }
+    let files = Tensor::copy_from(DType::UInt64, [4, 2], &table(&[&seals])).unwrap();
+    let seats = seats(&[[0, 0, 0], [0, 0, 2], [0, 1, 1], [0, 1, 3]]);
+    let w = stub("grid", 5, &[&[0, 1, 0, 1, 0, 2]]);
+    let mut manifest = vec![mark(2), w, seats, Item::keyed("tensorwire.files", files)];
+    edit(&mut manifest);
+    write(&folder.path().join("manifest.twr"), &manifest);
+    folder
+}
+
+fn seats(rows: &[[u32; 3]]) -> Item {
+    let bytes = Vec::from_iter(rows.as_flattened().iter().flat_map(|n| n.to_le_bytes()));
+    let table = Tensor::copy_from(DType::UInt32, [rows.len() as u64, 3], &bytes).unwrap();
+    Item::keyed("tensorwire.seats", table)
+}
+
+#[test]
+fn a_grid_made_from_the_specification_is_read() {
+    let folder = grid_folder(|_| ());
+    let checkpoint = Checkpoint::open(&folder).unwrap();
+    checkpoint.verify().unwrap();
+    assert_eq!(read(checkpoint).unwrap().as_tensor().unwrap().values(), b"abcde");
+}
+
+#[test]
+fn a_wrong_grid_is_refused() {
+    let grid = |numbers: &[u64]| stub("grid", 5, &[numbers]);
+    for (cause, at, item) in [
+        ("no table of seats", 2, Item::keyed("tensorwire.seats", Value::from(1))),
+        ("out of order", 2, seats(&[[1, 0, 0]])),
+        ("malformed seating", 2, seats(&[[0, 1, 1], [0, 0, 0]])),
+        ("malformed seating", 2, seats(&[[0, 0, 0], [0, 0, 0]])),
+        ("no file of rank 4", 2, seats(&[[0, 0, 0], [0, 1, 4]])),
+        ("does not fit", 2, seats(&[[0, 0, 2], [0, 2, 3]])),
+        ("does not fit", 2, seats(&[])),
+        ("does not fit", 1, grid(&[1, 1, 0, 1, 0, 2])),
+        ("does not fit", 1, grid(&[0, 1, 0, 1])),
+        ("does not fit", 1, grid(&[0, 1, 0, 1, 1, 2])),
+        ("does not fit", 1, grid(&[0, 1, 0, 1, 0, 2, 0, 1])),
+        ("does not fit", 1, grid(&[0, 1, 0, 1, 0, 1 << 63, 0, 2])),
+        ("does not fit", 1, stub("ranks", 0, &[&[0]]).with_attribute("tensorwire.per_rank", true)),
+        ("malformed", 1, stub("ranks", 0, &[&[0]])),
+        ("malformed", 1, grid(&[0, 1, 0, 1, 0])),
+        ("malformed", 1, grid(&[0, 1, 0, 0, 0, 2])),
+        ("malformed", 1, grid(&[0, 1, 0, 3, 0, 2])),
+        ("malformed", 1, grid(&[0, 1, 1, 2, 0, 2])),
+        ("malformed", 1, grid(&[0, u64::MAX, 0, 1, 0, 2])),
+        ("can hold", 1, stub("grid", 1 << 60, &[&[0, 1, 0, 1, 0, 2]])),
+        ("is not what", 1, grid(&[0, 0, 0, 1, 0, 2])),
+        ("is not what", 1, stub("grid", 4, &[&[0, 1, 0, 1, 0, 2]])),
+        ("is not what", 1, stub("pieces", 5, &[&[2, 0, 3], &[3, 3, 2]])),
+    ] {
+        let folder = grid_folder(|manifest| manifest[at] = item);
+        assert_refused(Checkpoint::open(&folder).and_then(read), ErrorKind::Damaged, cause);
+    }
+}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fmt, ops};
 
-use tensorwire_blocking_driver::{Event, ReadAt, Result, Summary, WriteOptions};
+use tensorwire_blocking_driver::{Event, Pace, ReadAt, Result, Summary, WriteOptions};
 
 use crate::folder::store_at;
 use crate::options::SaveOptions;
@@ -120,5 +120,9 @@ impl ReadAt for Watched<Box<dyn ReadAt>> {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.fetched.fetch_add(buffer.len() as u64, Relaxed);
         self.inner.read_exact_at(buffer, offset)
+    }
+
+    fn pace(&self) -> Pace {
+        self.inner.pace()
     }
 }

@@ -78,7 +78,7 @@ impl<R: ReadAt> Archive<R> {
 
     /// Every item at every depth, in stored order, where members follow their composite. This reads
     /// only the index. It ends after an error.
-    pub fn entries(&self) -> impl Iterator<Item = Result<Entry>> {
+    pub fn entries(&self) -> impl Iterator<Item = Result<Entry>> + Send {
         let (mut listing, mut page) = (self.catalog.listing(), Vec::new().into_iter());
         std::iter::from_fn(move || {
             if page.len() == 0 {

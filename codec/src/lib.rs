@@ -72,7 +72,9 @@ pub use assembler::Assembler;
 pub use budget::Budget;
 pub use cast::Cast;
 pub use decoder::{Decoder, Event, Step};
-pub use dense::pages::{PageGather, PageGeometry, PageScatter, PageTable};
+pub use dense::pages::{
+    PageAllotment, PageGather, PageGeometry, PageScatter, PageSelection, PageTable,
+};
 pub use encoder::{Encoder, Output, WriteOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use inbox::{After, Inbox};

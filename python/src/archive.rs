@@ -3,27 +3,38 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
-use tensorwire_blocking_driver::{self as wire, AxisSlice, Error, InputFile, ItemPath, ReadAt};
+use pyo3::types::{PyDict, PyList, PyTuple};
+use tensorwire_blocking_driver::{
+    self as wire, AxisSlice, Error, InputFile, Item, ItemPath, Key, Limits, Outline, ReadAt, Rule,
+    Value, check_headroom,
+};
 
+use crate::cost;
 use crate::endpoint::Pulse;
 use crate::error::{Exception, Result};
-use crate::mapping::Mapping;
+use crate::mapping::MappedFile;
 use crate::memory::Memory;
 use crate::node::{Node, Origin};
 use crate::value::{
-    PyPreamble, key_from_python, limits_from_python, path_to_python, preamble_to_python,
+    PyPreamble, key_from_python, key_to_python, limits_from_python, path_to_python,
+    preamble_to_python,
 };
+
+/// A group with no more items below it, and no array, is as quick to read as to look into.
+const SMALL_GROUP: usize = 256;
+/// About what a node, an entry or an exception takes as an object.
+const NODE_BYTES: u64 = 1 << 10;
 
 /// A finished stream in a file.
 #[pyclass(frozen, module = "tensorwire._native")]
 pub(crate) struct Archive {
     archive: wire::Archive<Box<dyn ReadAt>>,
-    origin: Origin,
+    limits: Limits,
+    mapped: Option<MappedFile>,
 }
 
 /// One of its items, at any depth, without the data.
@@ -38,14 +49,14 @@ impl Archive {
         Ok(py.detach(|| -> wire::Result<_> {
             let file = open(&path)?;
             let limits = limits.with_input_len(file.metadata()?.len());
-            let (source, mapping): (Box<dyn ReadAt>, _) = if mmap {
-                let mapping = Mapping::new(file)?;
-                (Box::new(mapping.bytes.clone()), Some(Arc::new(mapping)))
+            let (source, mapped): (Box<dyn ReadAt>, _) = if mmap {
+                let mapped = MappedFile::new(file)?;
+                (Box::new(mapped.bytes.clone()), Some(mapped))
             } else {
                 (Box::new(Interruptible::new(file)), None)
             };
             let archive = wire::Archive::with_limits(source, limits)?;
-            Ok(Self { archive, origin: Origin { limits, mapping } })
+            Ok(Self { archive, limits, mapped })
         })?)
     }
 
@@ -54,8 +65,54 @@ impl Archive {
         preamble_to_python(py, self.archive.preamble())
     }
 
-    fn entries(&self, py: Python<'_>) -> Result<Vec<Entry>> {
-        py.detach(|| self.archive.entries().map(|entry| Ok(Entry(entry?))).collect())
+    /// The top-level keys, with positions for the items that have none.
+    fn keys<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyList>> {
+        let keys = PyList::empty(py);
+        self.each_entry(py, |entry| match entry.depth() {
+            0 => Ok(keys.append(last_key(py, &entry)?)?),
+            _ => Ok(()),
+        })?;
+        Ok(keys)
+    }
+
+    /// The path of every tensor and value. The paths share the objects of their keys.
+    fn paths<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyList>> {
+        let (paths, mut keys, mut leaf_depth) = (PyList::empty(py), Vec::new(), None);
+        self.each_entry(py, |entry| {
+            // What lies below a tensor is the pieces of a partition or overlay.
+            if leaf_depth.is_none_or(|depth| entry.depth() <= depth) {
+                keys.truncate(entry.depth());
+                keys.push(last_key(py, &entry)?);
+                let is_leaf =
+                    entry.spec().is_some() || matches!(entry.head().body(), Outline::Value(_));
+                leaf_depth = is_leaf.then_some(entry.depth());
+                if is_leaf {
+                    paths.append(PyTuple::new(py, &keys)?)?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(paths)
+    }
+
+    /// A map's members by key, or a list's by position, unless it is small enough to read whole.
+    fn members<'py>(&self, py: Python<'py>, group: &Entry) -> Result<Option<Bound<'py, PyDict>>> {
+        let below = py.detach(|| self.archive.descendants(&group.0))?;
+        let is_array =
+            |entry: &wire::Entry| entry.spec().is_some_and(|spec| !spec.shape().is_empty());
+        if below.len() <= SMALL_GROUP && !below.iter().any(is_array) {
+            return Ok(None);
+        }
+        let members = PyDict::new(py);
+        let is_map = matches!(group.0.head().body(), Outline::Composite(Rule::Map, _));
+        for member in below.into_iter().filter(|entry| entry.depth() == group.0.depth() + 1) {
+            check_headroom(NODE_BYTES)?;
+            match is_map {
+                true => members.set_item(last_key(py, &member)?, Entry(member))?,
+                false => members.set_item(members.len(), Entry(member))?,
+            }
+        }
+        Ok(Some(members))
     }
 
     fn entry(&self, py: Python<'_>, path: Vec<Bound<'_, PyAny>>) -> Result<Entry> {
@@ -68,7 +125,9 @@ impl Archive {
     }
 
     fn read(&self, py: Python<'_>, entry: &Entry) -> Result<Node> {
-        Ok(Node::of_item(py.detach(|| self.archive.read(&entry.0))?, &self.origin))
+        let item = py.detach(|| self.archive.read(&entry.0))?;
+        let origin = self.origin(std::slice::from_ref(&item));
+        Ok(Node::of_item(item, &origin))
     }
 
     /// The row-major elements that a start, a stop and a step along each axis pick.
@@ -80,13 +139,56 @@ impl Archive {
     ) -> Result<Memory> {
         let axis = |&(start, stop, step)| AxisSlice::from(start..stop).with_step(step);
         let axes: Vec<_> = axes.iter().map(axis).collect();
-        Ok(self.origin.export_values(py.detach(|| self.archive.read_slice(&entry.0, &axes))?))
+        Ok(self.origin(&[]).export_values(py.detach(|| self.archive.read_slice(&entry.0, &axes))?))
     }
 
     fn load(&self, py: Python<'_>) -> Result<Vec<Node>> {
         let items = py.detach(|| self.archive.load())?;
-        Ok(items.into_iter().map(|item| Node::of_item(item, &self.origin)).collect())
+        items.iter().try_for_each(|item| cost::check_item(item, self.limits))?;
+        check_headroom(items.len() as u64 * NODE_BYTES)?;
+        let origin = self.origin(&items);
+        Ok(items.into_iter().map(|item| Node::of_item(item, &origin).counted()).collect())
     }
+}
+
+impl Archive {
+    /// For handing over `items`, which were just read.
+    fn origin(&self, items: &[Item]) -> Origin {
+        let mapping = self.mapped.as_ref().and_then(|mapped| mapped.map_again(items));
+        Origin { limits: self.limits, mapping }
+    }
+
+    /// Calls `visit` with each entry of the index. The GIL is released while it is read.
+    fn each_entry(
+        &self,
+        py: Python<'_>,
+        mut visit: impl FnMut(wire::Entry) -> Result<()>,
+    ) -> Result<()> {
+        let mut entries = self.archive.entries();
+        loop {
+            let page =
+                py.detach(|| entries.by_ref().take(256).collect::<wire::Result<Vec<_>>>())?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            py.check_signals()?;
+            page.into_iter().try_for_each(&mut visit)?;
+        }
+    }
+}
+
+/// The last key of an entry's path, once there is room for it and for that path.
+fn last_key<'py>(py: Python<'py>, entry: &wire::Entry) -> Result<Bound<'py, PyAny>> {
+    let keys = entry.path().keys();
+    check_room(&keys[keys.len() - 1..], 8 * keys.len() as u64)?;
+    Ok(key_to_python(py, &keys[keys.len() - 1]))
+}
+
+/// Refuses to make objects of `keys`, and `more` bytes of others, if the memory is not there.
+fn check_room(keys: &[Key], more: u64) -> wire::Result<()> {
+    // Every character of a `str` is as wide as its widest.
+    let cost = |key: &Key| 128 + 4 * key.as_str().map_or(0, str::len) as u64;
+    check_headroom(more + keys.iter().map(cost).sum::<u64>())
 }
 
 #[pymethods]
@@ -99,6 +201,18 @@ impl Entry {
     #[getter]
     fn head(&self) -> Node {
         Node::of_head(self.0.head().clone())
+    }
+
+    /// Where the item lies, which tells it from every other of its file.
+    #[getter]
+    fn offset(&self) -> u64 {
+        self.0.offset()
+    }
+
+    /// Whether it is a list or tuple of numbers that is stored as one value.
+    #[getter]
+    fn is_packed(&self) -> bool {
+        matches!(self.0.head().body(), Outline::Value(Value::Numbers(_)))
     }
 }
 
@@ -117,19 +231,24 @@ pub(crate) struct Recovery {
 pub(crate) fn recover(py: Python<'_>, input: PathBuf, output: PathBuf) -> Result<Recovery> {
     let recovery = py.detach(|| wire::recover(input, output))?;
     let exceptions = |errors: &[Error]| {
-        errors.iter().map(|error| Exception::from(error.clone()).into()).collect()
+        let exception = |error: &Error| {
+            check_room(error.path().map_or(&[], ItemPath::keys), NODE_BYTES)?;
+            Ok(Exception::from(error.clone()).into())
+        };
+        errors.iter().map(exception).collect::<Result<_>>()
     };
     Ok(Recovery {
         is_sound: recovery.is_sound(),
         kept_count: recovery.kept_count(),
         orphan_count: recovery.orphan_count(),
-        faults: exceptions(recovery.faults()),
-        lost: exceptions(recovery.lost()),
+        faults: exceptions(recovery.faults())?,
+        lost: exceptions(recovery.lost())?,
     })
 }
 
 /// Opens a file to read, with its path in any error.
 pub(crate) fn open(path: &Path) -> wire::Result<File> {
+    wire::refuse_url(path)?;
     File::open(path).map_err(|error| {
         Error::from(io::Error::new(error.kind(), format!("cannot read {path:?}: {error}")))
     })

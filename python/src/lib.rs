@@ -13,6 +13,7 @@ mod memory;
 mod mesh;
 mod node;
 mod overlap;
+mod pages;
 mod ranks;
 mod reader;
 #[cfg(target_os = "linux")]
@@ -31,6 +32,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<lease::Lease>()?;
     module.add_class::<memory::Memory>()?;
     module.add_class::<node::Node>()?;
+    module.add_class::<pages::Pool>()?;
     module.add_class::<reader::Reader>()?;
     module.add_class::<writer::Writer>()?;
     module.add_function(wrap_pyfunction!(node::pack, module)?)?;

@@ -155,3 +155,113 @@ def test_recovery_keeps_the_intact_tensors_and_names_the_rest(path, tmp_path):
     assert [(type(error), error.path) for error in report.lost] == [(tw.DamagedError, ("b",))]
     saved = tw.load(tmp_path / "saved.twr")
     assert_same([saved["a"], saved.get("b"), saved["c"]], [np.ones(3), None, 7])
+
+
+def test_a_look_up_through_groups_reads_only_what_it_reaches(path):
+    bad = np.full(999, 0x55, "u1")
+    names = {f"n{i}": "U" * 100 * (i == 0) for i in range(300)}
+    state = {"model": {"bad": bad, "layers": [{"w": np.arange(4)}, 7], "size": {"d": [1]}}}
+    tw.save(state, path)
+    flip(path, b"\x55" * 100)
+    with tw.open(path) as file:
+        model = file["model"]
+        assert list(model) == ["bad", "layers", "size"]
+        assert "bad" in model and "other" not in model
+        assert_same(model["layers"][0]["w"][1:], np.arange(1, 4))
+        assert (model["layers"][-1], model["layers"][1:], len(model["layers"])) == (7, [7], 2)
+        assert_same(model["size"], {"d": [1]})
+        with pytest.raises(tw.DamagedError):
+            file.read("model")
+    tw.save({"names": names, "rows": ["a"] * 300}, path)
+    with tw.open(path) as file:
+        assert file["names"] == names and file["rows"] == ["a"] * 300
+    data = bytearray(path.read_bytes())
+    data[data.index(b"U" * 100)] ^= 1
+    path.write_bytes(data)
+    assert tw.open(path)["names"]["n299"] == ""
+
+
+def test_a_module_loads_from_a_view(path, torch):
+    saved, fresh = (
+        torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3)) for _ in "ab"
+    )
+    saved(torch.randn(4, 2))
+    tw.save({"model": saved.state_dict()}, path)
+    with tw.open(path) as file:
+        fresh.load_state_dict(file["model"])
+    assert_same(fresh.state_dict(), saved.state_dict())
+
+
+def test_the_numbers_of_a_packed_list_are_found_as_members(path):
+    ids = list(range(7, 2007))
+    tw.save({"a": {"ids": ids}, "w": np.ones(2)}, path)
+    with tw.open(path) as file:
+        file["a.ids"].clear()
+        assert (file["a.ids"], file["a", "ids", 5], file.read("a.ids.1999")) == (ids, 12, 2006)
+        for key in (("a", "ids", 2000), ("a", "ids", -1), "a.ids.05", "a.ids.x", "w.0", "b.0", 0):
+            assert key not in file
+    tw.save(ids, path)
+    with tw.open(path) as file:
+        assert (len(file), file[0], file["3"], file[(1999,)]) == (2000, 7, 10, 2006)
+        assert 2000 not in file and (0, 0) not in file
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_mapping_leaves_the_process_its_mappings(path):
+    def count():
+        with open("/proc/self/maps") as maps:
+            return sum(line.rstrip().endswith(str(path)) for line in maps)
+
+    tw.save({i: np.full(1 << 16, i, "u1") for i in range(50)}, path, sync=False)
+    first, second = tw.load(path, mmap=True), tw.load(path, mmap=True)
+    assert count() == 2
+    first[3][:] = 99
+    assert [int(state[i][-1]) for state in (first, second) for i in (3, 4)] == [99, 4, 3, 4]
+    del first, second
+    with tw.open(path, mmap=True) as file:
+        kept = [file.read(7) for _ in range((1 << 14) + 50)]
+    assert count() == 1 << 14 and (kept[-1] == 7).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_long_keys_over_many_members_never_abort(path, tmp_path):
+    tw.save({"k" * (1 << 20): [np.zeros(1) for _ in range(3000)]}, path)
+    (tmp_path / "cut.twr").write_bytes(path.read_bytes()[: (1 << 20) + 1000])
+    code = """
+import os, resource, sys
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import tensorwire as tw
+resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+file = tw.open(sys.argv[1])
+print(len(file.paths()), len(list(file[next(iter(file))])))
+try:
+    print(len(tw.recover(sys.argv[2], sys.argv[2]).lost))
+except tw.OutOfMemoryError:
+    print(3000)
+"""
+    paths, members, lost = map(int, python(code, path, tmp_path / "cut.twr").split())
+    assert paths == members == 3000 and lost > 2990
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_reads_an_inherited_file_beside_its_parent(path):
+    tw.save({"w": np.arange(1 << 20)}, path)
+    code = """
+import os, sys, tensorwire as tw
+for mmap in (False, True):
+    file = tw.open(sys.argv[1], mmap=mmap)
+    child = os.fork()
+    right = all(file["w"][i] == i for i in range(0, 1 << 20, 10_007))
+    if child == 0:
+        file.close()
+        os._exit(not right)
+    print(right and os.waitpid(child, 0)[1] == 0 and file["w"][-1] == (1 << 20) - 1)
+"""
+    assert python(code, path).split() == ["True", "True"]
+
+
+def test_a_url_is_no_file(path):
+    tw.save(1, path)
+    for call in (tw.open, lambda url: tw.recover(url, path), lambda url: tw.recover(path, url)):
+        with pytest.raises(tw.UnsupportedError):
+            call("unknown://bucket/model.twr")

@@ -276,7 +276,9 @@ def test_chosen_pages_go_from_pool_to_pool(framework, request):
 
     arrived = tw.loads(blob, into={"k": tw.Pages(wrap(theirs), [5, 0, 1, 3])})["k"]
     assert (arrived.ids, arrived.lengths) == ([5, 0, 5, 1], [6, 5])
-    assert_same(theirs[arrived.ids], pool[[7, 8, 7, 2]])
+    sent = pool[[7, 8, 7, 2]]
+    sent[1, 2:] = sent[3, 1:] = 0
+    assert_same(theirs[arrived.ids], sent)
     assert not theirs[[2, 3, 4, 6, 7, 8]].any()
     assert_same(tw.loads(blob)["k"], np.vstack([pool[7], pool[8, :2], pool[7], pool[2, :1]]))
     for free in (tw.Pages(theirs, [5, 0, 5]), tw.Pages(theirs[:, :2], [0, 1, 2])):

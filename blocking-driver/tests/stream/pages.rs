@@ -9,6 +9,11 @@ fn geometry() -> PageGeometry {
     PageGeometry::new(DType::BFloat16, 16, [3, 1000]).unwrap()
 }
 
+/// Some tokens, and zeros after them.
+fn page(byte: u8, tokens: usize) -> Vec<u8> {
+    [vec![byte; tokens * PAGE / 16], vec![0; PAGE - tokens * PAGE / 16]].concat()
+}
+
 /// A stream of `tables`, from a pool of 40 pages that are each filled with 100 plus their id.
 fn wire(tables: &[PageTable]) -> Vec<u8> {
     let pool = (100..140).map(|byte| vec![byte; PAGE]).collect::<Vec<_>>().concat();
@@ -33,7 +38,8 @@ fn only_the_listed_pages_travel_and_only_free_ones_change() {
     assert_eq!(table, PageTable::new([40, 17], [5, 0, 3, 5, 1]));
     assert_eq!(read().unwrap().1, empty);
     assert_eq!(read(), None);
-    assert!(pool == [102, 120, 0, 109, 0, 131].map(|byte| vec![byte; PAGE]).concat());
+    let pages = [(102, 16), (120, 1), (0, 0), (109, 8), (0, 0), (131, 16)];
+    assert!(pool == pages.map(|(byte, tokens)| page(byte, tokens)).concat());
 }
 
 #[test]
@@ -44,7 +50,7 @@ fn pages_that_do_not_fit_are_refused_and_the_stream_goes_on() {
     assert_eq!((error.kind(), error.path().unwrap().name()), (ErrorKind::Mismatch, "keys".into()));
     assert!(pool == vec![0; PAGE]);
     reader.read_pages_into(&geometry(), &mut pool, &[0]).unwrap().unwrap();
-    assert!(pool == vec![103; PAGE]);
+    assert!(pool == page(103, 1));
 }
 
 #[test]

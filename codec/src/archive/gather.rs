@@ -126,7 +126,11 @@ async fn place(
     if let Some(offsets) = map.verbatim(&positions)
         && let Some(buffer) = window.adopt(offsets).await?
     {
-        return Ok((buffer, Content::Unchecked(map.clone(), start)));
+        if len >= LARGE {
+            return Ok((buffer, Content::Unchecked(map.clone(), start)));
+        }
+        map.run(start, len).open(&buffer)?;
+        return Ok((buffer, Content::Ready));
     }
     let mut buffer = Buffer::for_overwrite(len)?;
     if len >= LARGE && !window.has_in_stock(map.extent(&positions)).await? {

@@ -1,9 +1,11 @@
 //! Gathers a KV cache's pages from one pool and scatters them into another, without copying.
 //!
 //! The caller does the I/O: a [`PageGather`] lists the slices to write, and a [`PageScatter`] those
-//! to fill. Pages travel whole, with whatever lies past the end of a sequence.
+//! to fill. For a pool that is not one slice, a [`PageSelection`] and a [`PageAllotment`] say the same
+//! in page ids. A page travels whole, but with zeros past the last token that a sequence has in it:
+//! what the pool holds there belongs to whoever used the page before.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::stored::indices;
 use crate::error::error;
@@ -54,14 +56,38 @@ impl PageGeometry {
     /// The paged tensor that holds the sequences of `table`. It stores each distinct page once, in
     /// order of first use.
     pub fn gather<'a>(&self, pool: &'a [u8], table: &PageTable) -> Result<PageGather<'a>> {
+        let selection = self.select(self.count_pages(pool)?, table)?;
+        let (page_bytes, page_len) = (self.page_bytes(), self.page.shape()[0]);
+        let token_bits = 8 * page_bytes as u64 / page_len;
+        let cut = |&(id, tokens): &(u64, u64)| {
+            let (page, bits) =
+                (&pool[id as usize * page_bytes..][..page_bytes], tokens * token_bits);
+            let (used, rest) = page.split_at((bits / 8) as usize);
+            let last =
+                rest.first().filter(|_| bits % 8 > 0).map(|byte| byte & !(u8::MAX << (bits % 8)));
+            UsedPage { used, last, zeros: rest.len() - last.as_slice().len() }
+        };
+        let pages: Vec<_> = selection.pages.iter().map(cut).collect();
+        let zeros = Buffer::zeroed(pages.iter().map(|page| page.zeros).max().unwrap_or(0) as u64)?;
+        Ok(PageGather { selection, pages, zeros })
+    }
+
+    /// As [`gather`](Self::gather), for a pool of `pool_pages` pages that the caller reads.
+    pub fn select(&self, pool_pages: u64, table: &PageTable) -> Result<PageSelection> {
         let PageTable { lengths, page_ids } = table;
-        self.check_ids(pool, page_ids)?;
-        let (mut numbers, mut pages) = (HashMap::new(), Vec::new());
+        check_ids(pool_pages, page_ids)?;
+        let (mut numbers, mut pages, page_len) = (HashMap::new(), Vec::new(), self.page.shape()[0]);
+        // The tokens in each entry of the table. One that does not add up is refused below.
+        let in_pages =
+            |&len: &u64| (0..len.div_ceil(page_len)).map(move |i| page_len.min(len - i * page_len));
+        let mut used = lengths.iter().flat_map(in_pages);
         let renumbered = page_ids.iter().map(|&id| {
-            *numbers.entry(id).or_insert_with(|| {
-                pages.push(&pool[id as usize * self.page_bytes()..][..self.page_bytes()]);
-                pages.len() as u64 - 1
-            })
+            let number = *numbers.entry(id).or_insert_with(|| {
+                pages.push((id, 0));
+                pages.len() - 1
+            });
+            pages[number].1 = used.next().unwrap_or(0).max(pages[number].1);
+            number as u64
         });
         let index_buffers = [
             lengths.iter().copied().flat_map(u64::to_le_bytes).collect::<Vec<_>>(),
@@ -72,13 +98,13 @@ impl PageGeometry {
         let spec =
             TensorSpec::new(self.page.dtype().clone(), shape)?.with_layout(Layout::Paged {
                 index_type: IndexType::Int64,
-                page_len: self.page.shape()[0],
+                page_len,
                 pages: pages.len() as u64,
                 sequences: lengths.len() as u64,
                 table_len: page_ids.len() as u64,
             })?;
         check_indices(&spec, &index_buffers)?;
-        Ok(PageGather { spec, index_buffers, pages })
+        Ok(PageSelection { spec, index_buffers, pages })
     }
 
     /// Where the payload of `spec`, a paged tensor of this geometry, goes.
@@ -90,6 +116,19 @@ impl PageGeometry {
         pool: &'a mut [u8],
         free_ids: &[u64],
     ) -> Result<PageScatter<'a>> {
+        let allotment = self.allot(spec, self.count_pages(pool)?, free_ids)?;
+        let (pages, lens) = (self.split(pool, &allotment.ids), spec.buffer_lens());
+        let index_buffers = [Buffer::zeroed(lens[0])?, Buffer::zeroed(lens[1])?];
+        Ok(PageScatter { allotment, index_buffers, pages })
+    }
+
+    /// As [`scatter`](Self::scatter), for a pool of `pool_pages` pages that the caller fills.
+    pub fn allot(
+        &self,
+        spec: &TensorSpec,
+        pool_pages: u64,
+        free_ids: &[u64],
+    ) -> Result<PageAllotment> {
         let (&Layout::Paged { index_type, page_len, pages, .. }, None) =
             (spec.layout(), spec.quantization())
         else {
@@ -104,76 +143,135 @@ impl PageGeometry {
                 "expected pages of {page}, found {spec} in pages of {page_len} tokens"
             ));
         }
-        self.check_ids(pool, free_ids)?;
+        check_ids(pool_pages, free_ids)?;
         let Some(ids) = usize::try_from(pages).ok().and_then(|pages| free_ids.get(..pages)) else {
             return Err(error!(Mismatch, "{pages} pages arrive, but {} are free", free_ids.len()));
         };
-        let pages = self.split(pool, ids)?;
-        let lens = spec.buffer_lens();
-        let index_buffers = [Buffer::zeroed(lens[0])?, Buffer::zeroed(lens[1])?];
-        Ok(PageScatter { spec: spec.clone(), index_type, index_buffers, ids: ids.into(), pages })
+        let mut seen = HashSet::new();
+        if let Some(id) = ids.iter().find(|&&id| !seen.insert(id)) {
+            return Err(error!(Misuse, "page {id} is listed as free twice"));
+        }
+        Ok(PageAllotment { spec: spec.clone(), index_type, ids: ids.into() })
     }
 
     fn page_bytes(&self) -> usize {
         self.page.byte_len() as usize
     }
 
-    fn check_ids(&self, pool: &[u8], ids: &[u64]) -> Result<()> {
+    fn count_pages(&self, pool: &[u8]) -> Result<u64> {
         let (len, page) = (pool.len() as u64, self.page.byte_len());
         if !len.is_multiple_of(page) {
             return Err(error!(Misuse, "a pool of {len} bytes is not whole pages of {page} bytes"));
         }
-        match ids.iter().find(|&&id| id >= len / page) {
-            Some(id) => {
-                Err(error!(Misuse, "page {id} is out of bounds for a pool of {}", len / page))
-            }
-            None => Ok(()),
-        }
+        Ok(len / page)
     }
 
-    /// Borrows the listed pages, in time that does not depend on the pool's size.
-    fn split<'a>(&self, pool: &'a mut [u8], ids: &[u64]) -> Result<Vec<&'a mut [u8]>> {
+    /// Borrows distinct pages, in time that does not depend on the pool's size.
+    fn split<'a>(&self, pool: &'a mut [u8], ids: &[u64]) -> Vec<&'a mut [u8]> {
         let mut order: Vec<_> = (0..ids.len()).collect();
         order.sort_unstable_by_key(|&at| ids[at]);
         let mut pages: Vec<&mut [u8]> = ids.iter().map(|_| Default::default()).collect();
         let (mut rest, mut next) = (pool.chunks_exact_mut(self.page_bytes()), 0);
         for at in order {
-            let id = ids[at];
-            let page = id.checked_sub(next).and_then(|skipped| rest.nth(skipped as usize));
-            pages[at] = page.ok_or_else(|| error!(Misuse, "page {id} is listed as free twice"))?;
-            next = id + 1;
+            pages[at] = rest.nth((ids[at] - next) as usize).expect("the id is in bounds");
+            next = ids[at] + 1;
         }
-        Ok(pages)
+        pages
+    }
+}
+
+/// What to send of a pool; made by [`PageGeometry::select`].
+#[derive(Debug)]
+pub struct PageSelection {
+    spec: TensorSpec,
+    index_buffers: [Vec<u8>; 2],
+    pages: Vec<(u64, u64)>,
+}
+
+impl PageSelection {
+    /// The spec to write in the head.
+    pub fn spec(&self) -> &TensorSpec {
+        &self.spec
+    }
+
+    /// The start of the payload: the lengths, and the block table.
+    pub fn index_buffers(&self) -> [&[u8]; 2] {
+        self.index_buffers.each_ref().map(Vec::as_slice)
+    }
+
+    /// The rest of it: each page's id, and how many of its tokens to send. Zeros stand for the others.
+    pub fn pages(&self) -> &[(u64, u64)] {
+        &self.pages
     }
 }
 
 /// A paged tensor that borrows its pages from a pool; made by [`PageGeometry::gather`].
 #[derive(Debug)]
 pub struct PageGather<'a> {
-    spec: TensorSpec,
-    index_buffers: [Vec<u8>; 2],
-    pages: Vec<&'a [u8]>,
+    selection: PageSelection,
+    pages: Vec<UsedPage<'a>>,
+    /// As many as any page ends in.
+    zeros: Buffer,
+}
+
+#[derive(Debug)]
+struct UsedPage<'a> {
+    used: &'a [u8],
+    /// The byte in which the last token ends, with the bits after it cleared.
+    last: Option<u8>,
+    zeros: usize,
 }
 
 impl PageGather<'_> {
     /// The spec to write in the head.
     pub fn spec(&self) -> &TensorSpec {
-        &self.spec
+        self.selection.spec()
     }
 
-    /// The payload in order: the lengths, the block table, then each page.
+    /// The payload in order: the lengths, the block table, then each page's tokens and zeros.
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        self.index_buffers.iter().map(Vec::as_slice).chain(self.pages.iter().copied())
+        let mut pieces = Vec::from(self.selection.index_buffers());
+        for UsedPage { used, last, zeros } in &self.pages {
+            let parts = [used, last.as_slice(), &self.zeros[..*zeros]];
+            pieces.extend(parts.into_iter().filter(|part| !part.is_empty()));
+        }
+        pieces.into_iter()
+    }
+}
+
+/// Which free pages take those of a paged tensor; made by [`PageGeometry::allot`].
+#[derive(Debug)]
+pub struct PageAllotment {
+    spec: TensorSpec,
+    index_type: IndexType,
+    ids: Vec<u64>,
+}
+
+impl PageAllotment {
+    /// The pages to fill in turn with the payload, after its lengths and its block table.
+    pub fn page_ids(&self) -> &[u64] {
+        &self.ids
+    }
+
+    /// Given those two buffers: the sequences that arrived, by the ids of the receiving pool.
+    pub fn table(&self, index_buffers: [&[u8]; 2]) -> Result<PageTable> {
+        if index_buffers.map(|buffer| buffer.len() as u64) != self.spec.buffer_lens()[..2] {
+            return Err(error!(Misuse, "these are not the index buffers of {}", self.spec));
+        }
+        check_indices(&self.spec, &index_buffers)?;
+        let [lengths, table] = index_buffers.map(|buffer| indices(self.index_type, buffer));
+        Ok(PageTable {
+            lengths: lengths.map(|len| len as u64).collect(),
+            page_ids: table.map(|stored| self.ids[stored]).collect(),
+        })
     }
 }
 
 /// The destination of a paged tensor's payload; made by [`PageGeometry::scatter`].
 #[derive(Debug)]
 pub struct PageScatter<'a> {
-    spec: TensorSpec,
-    index_type: IndexType,
+    allotment: PageAllotment,
     index_buffers: [Buffer; 2],
-    ids: Vec<u64>,
     pages: Vec<&'a mut [u8]>,
 }
 
@@ -186,12 +284,14 @@ impl PageScatter<'_> {
 
     /// Once every piece is filled: the sequences that arrived, by the ids of the receiving pool.
     pub fn finish(self) -> Result<PageTable> {
-        check_indices(&self.spec, &self.index_buffers)?;
-        let [lengths, table] = self.index_buffers.each_ref().map(|b| indices(self.index_type, b));
-        Ok(PageTable {
-            lengths: lengths.map(|len| len as u64).collect(),
-            page_ids: table.map(|stored| self.ids[stored]).collect(),
-        })
+        self.allotment.table(self.index_buffers.each_ref().map(|buffer| &buffer[..]))
+    }
+}
+
+fn check_ids(pool_pages: u64, ids: &[u64]) -> Result<()> {
+    match ids.iter().find(|&&id| id >= pool_pages) {
+        Some(id) => Err(error!(Misuse, "page {id} is out of bounds for a pool of {pool_pages}")),
+        None => Ok(()),
     }
 }
 

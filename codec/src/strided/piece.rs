@@ -50,12 +50,14 @@ impl<const W: bool> Piece<'_, W> {
         Self { first, runs: Runs::new(0, element_bytes as u64, axes), borrow: PhantomData }
     }
 
-    pub(super) fn len(&self) -> usize {
+    /// How many bytes there are.
+    #[allow(clippy::len_without_is_empty)]
+    pub fn len(&self) -> usize {
         self.runs.len() as usize
     }
 
     /// How many bytes from `at` on lie side by side.
-    pub(super) fn run_left(&self, at: usize) -> usize {
+    pub fn run_left(&self, at: usize) -> usize {
         self.runs.run_left(at as u64) as usize
     }
 
@@ -65,13 +67,21 @@ impl<const W: bool> Piece<'_, W> {
 }
 
 impl<'a> Piece<'a, false> {
-    pub(super) fn bytes(&self, at: usize, len: usize) -> &'a [u8] {
+    /// The `len` bytes from `at`.
+    ///
+    /// # Panics
+    /// Unless they lie side by side.
+    pub fn bytes(&self, at: usize, len: usize) -> &'a [u8] {
         assert!(at < self.len() && len <= self.run_left(at));
         // SAFETY: the bytes are part of one run, which is valid for `'a`.
         unsafe { slice::from_raw_parts(self.address(at), len) }
     }
 
-    pub(super) fn read(&self, at: usize, block: &mut [u8]) {
+    /// Fills `block` with the bytes from `at` on.
+    ///
+    /// # Panics
+    /// If there are too few.
+    pub fn read(&self, at: usize, block: &mut [u8]) {
         self.runs.for_each_box(at as u64, block.len(), |position, done, run, axes| {
             let copier = Copier::new(axes.iter().copied(), run);
             // SAFETY: the box is part of this piece, and packs into `block`, which is exclusive.
@@ -81,13 +91,21 @@ impl<'a> Piece<'a, false> {
 }
 
 impl Piece<'_, true> {
-    pub(super) fn bytes_mut(&mut self, at: usize, len: usize) -> &mut [u8] {
+    /// The `len` bytes from `at`.
+    ///
+    /// # Panics
+    /// Unless they lie side by side.
+    pub fn bytes_mut(&mut self, at: usize, len: usize) -> &mut [u8] {
         assert!(at < self.len() && len <= self.run_left(at));
         // SAFETY: the bytes are part of one run, which no other piece of the call has.
         unsafe { slice::from_raw_parts_mut(self.address(at), len) }
     }
 
-    pub(super) fn write(&mut self, at: usize, block: &[u8]) {
+    /// Sets the bytes from `at` on to `block`.
+    ///
+    /// # Panics
+    /// If there are too few.
+    pub fn write(&mut self, at: usize, block: &[u8]) {
         self.runs.for_each_box(at as u64, block.len(), |position, done, run, axes| {
             let copier = Copier::new(axes.iter().map(|axis| axis.reversed()), run);
             // SAFETY: the box is part of this piece and of no other, and lies packed in `block`.

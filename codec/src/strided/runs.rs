@@ -101,7 +101,7 @@ impl Runs {
         len: usize,
         mut copy: impl FnMut(i64, usize, usize, &[Axis]),
     ) {
-        assert!(at + len as u64 <= self.len());
+        assert!(at.saturating_add(len as u64) <= self.len());
         let mut done = 0;
         while done < len {
             let (here, left) = (at + done as u64, (len - done) as u64);

@@ -19,19 +19,36 @@ fn gathered() -> PageGather<'static> {
 fn a_gather_is_a_paged_tensor_that_holds_each_page_once() {
     let gathered = gathered();
     let pieces: Vec<_> = gathered.pieces().collect();
-    assert_eq!(pieces[1..], [&int64s(&[0, 1, 0, 2])[..], b"eeEE", b"bbBB", b"aaAA"]);
-    assert_eq!(pieces[4].as_ptr(), POOL.as_ptr());
+    assert_eq!(pieces[1..], [&int64s(&[0, 1, 0, 2])[..], b"eeEE", b"bb", b"\0\0", b"aaAA"]);
+    assert_eq!(pieces[5].as_ptr(), POOL.as_ptr());
     let tensor = build(gathered.spec().clone(), &[pieces[0], pieces[1], &pieces[2..].concat()]);
     assert_eq!(tensor.unwrap().to_dense(&Limits::default()).unwrap().values(), b"eeEEbbeeEEaaAA");
+}
+
+#[test]
+fn nothing_past_the_end_of_a_sequence_leaves_the_pool() {
+    for (dtype, page_len, lengths, ids, sent) in [
+        (DType::UInt8, 3, &[1][..], &[1][..], &[0xff, 0, 0][..]),
+        // A page that two sequences share has as many tokens as the longer needs.
+        (DType::UInt8, 3, &[1, 2, 1], &[0, 0, 0], &[0xff, 0xff, 0]),
+        (DType::UInt8, 3, &[1, 4], &[0, 0, 1], &[0xff, 0xff, 0xff, 0xff, 0, 0]),
+        (DType::UInt4, 6, &[3, 0, 5], &[1, 0], &[0xff, 0x0f, 0, 0xff, 0xff, 0x0f]),
+        (DType::Bit, 24, &[3], &[0], &[0b111, 0, 0]),
+    ] {
+        let geometry = PageGeometry::new(dtype, page_len, []).unwrap();
+        let gathered = geometry.gather(&[0xff; 6], &PageTable::new(lengths, ids)).unwrap();
+        assert_eq!(Vec::from_iter(gathered.pieces().skip(2)).concat(), sent, "{lengths:?}");
+    }
 }
 
 #[test]
 fn a_scatter_fills_only_the_pages_it_needs() {
     let (gathered, mut pool) = (gathered(), [b'.'; 24]);
     let mut scatter = geometry().scatter(gathered.spec(), &mut pool, &[5, 0, 2, 3]).unwrap();
-    scatter.pieces().zip(gathered.pieces()).for_each(|(to, from)| to.copy_from_slice(from));
+    let payload = gathered.pieces().flatten();
+    scatter.pieces().flatten().zip(payload).for_each(|(to, from)| *to = *from);
     assert_eq!(scatter.finish().unwrap(), PageTable::new([3, 0, 4], [5, 0, 5, 2]));
-    assert_eq!(&pool, b"bbBB....aaAA........eeEE");
+    assert_eq!(&pool, b"bb\0\0....aaAA........eeEE");
 }
 
 #[test]

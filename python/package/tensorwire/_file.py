@@ -1,9 +1,12 @@
 """Random access to a file: each look-up reads and verifies only what it needs."""
 
+import contextlib
 import errno
 import functools
 import os
-from collections.abc import Iterator, Mapping
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +17,11 @@ from ._decode import Decoder, Framework, is_scalar
 from ._dtypes import shown
 from ._endpoints import StrPath, is_regular_input
 from ._errors import AmbiguousError, Error, Key, MisuseError, NotFoundError, Path, located
+from ._groups import StoredList, StoredMap
 from ._indexing import Selection, select
 from ._limits import Limits
+
+_POSITION = re.compile("0|[1-9][0-9]{0,18}")
 
 
 class File(Mapping[Key | Path, Any]):
@@ -23,12 +29,15 @@ class File(Mapping[Key | Path, Any]):
 
     A string finds an item at any depth by its name, which is its path joined with dots. A tuple is
     a path, and an integer is a top-level key or position. A tensor comes back as a `StoredTensor`,
-    which has not been read yet; anything else is read whole.
+    which has not been read yet. A dict, list or tuple with arrays or over 256 items in it comes
+    back as a read-only view, whose members are looked up likewise. Anything else is read whole.
     """
 
     def __init__(self, archive: _native.Archive, decoder: Decoder) -> None:
         self._archive: _native.Archive | None = archive
         self._decoder = decoder
+        self._members: dict[int, dict[Key, _native.Entry] | None] = {}
+        self._numbers: tuple[int, Sequence[Any]] | None = None
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -37,32 +46,24 @@ class File(Mapping[Key | Path, Any]):
 
     def paths(self) -> list[Path]:
         """The path of every tensor and value at every depth, in stored order."""
-        paths: list[Path] = []
-        leaf_depth = None
-        for entry in self._open().entries():
-            # What lies below a tensor is the pieces of a partition or overlay.
-            if leaf_depth is None or len(entry.path) <= leaf_depth:
-                leaf_depth = len(entry.path) if entry.head.kind in ("tensor", "value") else None
-                if leaf_depth:
-                    paths.append(entry.path)
-        return paths
+        return self._open().paths()
 
     def read(self, key: Key | Path) -> Any:
         """The whole item, with the types that `load` would give it."""
-        return self._read(self._entry(key))
+        found = self._find(key)
+        return self._read(found) if isinstance(found, _native.Entry) else found
 
     def close(self) -> None:
         """Closes the file. Arrays that were read from it stay valid."""
-        self._archive = None
+        self._archive, self._members, self._numbers = None, {}, None
 
     def __getitem__(self, key: Key | Path) -> Any:
-        entry = self._entry(key)
-        is_array = entry.head.kind == "tensor" and not is_scalar(entry.head)
-        return StoredTensor(self, entry) if is_array else self._read(entry)
+        found = self._find(key)
+        return self._shown(found) if isinstance(found, _native.Entry) else found
 
     def __contains__(self, key: Any) -> bool:
         try:
-            self._entry(key)
+            self._find(key)
         except (NotFoundError, AmbiguousError) as error:
             return isinstance(error, AmbiguousError)
         return True
@@ -84,8 +85,56 @@ class File(Mapping[Key | Path, Any]):
         self.close()
 
     @functools.cached_property
-    def _keys(self) -> list[Key]:
-        return [path[0] for entry in self._open().entries() if len(path := entry.path) == 1]
+    def _keys(self) -> Sequence[Key]:
+        root = self._packed_root
+        return self._open().keys() if root is None else range(len(self._unpacked(root)))
+
+    @functools.cached_property
+    def _packed_root(self) -> _native.Entry | None:
+        """The one item, if what was saved is itself a long list of numbers."""
+        if self._open().preamble[0] == "single" and self._open().keys() == [0]:
+            entry = self._entry(0)
+            return entry if entry.is_packed else None
+        return None
+
+    def _find(self, key: Key | Path) -> Any:
+        """An entry, or one of the numbers of a list that is stored packed, which has no entries."""
+        parent, position = _split(key)
+        if self._packed_root is not None:
+            packed = self._packed_root if parent is None else None
+        else:
+            try:
+                return self._entry(key)
+            except NotFoundError:
+                if parent is None or position is None:
+                    raise
+            packed = None
+            with contextlib.suppress(NotFoundError):
+                packed = self._entry(parent)
+        numbers = self._unpacked(packed) if packed and packed.is_packed else ()
+        if position is None or not 0 <= position < len(numbers):
+            raise NotFoundError(f"no item has {reprlib.repr(key)}")
+        return numbers[position]
+
+    def _unpacked(self, entry: _native.Entry) -> Sequence[Any]:
+        """The numbers of a packed list. The last is kept, so that a loop reads it once."""
+        last = self._numbers
+        if last is None or last[0] != entry.offset:
+            last = self._numbers = entry.offset, self._read(entry)
+        return last[1]
+
+    def _shown(self, entry: _native.Entry) -> Any:
+        """What a look-up gives for an entry."""
+        head = entry.head
+        if head.kind == "tensor" and not is_scalar(head):
+            return StoredTensor(self, entry)
+        if head.kind in ("map", "list", "tuple"):
+            if entry.offset not in self._members:
+                self._members[entry.offset] = self._open().members(entry)
+            if (members := self._members[entry.offset]) is not None:
+                view = StoredMap if head.kind == "map" else StoredList
+                return view(members, self._shown)
+        return self._read(entry)
 
     def _entry(self, key: Key | Path) -> _native.Entry:
         archive = self._open()
@@ -94,7 +143,9 @@ class File(Mapping[Key | Path, Any]):
                 return archive.entry_by_name(key)
             return archive.entry(key if isinstance(key, tuple) else (key,))
         except (TypeError, OverflowError, UnicodeError):
-            raise NotFoundError(f"no item has {key!r}, which is not a key, name or path") from None
+            raise NotFoundError(
+                f"no item has {reprlib.repr(key)}, which is not a key, name or path"
+            ) from None
 
     def _read(self, entry: _native.Entry) -> Any:
         return self._decoder.fresh().item(self._open().read(entry), entry.path)
@@ -103,6 +154,15 @@ class File(Mapping[Key | Path, Any]):
         if self._archive is None:
             raise MisuseError("the file is closed")
         return self._archive
+
+
+def _split(key: object) -> tuple[Key | Path | None, int | None]:
+    """The name or path of what a key would be a member of, and its position there."""
+    if isinstance(key, str):
+        name, dot, last = key.rpartition(".")
+        return name if dot else None, int(last) if _POSITION.fullmatch(last) else None
+    *path, step = key if isinstance(key, tuple) and key else (key,)
+    return tuple(path) or None, int(step) if isinstance(step, int | np.integer) else None
 
 
 class StoredTensor:
@@ -134,6 +194,19 @@ class StoredTensor:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self._read(select(..., self.shape), torch=False), dtype)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """Reads the tensor for any PyTorch function, so that `load_state_dict` takes a view."""
+
+        def read(value: Any) -> Any:
+            if type(value) in (list, tuple):
+                return type(value)(map(read, value))
+            return value._read(select(..., value.shape), True) if isinstance(value, cls) else value
+
+        return function(*read(args), **{name: read(v) for name, v in (kwargs or {}).items()})
 
     def __len__(self) -> int:
         if not self.shape:

@@ -1,14 +1,14 @@
 """Chosen pages of a KV cache, which travel without being gathered into a copy."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from ._arrays import Array, check_addressable, describe, is_dense_torch
 from ._dtypes import SUB_BYTE
-from ._errors import MismatchError, MisuseError
-from ._native import Node
+from ._errors import InvalidError, MisuseError
+from ._native import Node, Pool
 
 
 class Pages:
@@ -18,9 +18,9 @@ class Pages:
     sequence's pages in turn, which sequences may share. `lengths` has each sequence's length in
     tokens; by default there is one, which fills its pages.
 
-    Written as an item, or as part of one, only the listed pages are sent, each once. Given as
-    `into`, `ids` lists free pages, which are filled in order; the result is a new `Pages` whose
-    `ids` and `lengths` describe what arrived in that pool.
+    Written as an item, or as part of one, only the listed pages are sent, each once, with zeros
+    past the end of a sequence. Given as `into`, `ids` lists free pages, which are filled in order;
+    the result is a new `Pages` whose `ids` and `lengths` describe what arrived in that pool.
     """
 
     def __init__(self, pool: Array, ids: Iterable[int], lengths: Iterable[int] | None = None):
@@ -33,14 +33,17 @@ class Pages:
             raise MisuseError(f"a pool has the shape [pages, page_len, ...], not {shape}")
         if dtype in SUB_BYTE and isinstance(pool, np.ndarray):
             raise MisuseError(f"NumPy holds {dtype} unpacked, so it cannot be a pool")
+        if shape[1] != pool.shape[1]:
+            raise MisuseError(f"a pool of {dtype} needs an axis after page_len to hold its pairs")
         self.pool = pool
         self.ids = _integers(ids)
         self.lengths = [len(self.ids) * shape[1]] if lengths is None else _integers(lengths)
-        if outside := [page for page in self.ids if not 0 <= page < shape[0]]:
-            raise MisuseError(f"page {outside[0]} is out of bounds for a pool of {shape[0]}")
-        needed = sum(-(-length // shape[1]) for length in self.lengths)
-        if needed != len(self.ids) or min(self.lengths, default=0) < 0:
-            raise MisuseError(f"the lengths need {needed} pages, but {len(self.ids)} are listed")
+        try:
+            Pool(dtype, shape).select(self.ids, self.lengths)
+        except OverflowError:
+            raise MisuseError("a page id or a length is negative, or out of bounds") from None
+        except InvalidError as error:
+            raise MisuseError(str(error)) from None
 
     def __repr__(self) -> str:
         return f"Pages(pool of {tuple(self.pool.shape)}, ids={self.ids}, lengths={self.lengths})"
@@ -53,40 +56,26 @@ def _integers(values: Iterable[int]) -> list[int]:
 
 def split(pages: Pages) -> tuple[Node, list[Array]]:
     """The head of a paged tensor, and the arrays that make its payload."""
-    dtype, (_, page_len, *token_shape) = describe(pages.pool)
-    stored = {page: number for number, page in enumerate(dict.fromkeys(pages.ids))}
-    counts = [page_len, len(stored), len(pages.lengths), len(pages.ids)]
-    head = Node.tensor(dtype, [sum(pages.lengths), *token_shape], "paged", "int64", counts)
-    indices = pages.lengths, [stored[page] for page in pages.ids]
-    return head, [*(np.array(part, np.int64) for part in indices), *_runs(pages.pool, stored)]
+    pool = pages.pool
+    head, indices, runs = Pool(*describe(pool)).select(pages.ids, pages.lengths)
+    arrays = [np.frombuffer(buffer, np.uint8) for buffer in indices]
+    page_len = pool.shape[1]
+    zeros = np.zeros((page_len, pool[:1, :1].nbytes), np.uint8)
+    for start, stop, tokens in runs:
+        if tokens == page_len:
+            arrays.append(pool[start:stop])
+        else:
+            arrays += [pool[start, :tokens], zeros[tokens:]]
+    return head, arrays
 
 
 def destinations(head: Node, free: Pages) -> list[Array]:
     """Where the payload of a paged tensor goes: its lengths, its block table, then its pages."""
-    if head.kind != "tensor" or head.layout != "paged":
-        raise MismatchError("expected pages that are not quantized")
-    index_type, (page_len, count, sequences, table_len) = head.indexing
-    dtype, (_, *page_shape) = describe(free.pool)
-    found = head.dtype, [page_len, *head.shape[1:]]
-    if found != (dtype, page_shape):
-        raise MismatchError(f"expected pages of {dtype} {page_shape}, found {found[0]} {found[1]}")
-    if len(set(free.ids[:count])) < count:
-        raise MismatchError(f"{count} pages arrive, but fewer distinct ones are listed as free")
-    indices = np.empty(sequences, index_type), np.empty(table_len, index_type)
-    return [*indices, *_runs(free.pool, free.ids[:count])]
+    sizes, runs = Pool(*describe(free.pool)).allot(head, free.ids)
+    indices = [np.empty(size, np.uint8) for size in sizes]
+    return [*indices, *(free.pool[start:stop] for start, stop, _ in runs)]
 
 
-def received(free: Pages, lengths: Array, table: Array) -> Pages:
+def received(head: Node, free: Pages, lengths: Array, table: Array) -> Pages:
     """What has arrived in the first two `destinations`, by the ids of the receiving pool."""
-    return Pages(free.pool, [free.ids[number] for number in table], lengths)
-
-
-def _runs(pool: Array, ids: Iterable[int]) -> Iterator[Array]:
-    """Views of the listed pages, with neighbours joined."""
-    start = stop = 0
-    for page in ids:
-        if page != stop:
-            yield pool[start:stop]
-            start = page
-        stop = page + 1
-    yield pool[start:stop]
+    return Pages(free.pool, *Pool(*describe(free.pool)).table(head, free.ids, lengths, table))

@@ -117,7 +117,7 @@ class Receiver:
             arrays = _pages.destinations(head, target)
             for array in arrays:
                 yield from self._read_payload(array)
-            return _pages.received(target, *arrays[:2])
+            return _pages.received(head, target, *arrays[:2])
         check_matches(head, target)
         twin = self._filling.twin_of(path)
         if head.layout in ("row-major", "column-major") and head.dtype not in SUB_BYTE:

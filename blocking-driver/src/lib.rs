@@ -32,7 +32,7 @@ mod reserve;
 mod url;
 mod writer;
 
-pub use archive::{Archive, Blocks};
+pub use archive::Archive;
 pub use follow::GrowingFile;
 pub use input_file::InputFile;
 pub use output_file::{FileOptions, OutputFile};
@@ -41,12 +41,13 @@ pub use pipe::{PipeSink, widen_pipe};
 pub use reader::Reader;
 pub use recover::recover;
 pub use tensorwire_codec::{
-    ALIGNMENT, After, Assembler, Attributes, AxisSlice, Body, Buffer, Cast, Combine, Composite,
-    DType, Decoder, Encoder, Entry, Error, ErrorKind, Event, ExtensionType, FORMAT_VERSION, Flat,
-    Granularity, Head, Inbox, IndexType, Integer, Item, ItemPath, Key, Layout, Limit, Limits,
-    MAX_DEPTH, MAX_RANK, Numbers, Outline, Output, Pace, PageGather, PageGeometry, PageScatter,
-    PageTable, Preamble, Quantization, ReadAt, Recovery, Result, Root, Rule, Scheme, Step,
-    StridedView, Summary, Tensor, TensorSpec, Value, WriteOptions, copy_strided,
+    ALIGNMENT, After, Assembler, Attributes, AxisSlice, Blocks, Body, Buffer, Cast, Combine,
+    Composite, DType, Decoder, Encoder, Entry, Error, ErrorKind, Event, ExtensionType,
+    FORMAT_VERSION, Flat, Granularity, Head, Inbox, IndexType, Integer, Item, ItemPath, Key,
+    Layout, Limit, Limits, MAX_DEPTH, MAX_RANK, Numbers, Outline, Output, Pace, PageAllotment,
+    PageGather, PageGeometry, PageScatter, PageSelection, PageTable, Preamble, Quantization,
+    ReadAt, Recovery, Result, Root, Rule, Scheme, Step, StridedView, Summary, Tensor, TensorSpec,
+    Value, WriteOptions, copy_strided,
 };
 pub use writer::Writer;
 

@@ -8,7 +8,7 @@
 //! - the [`Decoder`], a byte state machine that hands out only verified data;
 //! - the [`Assembler`], which rebuilds trees from flat items;
 //! - the [`Inbox`], which joins the last two to a buffer so that a driver only moves bytes;
-//! - the [`ranges`] that a driver's `Archive` asks of a [`ReadAt`], to read a stream in any order;
+//! - the [`ranges`] that random access asks for, and the [`Archive`], which gets them from a [`ReadAt`];
 //! - [`Recovery`], which finds what is intact in a damaged one.
 //!
 //! ```
@@ -59,7 +59,7 @@ mod text;
 mod validate;
 mod wire;
 
-/// Random access without I/O: what a driver's `Archive` is made of.
+/// Random access without I/O: what an [`Archive`] is made of.
 ///
 /// A [`Catalog`](ranges::Catalog) makes a [`Task`](ranges::Task) for each operation. A task yields
 /// [`Request`](ranges::Request)s for ranges of the stream, and takes their bytes in any order.
@@ -67,7 +67,7 @@ pub mod ranges {
     pub use crate::archive::{Catalog, Listing, PayloadCursor, Progress, Request, Task};
 }
 
-pub use archive::{AxisSlice, Entry, Pace, ReadAt};
+pub use archive::{Archive, AxisSlice, Blocks, Entry, Pace, ReadAt};
 pub use assembler::Assembler;
 pub use budget::Budget;
 pub use cast::Cast;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use tensorwire_blocking_driver::{
+use tensorwire_codec::{
     Archive, AxisSlice, Buffer, Entry, ErrorKind, Item, Limits, ReadAt, Result,
 };
 
@@ -57,7 +57,7 @@ pub(crate) fn agree(wire: &[u8], limits: Limits, expected: &Reading, rng: &mut R
         Err(error) if is_sound => panic!("a sound stream does not open: {error}"),
         Err(_) => return Vec::new(),
     };
-    match archive.load_on(1) {
+    match archive.load() {
         Ok(items) => assert_eq!((Ok(archive.summary()), &items), (expected.end, &expected.items)),
         Err(error) => assert!(!is_sound || is_tree_too_large(&error), "{error}"),
     }

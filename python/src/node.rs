@@ -104,9 +104,6 @@ impl Node {
             }
             ("csr", &[entries]) => Layout::Csr { index_type, entries },
             ("csc", &[entries]) => Layout::Csc { index_type, entries },
-            ("paged", &[page_len, pages, sequences, table_len]) => {
-                Layout::Paged { index_type, page_len, pages, sequences, table_len }
-            }
             _ => return Err(misuse("bad layout").into()),
         };
         Ok(Self::of_head(Head::new(TensorSpec::new(dtype.parse()?, shape)?.with_layout(layout)?)))
@@ -228,9 +225,6 @@ impl Node {
             }
             Layout::Csr { index_type, entries } | Layout::Csc { index_type, entries } => {
                 (index_type, vec![entries])
-            }
-            Layout::Paged { index_type, page_len, pages, sequences, table_len } => {
-                (index_type, vec![page_len, pages, sequences, table_len])
             }
             _ => return Err(misuse("the layout has no indices").into()),
         };

@@ -228,19 +228,18 @@ def test_long_keys_over_many_members_never_abort(path, tmp_path):
     tw.save({"k" * (1 << 20): [np.zeros(1) for _ in range(3000)]}, path)
     (tmp_path / "cut.twr").write_bytes(path.read_bytes()[: (1 << 20) + 1000])
     code = """
-import os, resource, sys
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-import tensorwire as tw
-resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+import re, resource, sys, tensorwire as tw
+size = int(re.search(r"VmSize:\\s+(\\d+)", open("/proc/self/status").read())[1]) << 10
+resource.setrlimit(resource.RLIMIT_AS, (size + (48 << 20),) * 2)
 file = tw.open(sys.argv[1])
 print(len(file.paths()), len(list(file[next(iter(file))])))
 try:
-    print(len(tw.recover(sys.argv[2], sys.argv[2]).lost))
+    tw.recover(sys.argv[2], sys.argv[2])
 except tw.OutOfMemoryError:
-    print(3000)
+    print("refused")
 """
-    paths, members, lost = map(int, python(code, path, tmp_path / "cut.twr").split())
-    assert paths == members == 3000 and lost > 2990
+    # The report has an exception for each lost member, and each has the key in its path.
+    assert python(code, path, tmp_path / "cut.twr").split() == [b"3000", b"3000", b"refused"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -257,7 +256,7 @@ for mmap in (False, True):
         os._exit(not right)
     print(right and os.waitpid(child, 0)[1] == 0 and file["w"][-1] == (1 << 20) - 1)
 """
-    assert python(code, path).split() == ["True", "True"]
+    assert python(code, path).split() == [b"True", b"True"]
 
 
 def test_a_url_is_no_file(path):

@@ -45,7 +45,7 @@ fn cost(
     (reads.len(), reads.iter().map(|read| read.end - read.start).sum())
 }
 
-fn check_load(archive: &Archive<impl ReadAt>) {
+fn check_load(archive: &Archive<&Recorded<&Synthetic>>) {
     let items = archive.load().unwrap();
     assert!(items.len() == 272 && items.iter().all(|item| is_pattern(&item.buffers()[0], 0)));
 }
@@ -56,7 +56,7 @@ fn a_load_a_tensor_and_a_few_rows_take_few_requests() {
     let len = file.byte_len().unwrap();
     assert_eq!(len / 1_000_000, 269);
     for pace in [Pace::default(), Pace::REMOTE] {
-        let load = cost(&file, pace, |archive| check_load(archive));
+        let load = cost(&file, pace, check_load);
         let tensor = cost(&file, pace, |archive| {
             let item = archive.read(&archive.entry_by_name(EMBEDDING).unwrap()).unwrap();
             assert!(is_pattern(&item.buffers()[0], 0));
@@ -84,7 +84,7 @@ fn a_load_a_tensor_and_a_few_rows_take_few_requests() {
 #[test]
 fn a_stream_that_was_written_forward_loads_in_as_few() {
     let stream = smollm2(Encoder::new(WriteOptions::default().with_index(true)));
-    let (requests, bytes) = cost(&stream, Pace::REMOTE, |archive| check_load(archive));
+    let (requests, bytes) = cost(&stream, Pace::REMOTE, check_load);
     assert!(
         requests <= 48 && bytes < stream.byte_len().unwrap() + (100 << 10),
         "{requests}, {bytes}"

@@ -25,7 +25,7 @@ use crate::{
 
 /// What opening a finished stream finds out: its preamble, its summary and where its index is.
 ///
-/// It is all of a driver's `Archive` but the source. Each method makes a [`Task`] that does what
+/// It is all of an [`Archive`](crate::Archive) but the source. Each method makes a [`Task`] that does what
 /// the method of the same name does there, and any number of tasks may be under way at once.
 ///
 /// ```

@@ -1,10 +1,11 @@
-//! Random access to a finished stream. Nothing here reads: it asks for ranges, and takes the bytes.
+//! Random access to a finished stream. Its core asks for ranges, and takes the bytes.
 //!
 //! The index is a shortcut, never the truth: an item is read only once its frames have been found
 //! to be the ones that the index was made for. A stream without an index gets one from its headers.
 //!
 //! | Layer | Modules |
 //! |---|---|
+//! | The loop over a `ReadAt` | `driver` |
 //! | What a driver sees | `catalog`, `task`, `request`, `source` |
 //! | Operations | `read`, `gather`, `slice`, `payload`, `listing`, `search` |
 //! | The stream's structure | `entry`, `index`, `frames`, `scan`, `blocks` |
@@ -12,6 +13,7 @@
 
 pub(crate) mod blocks;
 mod catalog;
+mod driver;
 mod entry;
 pub(crate) mod frames;
 mod gather;
@@ -29,6 +31,7 @@ pub(crate) mod task;
 pub(crate) mod window;
 
 pub use catalog::Catalog;
+pub use driver::{Archive, Blocks};
 pub use entry::Entry;
 pub use listing::Listing;
 pub use payload::PayloadCursor;

@@ -2,14 +2,18 @@
 //!
 //! It makes every check that the two ordinary steps would, without the state between them. If any
 //! check fails it changes nothing and declines, and the ordinary steps then name the fault.
+//!
+//! What it calls is inlined by force where it must be compiled with the CRC's vector instructions.
 
 use super::{Decoder, State};
 use crate::memory::LARGE;
 use crate::wire::crc::Crc;
 use crate::wire::frame::{BLOCK_LOG2, HEADER_LEN, Header};
-use crate::wire::parse::ITEM_MEMORY;
 use crate::wire::small::SmallTensor;
 use crate::{ALIGNMENT, check_headroom};
+
+/// What such a tensor's item takes beside its payload.
+const ITEM_MEMORY: u64 = 384;
 
 impl Decoder {
     /// Consumes `input` up to the end of such a frame's payload. Says how far that is, and what the

@@ -33,7 +33,7 @@ impl ShortText {
     const EMPTY: Self = Self { padded: [0; _], len: 0 };
 
     /// The first `len` of `bytes`, if they are UTF-8.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn from_front(bytes: &[u8; Self::MAX_LEN], len: u8) -> Option<Self> {
         static MASKS: [[u8; ShortText::MAX_LEN]; 2] = [[0xff; _], [0; _]];
         let mask = &MASKS.as_flattened()[Self::MAX_LEN.checked_sub(len.into())?..][..Self::MAX_LEN];
@@ -58,7 +58,7 @@ impl Key {
     }
 
     /// As assigning [`short`](Self::short), but in place where it can be.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn assign(&mut self, text: &ShortText) {
         match &mut self.0 {
             Repr::Short(short) => *short = *text,

@@ -82,7 +82,7 @@ impl Nesting {
     }
 
     /// Takes a tensor while no composite is open, which no rule forbids. Returns its step.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit_top_level_tensor(&mut self, key: Option<&ShortText>) -> &Key {
         if !self.stack.is_empty() {
             self.stack.clear();

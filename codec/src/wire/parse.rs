@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// More than a reader allocates for any item with a short descriptor, its payload aside.
-pub(crate) const ITEM_MEMORY: u64 = 1024;
+const ITEM_MEMORY: u64 = 1024;
 
 /// An item's descriptor.
 #[derive(Clone, Debug)]

@@ -84,7 +84,7 @@ impl SmallTensor {
 
 /// Prints a plain tensor of a built-in type of whole bytes, whose label is at most a short key.
 /// Returns the length, or `None` if it does not fit. It is quicker for having no `Vec` to grow.
-#[inline]
+#[inline(always)]
 pub(crate) fn print(
     out: &mut [u8; 128],
     key: Option<&ShortText>,

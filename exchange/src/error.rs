@@ -230,6 +230,12 @@ impl Error {
         self
     }
 
+    /// Drops the first `count` keys of the item's path.
+    pub(crate) fn below(mut self, count: usize) -> Self {
+        let path = self.facts.path.take().unwrap_or_default();
+        self.with_path(path.keys().iter().skip(count).cloned().collect())
+    }
+
     pub(crate) fn with_dirty(mut self, dirty: Vec<String>) -> Self {
         self.facts.dirty = dirty;
         self

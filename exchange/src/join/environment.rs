@@ -147,22 +147,27 @@ fn options(
     let optional = |name: Option<_>| name.map_or(Ok(None), |name| env.number::<u64>(name));
     let rank = place.map_or_else(|| required(launcher.rank), |(rank, _)| Ok(rank))?;
 
+    let size = place.map_or_else(|| required(launcher.size), |(_, size)| Ok(size));
+    let job = Vec::from_iter(launcher.job.iter().filter_map(|name| env.text(name))).join(".");
+    let launch = env.launch(place.is_some() || launcher.rank == TORCHRUN.rank);
+
     let first = env.number::<usize>("TENSORWIRE_FIRST_RANK")?;
-    let mut options = match first.or(env.text("TENSORWIRE_SIZE").map(|_| 0)) {
+    let mut options = if launcher.rank == "TENSORWIRE_RANK" && place.is_none() {
+        JoinOptions::new(first.unwrap_or(0).saturating_add(rank), size?)
+    } else if first.is_some_and(|first| first > 0)
+        || env.number("TENSORWIRE_SIZE")?.is_some_and(|all| size != Ok(all))
+    {
         // One of several launches, which share neither a name nor a count of restarts.
-        Some(first) => JoinOptions::new(first.saturating_add(rank), required("TENSORWIRE_SIZE")?),
-        None => {
-            let job: Vec<_> = launcher.job.iter().filter_map(|name| env.text(name)).collect();
-            let size = place.map_or_else(|| required(launcher.size), |(_, size)| Ok(size))?;
-            let is_shared = optional(launcher.restarted_together)?.is_none_or(|n| n == size as u64);
-            let restarts = optional(launcher.restarts)?.filter(|_| is_shared);
-            JoinOptions {
-                job: job.join("."),
-                launch: env.launch(place.is_some() || launcher.rank == TORCHRUN.rank),
-                epoch: restarts.unwrap_or(0),
-                ..JoinOptions::new(rank, size)
-            }
+        let first = first.unwrap_or(0);
+        JoinOptions {
+            part: Some((first, format!("{job} {launch}"))),
+            ..JoinOptions::new(first.saturating_add(rank), required("TENSORWIRE_SIZE")?)
         }
+    } else {
+        let size = size?;
+        let is_shared = optional(launcher.restarted_together)?.is_none_or(|n| n == size as u64);
+        let epoch = optional(launcher.restarts)?.filter(|_| is_shared).unwrap_or(0);
+        JoinOptions { job, launch, epoch, ..JoinOptions::new(rank, size) }
     };
     options = env.text("TENSORWIRE_JOB").into_iter().fold(options, JoinOptions::with_job);
     let unread = &mut options.settings.max_unread_bytes;
@@ -256,9 +261,31 @@ mod tests {
             ("MASTER_ADDR=localhost", "MASTER_ADDR=127.0.0.1", true),
             ("TORCHELASTIC_RUN_ID=a SLURM_JOB_ID=1", "TORCHELASTIC_RUN_ID=a SLURM_JOB_ID=2", true),
             ("TENSORWIRE_JOB=a MASTER_PORT=1", "TENSORWIRE_JOB=a MASTER_PORT=2", true),
+            ("TENSORWIRE_SIZE=2 MASTER_PORT=1", "TENSORWIRE_SIZE=2 MASTER_PORT=2", false),
             ("TENSORWIRE_SIZE=4 MASTER_PORT=1", "TENSORWIRE_SIZE=4 MASTER_PORT=2", true),
         ] {
             assert_eq!(launch(one) == launch(other), are_one, "{one} and {other}");
+        }
+    }
+
+    #[test]
+    fn ranks_of_two_launches_cannot_stand_in_for_one() {
+        for (ports, outcome) in [([1, 1, 3], Ok(())), ([1, 2, 3], Err(ErrorKind::Refused))] {
+            let folder = tempfile::tempdir().unwrap();
+            let ranks = [0, 1, 2].map(|rank: usize| {
+                let lookup = |name: &str| match name {
+                    "RANK" => Some(rank % 2),
+                    "WORLD_SIZE" => Some(2 - rank / 2),
+                    "MASTER_PORT" => Some(ports[rank]),
+                    "TENSORWIRE_FIRST_RANK" => Some(rank / 2 * 2),
+                    "TENSORWIRE_SIZE" => Some(3),
+                    _ => None,
+                };
+                let options = super::options(|name| Some(lookup(name)?.to_string().into()), None);
+                let options = options.unwrap().with_folder(folder.path());
+                std::thread::spawn(move || options.join().map(drop).map_err(|error| error.kind()))
+            });
+            assert_eq!(ranks.map(|rank| rank.join().unwrap()), [outcome; 3]);
         }
     }
 

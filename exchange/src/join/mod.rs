@@ -4,6 +4,7 @@
 mod environment;
 mod options;
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Write};
 use std::net::SocketAddr;
@@ -143,11 +144,30 @@ impl JoinOptions {
         let node = Node::start(identity, Box::new(transport), self.settings.clone(), patience)?;
         let job = Job::new(node.clone());
         node.finish_dialling().map_err(|error| node.give_up(error))?;
-        let lot = RandomState::new().hash_one(());
-        let run = job.all_reduce("joining", Ok(lot), |ours, theirs| Ok(ours ^ theirs))?;
+        let own = (RandomState::new().hash_one(()), BTreeMap::from_iter(self.part.clone()));
+        let (run, _) = job.all_reduce("joining", Ok(own), merge_arrivals)?;
         node.joined(Run(run.max(Run::JOINING.0 + 1)));
         Ok(job)
     }
+}
+
+/// A share of the run's random number, and which launch starts at each first rank.
+type Arrivals = (u64, BTreeMap<usize, String>);
+
+fn merge_arrivals(
+    (lot, mut launches): Arrivals,
+    (other_lot, others): Arrivals,
+) -> Result<Arrivals> {
+    for (first, launch) in others {
+        if *launches.entry(first).or_insert_with(|| launch.clone()) != launch {
+            return Err(error!(
+                Refused,
+                "two launches both start at rank {first}: give each job its own folder, or its own \
+                 name with TENSORWIRE_JOB"
+            ));
+        }
+    }
+    Ok((lot ^ other_lot, launches))
 }
 
 fn bind(address: &str, net: &NetOptions) -> Result<Listener> {

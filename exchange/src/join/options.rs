@@ -18,6 +18,8 @@ pub struct JoinOptions {
     pub(super) job: String,
     /// What tells this launch from another that its launcher gives the same name.
     pub(super) launch: String,
+    /// In a job of several launches with no name, this one's first rank and what tells it apart.
+    pub(super) part: Option<(usize, String)>,
     pub(super) epoch: u64,
     pub(super) net: NetOptions,
     pub(super) listen: Option<String>,
@@ -42,6 +44,7 @@ impl JoinOptions {
             size,
             job: String::new(),
             launch: String::new(),
+            part: None,
             epoch: 0,
             net: NetOptions::default(),
             listen: None,
@@ -71,7 +74,7 @@ impl JoinOptions {
     /// Names the job, so that ranks of another are refused, and can share a folder.
     #[must_use]
     pub fn with_job(self, name: impl Into<String>) -> Self {
-        Self { job: name.into(), launch: String::new(), ..self }
+        Self { job: name.into(), launch: String::new(), part: None, ..self }
     }
 
     /// Counts the job's restarts, so that a rank left over from an earlier run is refused.

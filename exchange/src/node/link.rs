@@ -179,10 +179,12 @@ impl Node {
 
     /// A fault on a link is the peer's, unless this rank has run short.
     fn blame(&self, peer: usize, fault: &driver::Error) -> Error {
-        match Error::from(fault.clone()) {
+        let error = match Error::from(fault.clone()) {
             own if own.is_own_shortage() => own.at(self.identity.rank),
             _ => Error::on_link(peer, fault),
-        }
+        };
+        // The first two keys are those of the envelope and of the message in it.
+        error.below(2)
     }
 
     fn thread_ended(&self, peer: usize) {

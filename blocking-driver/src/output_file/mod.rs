@@ -77,7 +77,7 @@ struct Draft {
 /// What a path stands for.
 enum Target {
     /// A regular file or none yet, at a path whose links have been followed.
-    Named(PathBuf, Option<Access>),
+    Named(PathBuf, Option<Box<Access>>),
     /// A FIFO, a device or an open descriptor.
     Special { is_regular: bool },
 }
@@ -123,7 +123,7 @@ impl OutputFile {
         refuse_url(path)?;
         let probed = Target::find(path).and_then(|target| match target {
             Target::Named(target, old) if options.atomic => {
-                start_temporary(&target, old.as_ref()).map(|_| Some(folder(&target).into()))
+                start_temporary(&target, old.as_deref()).map(|_| Some(folder(&target).into()))
             }
             Target::Named(target, _) => fs::metadata(folder(&target)).map(|_| None),
             Target::Special { .. } => Ok(None),
@@ -218,7 +218,7 @@ impl Target {
         let Some(path) = follow_links(std::path::absolute(path)?)?.filter(|_| is_regular) else {
             return Ok(Self::Special { is_regular });
         };
-        let old = old.map(|old| Access::of(&path, old)).transpose()?;
+        let old = old.map(|old| Access::of(&path, old).map(Box::new)).transpose()?;
         Ok(Self::Named(path, old))
     }
 }
@@ -237,12 +237,12 @@ impl Draft {
             }
         };
         let (file, route) = if atomic {
-            let (file, temporary) = start_temporary(&target, old.as_ref())?;
+            let (file, temporary) = start_temporary(&target, old.as_deref())?;
             (file, Route::Renamed(temporary))
         } else if old.is_none() || fs::remove_file(&target).is_ok() {
             // A new file spares those who have mapped the old one, but not every folder allows it.
             (
-                access::with_mode(access::mode(old.as_ref())).create(true).open(&target)?,
+                access::with_mode(access::mode(old.as_deref())).create(true).open(&target)?,
                 Route::Created,
             )
         } else {

@@ -180,10 +180,11 @@ def _batches(plan: Plan, size: int) -> Iterator[tuple[list[object], bool]]:
         held += 64
         for data in itertools.chain.from_iterable(map(_arrays.payload, arrays)):
             for start in range(0, len(data), size):
-                if held >= size:
+                piece = data[start : start + size]
+                if held + len(piece) > size:
                     yield batch, False
                     batch, held = [], 0
-                batch.append(piece := data[start : start + size])
+                batch.append(piece)
                 held += len(piece)
     yield batch, True
 

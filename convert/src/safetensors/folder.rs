@@ -152,7 +152,7 @@ pub(crate) fn read_index(
     let weight_map =
         weight_map.ok_or_else(|| error!(Invalid, "{COMPLAINT}: it has no weight_map"))?;
     json::for_each_entry(weight_map, COMPLAINT, |name, shard| {
-        let shard: String = json::parse(shard, COMPLAINT)?;
+        let shard = json::text(shard, COMPLAINT)?;
         let parts = Path::new(&shard).components().filter(|part| *part != Component::CurDir);
         let is_inside = parts.clone().all(|part| matches!(part, Component::Normal(_)));
         if !is_inside || parts.clone().next().is_none() || shard.len() > MAX_PATH_BYTES {

@@ -26,11 +26,17 @@ pub(super) fn for_each_entry<'a>(
     entries.failure.map_or_else(|| parsed.map_err(|cause| invalid(complaint, cause)), Err)
 }
 
+/// Parses a string.
+pub(super) fn text(json: &str, complaint: &str) -> Result<String> {
+    // It is unescaped into a buffer that doubles, and then copied.
+    check_headroom(3 * json.len() as u64)?;
+    serde_json::from_str(json).map_err(|cause| invalid(complaint, cause))
+}
+
 /// Parses a value that is not a table.
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str, complaint: &str) -> Result<T> {
-    // The worst case is an array of one-digit numbers, in a vector that has just doubled.
-    let growth = if json.starts_with('"') { 3 } else { 8 };
-    check_headroom(growth * json.len() as u64)?;
+    // At worst it is a string in the wrong place, which an error repeats with every byte escaped.
+    check_headroom(24 * json.len() as u64)?;
     serde_json::from_str(json).map_err(|cause| invalid(complaint, cause))
 }
 
@@ -54,7 +60,7 @@ impl<'de, F: FnMut(String, &'de str) -> Result<()>> Visitor<'de> for &mut Entrie
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            let key = parse(key.get(), self.complaint);
+            let key = text(key.get(), self.complaint);
             self.failure = key.and_then(|key| (self.visit)(key, value.get())).err();
             if self.failure.is_some() {
                 return Err(de::Error::custom("stopped"));

@@ -72,6 +72,7 @@ pub(super) fn read_header(mut file: Window, limits: &Limits) -> Result<(Attribut
         } else if name == METADATA_KEY {
             metadata = parse_metadata(json, limits)?;
         } else {
+            check_descriptor_bytes(limits, "a tensor's entry", (name.len() + json.len()) as u64)?;
             let entry =
                 parse_entry(&key, json, data_start).map_err(|e| e.with_path([key].into()))?;
             entries.grow(ENTRY_BYTES)?.push(entry);
@@ -91,7 +92,7 @@ fn parse_metadata(json: &str, limits: &Limits) -> Result<Attributes> {
     let mut entries = Vec::new();
     if json != "null" {
         json::for_each_entry(json, COMPLAINT, |name, text| {
-            entries.grow(0)?.push((name, json::parse::<String>(text, COMPLAINT)?.into()));
+            entries.grow(0)?.push((name, json::text(text, COMPLAINT)?.into()));
             Ok(())
         })?;
     }

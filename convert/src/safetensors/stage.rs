@@ -24,6 +24,8 @@ const PREFIX: &str = ".tensorwire-export-";
 #[derive(Debug)]
 pub(crate) struct Stage {
     folder: PathBuf,
+    /// Whether the folder was made for this export.
+    is_new: bool,
     hidden: PathBuf,
     /// In the order in which they are to appear.
     names: Vec<String>,
@@ -50,6 +52,7 @@ pub fn discard_outputs(exit: impl FnOnce()) {
 
 impl Stage {
     pub(super) fn begin(folder: &Path) -> Result<Self> {
+        let is_new = !folder.exists();
         fs::create_dir_all(folder)?;
         let folder = std::path::absolute(folder)?;
         let lock = File::open(&folder).ok().filter(|handle| handle.lock().is_ok());
@@ -60,7 +63,7 @@ impl Stage {
         let hidden = tempfile::Builder::new().prefix(PREFIX).tempdir_in(&folder)?.keep();
         all.insert(hidden.clone());
         drop(all);
-        let stage = Self { folder, hidden, names: Vec::new(), lock };
+        let stage = Self { folder, is_new, hidden, names: Vec::new(), lock };
         // After a kill within a commit, what was left may be the only copy.
         if [INDEX_FILE, SINGLE_FILE].iter().any(|name| stage.folder.join(name).exists()) {
             stage.sweep();
@@ -132,6 +135,7 @@ impl Drop for Stage {
     fn drop(&mut self) {
         if unfinished().remove(&self.hidden) {
             _ = fs::remove_dir_all(&self.hidden);
+            _ = self.is_new.then(|| fs::remove_dir(&self.folder));
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Every entry of `testdata/cases/expected.json`.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::Value as Json;
+use tensorwire_codec::DType;
 use tensorwire_convert::{Input, diff, list, verify};
 
 use crate::support::*;
@@ -12,6 +14,17 @@ fn entries(key: &str) -> Vec<Json> {
     let entries: Vec<_> = all.into_iter().filter(|entry| entry.get(key).is_some()).collect();
     assert!(entries.len() > 10);
     entries
+}
+
+/// Whether each tensor would start at a multiple of its element's size, were they laid end to end.
+fn is_aligned_in_order(path: &Path) -> bool {
+    let (listing, mut offset) = (listing(Input::new(path)).unwrap(), 0);
+    listing["tensors"].as_array().unwrap().iter().all(|tensor| {
+        let dtype: DType = tensor["dtype"].as_str().unwrap().parse().unwrap();
+        let is_aligned = offset % u64::from(dtype.bits().div_ceil(8)) == 0;
+        offset += tensor["bytes"].as_u64().unwrap();
+        is_aligned
+    })
 }
 
 #[test]
@@ -32,13 +45,8 @@ fn sound_files_give_their_tensors_in_order_and_keep_them_through_every_step() {
             assert_eq!(found["tensors"], entry["tensors"], "{name} as {path:?}");
             assert_eq!(found["metadata"], entry["metadata"], "{name} as {path:?}");
             let expected = entry["tensors"].as_object().unwrap();
-            // In these two, the stored order would misalign a tensor.
-            let is_odd = ["unpadded_header.safetensors", "deflated_nested.npz"].contains(&name);
-            assert_eq!(
-                names(path) != names(&source),
-                is_odd && *path == back,
-                "{name} as {path:?}"
-            );
+            let keeps_order = *path != back || is_aligned_in_order(&source);
+            assert_eq!(names(path) == names(&source), keeps_order, "{name} as {path:?}");
             assert_eq!(verify(Input::new(path)).unwrap().totals.tensors, expected.len() as u64);
             assert!(diff(Input::new(&source), Input::new(path)).unwrap().is_same(), "{name}");
         }

@@ -96,6 +96,7 @@ fn a_failure_leaves_the_old_weights_and_nothing_else() {
         (scratch.twr("value.twr", &[leaf("a", 1), Item::keyed("step", Value::from(1))]), "'step'"),
     ] {
         assert_refused(export(&source, folder, 1), &[cause]);
+        assert_refused(export(&source, &folder.join("new"), 1), &[cause]);
         assert_eq!(files(folder), before);
         assert!(diff(Input::new(case("tiny-llm")), Input::new(folder)).unwrap().is_same());
     }

@@ -123,6 +123,7 @@ impl Cast {
 macro_rules! floats {
     ($($name:ident: $code:ty = $format:expr;)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[expect(clippy::enum_variant_names, reason = "they are the names in `DType`")]
         enum Float {
             Float64,
             Float32,

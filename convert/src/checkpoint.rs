@@ -4,10 +4,11 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use tensorwire_codec::{Buffer, Flat, Item, Limits, Preamble, Tensor};
-use tensorwire_mesh::Region;
+use tensorwire_mesh::{Placement, Region};
 use tensorwire_store::{Checkpoint, Entry};
 
 use crate::random::{Random, slice_solid};
+use crate::stream::Cut;
 use crate::{PIECE_BYTES, Result, Source};
 
 /// About how much of a tensor is put together at a time.
@@ -118,6 +119,28 @@ impl Source for Merged {
     fn verify_ahead(&mut self) -> Result<()> {
         self.is_verified = true;
         Ok(self.checkpoint.verify()?)
+    }
+
+    fn rank_count(&self) -> Option<usize> {
+        Some(self.checkpoint.rank_count())
+    }
+
+    fn cut(&self) -> Result<Option<Cut>> {
+        let listed = self.checkpoint.listed(self.entries[self.next - 1].path());
+        let Some(pieces) = listed.map_or(Ok(None), |listed| listed.pieces())? else {
+            return Ok(None);
+        };
+        let Some((mesh, placements)) = pieces.placements() else {
+            let count = pieces.tiles_meeting(pieces.view()).count();
+            return Ok((count > 1).then_some(Cut::Boxes(count)));
+        };
+        let mut parts = vec![1; pieces.array_shape().len()];
+        for (extent, placement) in mesh.extents().into_iter().zip(placements) {
+            if let Placement::Shard(axis) = *placement {
+                parts[axis] *= extent;
+            }
+        }
+        Ok(parts.iter().any(|&count| count > 1).then_some(Cut::Grid(parts)))
     }
 
     fn into_random(self: Box<Self>) -> Result<Option<Box<dyn Random>>> {

@@ -3,6 +3,7 @@
 use std::env;
 use std::fmt::{self, Debug};
 use std::fs::File;
+use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -18,6 +19,12 @@ pub trait Progress {
 
     /// That many more bytes have been read or skipped.
     fn advance(&self, bytes: u64);
+
+    /// Is asked before each head and each piece. An error stops the operation, which leaves no
+    /// output, and comes back as the I/O error of its cause.
+    fn go_on(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// What a walk knows of its input besides the items.
@@ -26,11 +33,23 @@ pub(crate) struct Context {
     /// What errors call the input.
     pub(crate) name: Option<PathBuf>,
     pub(crate) progress: Option<Rc<dyn Progress>>,
+    /// Whether the pass is too short to be shown.
+    pub(crate) is_quiet: bool,
     pub(crate) limits: Limits,
     pub(crate) spool_folder: Option<PathBuf>,
 }
 
 impl Context {
+    /// What follows the pass, unless it is quiet.
+    pub(crate) fn shown(&self) -> Option<&dyn Progress> {
+        self.progress.as_deref().filter(|_| !self.is_quiet)
+    }
+
+    /// Fails if the caller wants the operation to stop.
+    pub(crate) fn go_on(&self) -> Result<()> {
+        Ok(self.progress.as_ref().map_or(Ok(()), |progress| progress.go_on())?)
+    }
+
     /// Names the input in `error`.
     pub(crate) fn locate(&self, error: crate::Error) -> crate::Error {
         self.name.iter().fold(error, crate::Error::within)

@@ -125,9 +125,9 @@ impl Input {
 
     /// Starts a pass that reads heads only, and so shows no progress.
     pub(crate) fn survey(&mut self) -> Result<Walk> {
-        let progress = self.context.progress.take();
+        self.context.is_quiet = true;
         let walk = self.open(Access::Random);
-        self.context.progress = progress;
+        self.context.is_quiet = false;
         walk
     }
 

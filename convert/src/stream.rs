@@ -15,6 +15,15 @@ use crate::random::Random;
 /// A good length for the pieces of a payload: it stays in cache and makes system calls rare.
 pub const PIECE_BYTES: usize = 256 << 10;
 
+/// The pieces in which a tensor is stored.
+#[derive(Clone, Debug)]
+pub enum Cut {
+    /// Into how many parts each axis is divided.
+    Grid(Vec<usize>),
+    /// How many boxes there are, where they form no grid.
+    Boxes(usize),
+}
+
 /// Something that items are read from.
 pub trait Source: Debug {
     /// The metadata, and the root's kind.
@@ -51,6 +60,16 @@ pub trait Source: Debug {
     /// does so gives no pieces afterwards, so that nothing is read twice.
     fn verify_ahead(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// How many ranks saved it, if it is a sharded checkpoint.
+    fn rank_count(&self) -> Option<usize> {
+        None
+    }
+
+    /// How such a checkpoint has cut the last head's tensor, if it has.
+    fn cut(&self) -> Result<Option<Cut>> {
+        Ok(None)
     }
 
     /// The same items for reading in any order, if the format allows that.

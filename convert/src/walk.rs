@@ -8,6 +8,7 @@ use tensorwire_codec::{
 use crate::context::Context;
 use crate::limits::check_name_bytes;
 use crate::memory::{Grow, attribute_bytes, head_bytes};
+use crate::stream::Cut;
 use crate::{Result, Source};
 
 /// One pass over an input.
@@ -44,7 +45,7 @@ struct Level {
 
 impl Walk {
     pub(crate) fn new(source: Box<dyn Source>, context: Context) -> Self {
-        if let Some(progress) = &context.progress {
+        if let Some(progress) = context.shown() {
             progress.start(source.total_bytes());
         }
         Self { source, place: Place::default(), context, unread: 0, name_bytes: 0, unpacked: None }
@@ -170,7 +171,8 @@ impl Source for Walk {
     }
 
     fn next_head(&mut self) -> Result<Option<Flat>> {
-        if let Some(progress) = self.context.progress.as_ref().filter(|_| self.unread > 0) {
+        self.context.go_on()?;
+        if let Some(progress) = self.context.shown().filter(|_| self.unread > 0) {
             progress.advance(self.unread);
         }
         self.unread = 0;
@@ -188,12 +190,13 @@ impl Source for Walk {
     }
 
     fn next_piece(&mut self) -> Result<Option<&[u8]>> {
+        self.context.go_on()?;
         let piece = self.source.next_piece().map_err(|error| {
             self.place.fail(error.with_path(self.place.keys.iter().collect()), &self.context)
         })?;
         let len = piece.map_or(0, |piece| piece.len() as u64);
         self.unread = self.unread.saturating_sub(len);
-        if let Some(progress) = &self.context.progress {
+        if let Some(progress) = self.context.shown() {
             progress.advance(len);
         }
         Ok(piece)
@@ -205,6 +208,14 @@ impl Source for Walk {
 
     fn verify_ahead(&mut self) -> Result<()> {
         self.source.verify_ahead().map_err(|error| self.context.locate(error))
+    }
+
+    fn rank_count(&self) -> Option<usize> {
+        self.source.rank_count()
+    }
+
+    fn cut(&self) -> Result<Option<Cut>> {
+        self.source.cut().map_err(|error| self.context.locate(error))
     }
 
     fn is_checksummed(&self) -> bool {

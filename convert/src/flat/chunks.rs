@@ -18,6 +18,27 @@ impl<'a> Chunks<'a> {
         Self { elements, held: Vec::new(), start: 0 }
     }
 
+    /// Calls `visit` with each `len` bytes, and with the rest. Most are not copied.
+    pub(crate) fn for_each(
+        mut elements: Elements<'_>,
+        len: usize,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut held = Vec::new();
+        while let Some(piece) = elements.next_piece()? {
+            let (front, rest) = piece.split_at(((len - held.len()) % len).min(piece.len()));
+            held.extend_from_slice(front);
+            if held.len() == len {
+                visit(&held)?;
+                held.clear();
+            }
+            let mut chunks = rest.chunks_exact(len);
+            chunks.try_for_each(&mut visit)?;
+            held.extend_from_slice(chunks.remainder());
+        }
+        if held.is_empty() { Ok(()) } else { visit(&held) }
+    }
+
     pub(crate) fn take(&mut self, len: usize) -> Result<&[u8]> {
         while self.held.len() - self.start < len {
             self.held.drain(..std::mem::take(&mut self.start));
@@ -31,21 +52,20 @@ impl<'a> Chunks<'a> {
 }
 
 /// Reads elements as little-endian `f64`s. A complex element is two of them.
-pub(crate) struct Doubles<'a> {
-    chunks: Chunks<'a>,
+pub(crate) struct Doubles {
     dtype: DType,
     /// The fast way, for the types that have one.
     cast: Option<Cast>,
     doubles: Vec<[u8; 8]>,
 }
 
-impl<'a> Doubles<'a> {
+impl Doubles {
     /// A good count to take: it stays in the first-level cache, and packed types end on a byte.
     pub(crate) const CHUNK: u64 = 2048;
 
-    pub(crate) fn new(elements: Elements<'a>, dtype: &DType) -> Self {
+    pub(crate) fn new(dtype: &DType) -> Self {
         let cast = Cast::new(dtype, &DType::Float64).ok();
-        Self { chunks: Chunks::new(elements), dtype: dtype.clone(), cast, doubles: Vec::new() }
+        Self { dtype: dtype.clone(), cast, doubles: Vec::new() }
     }
 
     /// How many numbers make an element.
@@ -53,10 +73,14 @@ impl<'a> Doubles<'a> {
         1 + usize::from(matches!(self.dtype, DType::Complex64 | DType::Complex128))
     }
 
-    /// The numbers of the next `count` elements.
-    pub(crate) fn take(&mut self, count: usize) -> Result<&[[u8; 8]]> {
+    /// The bytes of `count` elements.
+    pub(crate) fn byte_len(&self, count: usize) -> usize {
+        (count * self.dtype.bits() as usize).div_ceil(8)
+    }
+
+    /// The numbers of the `count` elements that are `packed`.
+    pub(crate) fn read(&mut self, packed: &[u8], count: usize) -> Result<&[[u8; 8]]> {
         self.doubles.resize(count * self.parts(), [0; 8]);
-        let packed = self.chunks.take((count * self.dtype.bits() as usize).div_ceil(8))?;
         if let Some(cast) = self.cast {
             cast.apply(packed, self.doubles.as_flattened_mut())?;
         } else {

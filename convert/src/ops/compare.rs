@@ -59,14 +59,19 @@ fn compare_buffer(
 
 /// How two tensors of floats, with one shape, differ by more than `tolerance`.
 pub(super) fn compare_values(
-    shape: &[u64],
-    [mut a, mut b]: [Doubles<'_>; 2],
+    sides: [(&TensorSpec, Elements<'_>); 2],
     tolerance: Tolerance,
 ) -> Result<Option<String>> {
-    let (total, parts, mut gap) = (shape.iter().product::<u64>(), a.parts(), Gap::default());
+    let shape = sides[0].0.shape();
+    let mut sides =
+        sides.map(|(spec, elements)| (Doubles::new(spec.dtype()), Chunks::new(elements)));
+    let (total, parts, mut gap) =
+        (shape.iter().product::<u64>(), sides[0].0.parts(), Gap::default());
     for start in (0..total).step_by(Doubles::CHUNK as usize) {
         let count = Doubles::CHUNK.min(total - start) as usize;
-        let (a, b) = (a.take(count)?, b.take(count)?);
+        let [a, b] = (sides.each_mut())
+            .map(|(doubles, chunks)| doubles.read(chunks.take(doubles.byte_len(count))?, count));
+        let (a, b) = (a?, b?);
         if a == b {
             continue;
         }

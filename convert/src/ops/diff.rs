@@ -11,7 +11,7 @@ use tensorwire_codec::{
 };
 
 use super::compare::{Tolerance, compare, compare_values};
-use crate::flat::{self, Content, Doubles, Elements, Leaf, is_float};
+use crate::flat::{self, Content, Elements, Leaf, is_float};
 use crate::memory::{self, Grow};
 use crate::select::Picker;
 use crate::twr::Access;
@@ -130,13 +130,7 @@ pub fn diff_with(mut a: Input, mut b: Input, options: &DiffOptions) -> Result<Di
         let a_elements = elements(&mut a_walk, &a_leaves[position], spec)?;
         let b_elements = elements(&mut b_walk, other, like)?;
         verdicts[position] = match options.tolerance_for(spec, like) {
-            Some(tolerance) => {
-                let both = [
-                    Doubles::new(a_elements, spec.dtype()),
-                    Doubles::new(b_elements, like.dtype()),
-                ];
-                compare_values(spec.shape(), both, tolerance)?
-            }
+            Some(tolerance) => compare_values([(spec, a_elements), (like, b_elements)], tolerance)?,
             None => compare(spec, a_elements, b_elements)?,
         };
     }

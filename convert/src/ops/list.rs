@@ -13,6 +13,7 @@ use crate::memory::{self, Grow};
 use crate::pump::Tally;
 use crate::select::{Picker, SEPARATORS};
 use crate::show::{self, Json};
+use crate::stream::Cut;
 use crate::twr::Access;
 use crate::walk::{self, is_group, stored_spec};
 use crate::{Input, Result, Source, Totals};
@@ -24,6 +25,7 @@ pub struct Listing {
     metadata: Attributes,
     totals: Totals,
     elements: u64,
+    rank_count: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,6 +36,7 @@ struct Row {
     totals: Totals,
     /// Whether the row stands for all whose names go on from its own, and has their totals.
     is_folded: bool,
+    cut: Option<Cut>,
 }
 
 /// Lists `input`. Payloads are not read, unless it is a pipe.
@@ -48,12 +51,12 @@ pub fn list_with(mut input: Input, only: &[String], depth: Option<usize>) -> Res
     let mut picker = Picker::new(only, None);
     let picked = walk::collect(&mut walk, |walk, head| {
         let (head, is_wanted) = picker.pick(walk, head)?;
-        let (path, mut tally) = (walk.path(), Tally::default());
+        let (path, cut, mut tally) = (walk.path(), walk.cut()?, Tally::default());
         tally.count(&head, 0);
         if !is_group(&head) {
             tally.totals.bytes = tally.totals.bytes.saturating_add(walk.skip_members()?);
         }
-        let row = Row { path, head, totals: tally.totals, is_folded: false };
+        let row = Row { path, head, totals: tally.totals, is_folded: false, cut };
         Ok((is_wanted || is_group(&row.head)).then_some((row, is_wanted)))
     })?;
     picker.finish()?;
@@ -68,7 +71,8 @@ pub fn list_with(mut input: Input, only: &[String], depth: Option<usize>) -> Res
     }
     // Drawing the tree takes a word or two for each row.
     check_headroom(16 * rows.len() as u64)?;
-    Ok(Listing { rows, metadata: memory::copy_of(walk.preamble().metadata())?, totals, elements })
+    let metadata = memory::copy_of(walk.preamble().metadata())?;
+    Ok(Listing { rows, metadata, totals, elements, rank_count: walk.rank_count() })
 }
 
 /// The wanted rows, and the groups that lead to them.
@@ -94,7 +98,7 @@ fn fold(rows: Vec<Row>, depth: usize) -> Result<Vec<Row>> {
             Some((_, place)) => place,
             None => {
                 within = None;
-                let Some(path) = cut(&row, depth) else {
+                let Some(path) = shorten(&row, depth) else {
                     shown.grow(0)?.push(row);
                     continue;
                 };
@@ -109,6 +113,7 @@ fn fold(rows: Vec<Row>, depth: usize) -> Result<Vec<Row>> {
                         head,
                         totals: Totals::default(),
                         is_folded: true,
+                        cut: None,
                     });
                 }
                 within = Some((row.path.keys().len(), place));
@@ -121,7 +126,7 @@ fn fold(rows: Vec<Row>, depth: usize) -> Result<Vec<Row>> {
 }
 
 /// The row's path up to its name's part number `depth`, if anything lies below that.
-fn cut(row: &Row, depth: usize) -> Option<ItemPath> {
+fn shorten(row: &Row, depth: usize) -> Option<ItemPath> {
     let (keys, mut left) = (row.path.keys(), depth);
     for (at, key) in keys.iter().enumerate() {
         let text = key.as_str().unwrap_or_default();
@@ -271,6 +276,11 @@ impl Row {
             }
             _ => {}
         }
+        match &self.cut {
+            Some(Cut::Grid(parts)) => write!(f, "  cut {parts:?}")?,
+            Some(Cut::Boxes(count)) => write!(f, "  cut in {count} boxes")?,
+            None => {}
+        }
         self.head.origin().map_or(Ok(()), |origin| write!(f, "  at {origin:?}"))?;
         self.head.tie().map_or(Ok(()), |tie| write!(f, "  tie {tie}"))?;
         let mut attributes = self.head.attributes().iter();
@@ -306,6 +316,9 @@ impl fmt::Display for Listing {
         }
         for (name, value) in self.metadata.iter() {
             writeln!(f, "metadata {} = {}", Brief(name), show::brief(value))?;
+        }
+        if let Some(ranks) = self.rank_count {
+            writeln!(f, "sharded checkpoint of {}", show::counted(ranks as u64, "rank"))?;
         }
         writeln!(f, "total: {}, {}", self.totals, show::counted(self.elements, "element"))
     }

@@ -8,14 +8,14 @@ use tensorwire_codec::{Brief, DType, Head, ItemPath, Layout, TensorSpec};
 
 use super::moments::Moments;
 use crate::error::error;
-use crate::flat::{self, Doubles, Elements};
+use crate::flat::{self, Chunks, Doubles, Elements};
 use crate::select::Picker;
 use crate::twr::Access;
 use crate::{Input, Result, hurray, show, walk};
 
 const BINS: usize = 16;
 /// A histogram of eight heights needs no more elements than this.
-const SAMPLES: u64 = 8192;
+const SAMPLES: u64 = 4096;
 
 /// The statistics of an input's tensors, in stored order. `Display` gives a line for each.
 #[derive(Clone, Debug)]
@@ -76,17 +76,16 @@ fn read(
     if is_foreign || hurray::is_opaque(stored) || matches!(stored.dtype(), DType::Extension(_)) {
         return Ok(TensorStats { is_opaque: true, ..TensorStats::default() });
     }
-    let doubles = if stored.quantization().is_some() {
+    if stored.quantization().is_some() {
         let real = flat::densify(walk, head)?.dequantize(&walk.context().limits)?;
-        Doubles::new(Elements::held(real), &DType::Float32)
-    } else {
-        Doubles::new(Elements::new(walk, head, path)?, show::dtype(stored.dtype()))
-    };
-    measure(doubles, stored.shape())
+        return measure(Elements::held(real), &DType::Float32, stored.shape());
+    }
+    measure(Elements::new(walk, head, path)?, show::dtype(stored.dtype()), stored.shape())
 }
 
-fn measure(mut doubles: Doubles<'_>, shape: &[u64]) -> Result<TensorStats> {
-    let (total, is_complex) = (shape.iter().product::<u64>(), doubles.parts() == 2);
+fn measure(elements: Elements<'_>, dtype: &DType, shape: &[u64]) -> Result<TensorStats> {
+    let (total, mut doubles) = (shape.iter().product::<u64>(), Doubles::new(dtype));
+    let (is_complex, mut start) = (doubles.parts() == 2, 0);
     // One element from each stretch, at a place that wanders so as not to follow a column.
     let stretch = total.div_ceil(SAMPLES).max(1);
     let wander =
@@ -94,10 +93,10 @@ fn measure(mut doubles: Doubles<'_>, shape: &[u64]) -> Result<TensorStats> {
     let mut sampled = (0..SAMPLES).map(|n| n * stretch + wander(n) as u64).peekable();
     let (mut stats, mut sample) = (TensorStats::default(), Vec::new());
 
-    for start in (0..total).step_by(Doubles::CHUNK as usize) {
+    Chunks::for_each(elements, doubles.byte_len(Doubles::CHUNK as usize), |packed| {
         let count = Doubles::CHUNK.min(total - start);
         let (mut numbers, magnitudes): (_, Vec<_>);
-        numbers = doubles.take(count as usize)?;
+        numbers = doubles.read(packed, count as usize)?;
         if is_complex {
             magnitudes = numbers.as_chunks().0.iter().map(magnitude).collect();
             numbers = &magnitudes;
@@ -108,7 +107,9 @@ fn measure(mut doubles: Doubles<'_>, shape: &[u64]) -> Result<TensorStats> {
         let chunk =
             Moments::of(numbers).or_else(|| Moments::of(&stats.sift(numbers, start, shape)));
         stats.finite = [stats.finite, chunk].into_iter().flatten().reduce(Moments::merge);
-    }
+        start += count;
+        Ok(())
+    })?;
 
     if let Some(Moments { min, max, .. }) = stats.finite {
         // A sample may miss the outliers, but the two ends are known to be there.

@@ -1,11 +1,12 @@
 //! Our own format as input and output.
 
+use std::cell::Cell;
 use std::fs;
-use std::io::Cursor;
+use std::io::{self, Cursor};
 
 use serde_json::json;
 use tensorwire_blocking_driver::*;
-use tensorwire_convert::{Input, convert_to_writer, diff, list, verify};
+use tensorwire_convert::{Input, Progress, convert_to_writer, diff, list, verify};
 
 use crate::support::*;
 
@@ -116,4 +117,32 @@ fn a_file_can_be_converted_onto_itself() {
     let path = scratch.twr("model.twr", &[leaf("a", 1), leaf("b", 2)]);
     tensorwire_convert::convert(Input::new(&path), &path, &options().with_only(["b"])).unwrap();
     assert_eq!(read(&path).1, [leaf("b", 2)]);
+}
+
+#[test]
+fn the_caller_can_stop_a_conversion_at_any_step() {
+    struct Impatient(Cell<u32>);
+
+    impl Progress for Impatient {
+        fn start(&self, _: Option<u64>) {}
+
+        fn advance(&self, _: u64) {}
+
+        fn go_on(&self) -> io::Result<()> {
+            self.0.set(self.0.get().checked_sub(1).ok_or(io::ErrorKind::Deadlock)?);
+            Ok(())
+        }
+    }
+
+    for format in ["twr", "safetensors", "hf"] {
+        let (outs, options) = (Scratch::new(), options().with_format(format.parse().ok()));
+        let stops = (0..).map_while(|patience| {
+            let input = Input::new(case("tiny-llm")).with_progress(Impatient(patience.into()));
+            let stop = tensorwire_convert::convert(input, outs.path("out"), &options).err()?;
+            assert_eq!(stop.cause().io_error().unwrap().kind(), io::ErrorKind::Deadlock);
+            assert!(outs.is_empty());
+            Some(())
+        });
+        assert!(stops.count() > 12);
+    }
 }

@@ -94,7 +94,8 @@ impl LimitArgs {
     }
 }
 
-pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
+/// A number of bytes as people write it, such as `5GB`.
+pub fn size(text: &str) -> Result<u64, &'static str> {
     parse_size::parse_size(text).map_err(|_| "expected a size, such as 1048576, 500MB or 2TiB")
 }
 

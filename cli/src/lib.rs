@@ -15,9 +15,11 @@ mod show;
 mod usage;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 
+pub use crate::args::size;
 use crate::commands::Command;
 use crate::failure::Failure;
 
@@ -48,4 +50,10 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
         Err(error) => usage::explain(&error, &Cli::command(), arguments.first()),
     };
     outcome.map_or_else(Failure::report, |()| 0)
+}
+
+/// The input of these arguments, if they are those of `convert`, for a caller that reads more formats.
+pub fn input_to_convert(arguments: &[OsString]) -> Option<PathBuf> {
+    let matches = Cli::command().no_binary_name(true).try_get_matches_from(arguments).ok()?;
+    matches.subcommand_matches("convert")?.get_one("input").cloned()
 }

@@ -9,16 +9,20 @@ use std::thread::{self, ThreadId};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use tensorwire_blocking_driver::{
-    self as wire, AxisSlice, Error, InputFile, Item, ItemPath, Key, Limits, Outline, ReadAt, Rule,
-    Value, check_headroom,
+    self as wire, Error, InputFile, Item, ItemPath, Key, Limits, Outline, ReadAt, Rule, Value,
+    check_headroom,
 };
+use tensorwire_convert::{AnyArchive, Input};
 
+use crate::contents::{Contents, Listed, hinted, is_other_format, may_be_stream};
 use crate::cost;
 use crate::endpoint::Pulse;
 use crate::error::{Exception, Result};
+use crate::formats::interruptible;
 use crate::mapping::MappedFile;
 use crate::memory::Memory;
 use crate::node::{Node, Origin};
+use crate::seekable::Seekable;
 use crate::value::{
     PyPreamble, key_from_python, key_to_python, limits_from_python, path_to_python,
     preamble_to_python,
@@ -29,17 +33,17 @@ const SMALL_GROUP: usize = 256;
 /// About what a node, an entry or an exception takes as an object.
 const NODE_BYTES: u64 = 1 << 10;
 
-/// A finished stream in a file.
+/// A finished stream, or a file or folder of another format.
 #[pyclass(frozen, module = "tensorwire._native")]
 pub(crate) struct Archive {
-    archive: wire::Archive<Box<dyn ReadAt>>,
+    archive: Contents,
     limits: Limits,
     mapped: Option<MappedFile>,
 }
 
 /// One of its items, at any depth, without the data.
 #[pyclass(frozen, module = "tensorwire._native")]
-pub(crate) struct Entry(wire::Entry);
+pub(crate) struct Entry(Listed);
 
 #[pymethods]
 impl Archive {
@@ -47,6 +51,9 @@ impl Archive {
     fn new(py: Python<'_>, path: PathBuf, mmap: bool, limits: &Bound<'_, PyAny>) -> Result<Self> {
         let limits = limits_from_python(limits)?;
         Ok(py.detach(|| -> wire::Result<_> {
+            if is_other_format(&path) {
+                return Self::of_other(Input::new(path), limits);
+            }
             let file = open(&path)?;
             let limits = limits.with_input_len(file.metadata()?.len());
             let (source, mapped): (Box<dyn ReadAt>, _) = if mmap {
@@ -55,9 +62,33 @@ impl Archive {
             } else {
                 (Box::new(Interruptible::new(file)), None)
             };
-            let archive = wire::Archive::with_limits(source, limits)?;
-            Ok(Self { archive, limits, mapped })
+            Self::of_stream(source, limits, mapped)
         })?)
+    }
+
+    #[staticmethod]
+    fn of_file(py: Python<'_>, file: Py<PyAny>, limits: &Bound<'_, PyAny>) -> Result<Self> {
+        let (file, limits) = (Seekable(file), limits_from_python(limits)?);
+        Ok(py.detach(|| -> wire::Result<_> {
+            let len = file.byte_len()?;
+            let start = &mut [0; 8][..len.min(8) as usize];
+            file.read_exact_at(start, 0)?;
+            match may_be_stream(start) {
+                true => Self::of_stream(Box::new(file), limits.with_input_len(len), None),
+                false => Self::of_other(Input::seekable("the file", file).map_err(hinted)?, limits),
+            }
+        })?)
+    }
+
+    /// Every item, each before its members.
+    fn entries(&self, py: Python<'_>) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        self.each_entry(py, |entry| {
+            check_headroom(NODE_BYTES)?;
+            entries.push(Entry(entry));
+            Ok(())
+        })?;
+        Ok(entries)
     }
 
     #[getter]
@@ -98,8 +129,7 @@ impl Archive {
     /// A map's members by key, or a list's by position, unless it is small enough to read whole.
     fn members<'py>(&self, py: Python<'py>, group: &Entry) -> Result<Option<Bound<'py, PyDict>>> {
         let below = py.detach(|| self.archive.descendants(&group.0))?;
-        let is_array =
-            |entry: &wire::Entry| entry.spec().is_some_and(|spec| !spec.shape().is_empty());
+        let is_array = |entry: &Listed| entry.spec().is_some_and(|spec| !spec.shape().is_empty());
         if below.len() <= SMALL_GROUP && !below.iter().any(is_array) {
             return Ok(None);
         }
@@ -137,13 +167,12 @@ impl Archive {
         entry: &Entry,
         axes: Vec<(u64, u64, u64)>,
     ) -> Result<Memory> {
-        let axis = |&(start, stop, step)| AxisSlice::from(start..stop).with_step(step);
-        let axes: Vec<_> = axes.iter().map(axis).collect();
         Ok(self.origin(&[]).export_values(py.detach(|| self.archive.read_slice(&entry.0, &axes))?))
     }
 
     fn load(&self, py: Python<'_>) -> Result<Vec<Node>> {
-        let items = py.detach(|| self.archive.load())?;
+        let mut pulse = Pulse::start();
+        let items = py.detach(|| self.archive.load(|| Ok(pulse.check()?)))?;
         items.iter().try_for_each(|item| cost::check_item(item, self.limits))?;
         check_headroom(items.len() as u64 * NODE_BYTES)?;
         let origin = self.origin(&items);
@@ -152,6 +181,20 @@ impl Archive {
 }
 
 impl Archive {
+    fn of_stream(
+        source: Box<dyn ReadAt>,
+        limits: Limits,
+        mapped: Option<MappedFile>,
+    ) -> wire::Result<Self> {
+        let archive = Contents::Stream(wire::Archive::with_limits(source, limits)?);
+        Ok(Self { archive, limits, mapped })
+    }
+
+    fn of_other(input: Input, limits: Limits) -> wire::Result<Self> {
+        let archive = AnyArchive::open(interruptible(input).with_limits(limits)).map_err(hinted)?;
+        Ok(Self { archive: Contents::Other(archive.into()), limits, mapped: None })
+    }
+
     /// For handing over `items`, which were just read.
     fn origin(&self, items: &[Item]) -> Origin {
         let mapping = self.mapped.as_ref().and_then(|mapped| mapped.map_again(items));
@@ -162,7 +205,7 @@ impl Archive {
     fn each_entry(
         &self,
         py: Python<'_>,
-        mut visit: impl FnMut(wire::Entry) -> Result<()>,
+        mut visit: impl FnMut(Listed) -> Result<()>,
     ) -> Result<()> {
         let mut entries = self.archive.entries();
         loop {
@@ -178,7 +221,7 @@ impl Archive {
 }
 
 /// The last key of an entry's path, once there is room for it and for that path.
-fn last_key<'py>(py: Python<'py>, entry: &wire::Entry) -> Result<Bound<'py, PyAny>> {
+fn last_key<'py>(py: Python<'py>, entry: &Listed) -> Result<Bound<'py, PyAny>> {
     let keys = entry.path().keys();
     check_room(&keys[keys.len() - 1..], 8 * keys.len() as u64)?;
     Ok(key_to_python(py, &keys[keys.len() - 1]))
@@ -206,7 +249,12 @@ impl Entry {
     /// Where the item lies, which tells it from every other of its file.
     #[getter]
     fn offset(&self) -> u64 {
-        self.0.offset()
+        self.0.place()
+    }
+
+    #[getter]
+    fn depth(&self) -> usize {
+        self.0.depth()
     }
 
     /// Whether it is a list or tuple of numbers that is stored as one value.

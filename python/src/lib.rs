@@ -4,9 +4,11 @@
 //! checksums run with the GIL released. `_native.pyi` describes the module to type checkers.
 
 mod archive;
+mod contents;
 mod cost;
 mod endpoint;
 mod error;
+mod formats;
 mod lease;
 mod mapping;
 mod memory;
@@ -16,6 +18,7 @@ mod overlap;
 mod pages;
 mod ranks;
 mod reader;
+mod seekable;
 #[cfg(target_os = "linux")]
 mod socket;
 mod value;
@@ -39,6 +42,12 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
     module.add_function(wrap_pyfunction!(overlap::overlapping, module)?)?;
     module.add_function(wrap_pyfunction!(archive::recover, module)?)?;
+    module.add_function(wrap_pyfunction!(formats::convert_any, module)?)?;
+    module.add_function(wrap_pyfunction!(formats::verify, module)?)?;
+    module.add_function(wrap_pyfunction!(formats::is_other_format, module)?)?;
+    module.add_function(wrap_pyfunction!(formats::input_to_convert, module)?)?;
+    module.add_function(wrap_pyfunction!(formats::is_cast, module)?)?;
+    module.add_function(wrap_pyfunction!(formats::cast, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(refuse_url, module)?)?;
     module.add_wrapped(pyo3::wrap_pymodule!(mesh::module))?;

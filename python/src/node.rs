@@ -216,6 +216,15 @@ impl Node {
         known.then(|| spec.layout().name())
     }
 
+    /// How many pages a paged tensor stores, and their length.
+    #[getter]
+    fn paging(&self) -> Option<(u64, u64)> {
+        match *self.head.as_spec()?.layout() {
+            Layout::Paged { pages, page_len, .. } => Some((pages, page_len)),
+            _ => None,
+        }
+    }
+
     /// The index type and the counts that [`tensor`](Self::tensor) takes for this layout.
     #[getter]
     fn indexing(&self) -> Result<(String, Vec<u64>)> {

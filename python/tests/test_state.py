@@ -231,7 +231,7 @@ def test_failures_of_the_system_are_os_errors(tmp_path):
     with pytest.raises(IsADirectoryError):
         tw.save(0, tmp_path)
     for call in (tw.load, tw.open, tw.verify):
-        with pytest.raises(IsADirectoryError, match=r"distributed\.load"):
+        with pytest.raises(tw.Error, match="safetensors"):
             call(tmp_path)
 
 
@@ -251,10 +251,9 @@ def test_a_wrong_argument_is_named(call, error, words):
         call()
 
 
-def test_another_format_is_pointed_to_convert():
-    for call in (tw.load, tw.open, tw.verify):
-        with pytest.raises(tw.NotAStreamError, match="tensorwire convert"):
-            call(REPOSITORY / "testdata/cases/all_dtypes.safetensors")
+def test_a_reader_of_another_format_is_pointed_to_load():
+    with pytest.raises(tw.NotAStreamError, match="`load` reads"):
+        tw.Reader(REPOSITORY / "testdata/cases/all_dtypes.safetensors").read()
 
 
 def test_loading_into_a_state_fills_it_in_place(path):

@@ -293,3 +293,19 @@ def test_wrong_endpoints_are_explained(path):
         tw.load(tw.dumps(1))
     with socket.socket(type=socket.SOCK_DGRAM) as udp, pytest.raises(ValueError, match="STREAM"):
         tw.Reader(udp)
+
+
+def test_a_reader_shows_the_next_head_so_that_pages_can_be_chosen():
+    pool, theirs = np.arange(24.0).reshape(4, 3, 2), np.zeros((9, 3, 2))
+    with tw.Writer(sink := io.BytesIO()) as writer:
+        writer.write(tw.Pages(pool, [3, 1, 3]), "keys")
+        for item in ({"a": 1}, 7, np.ones(2)):
+            writer.write(item)
+    reader = tw.Reader(io.BytesIO(sink.getvalue()))
+    assert reader.peek() == reader.peek() == ("keys", "tensor", "float64", (9, 2), 2, 3)
+    assert_same(theirs[reader.read(tw.Pages(theirs, [7, 8])).ids], pool[[3, 1, 3]])
+    for kind, item in [("map", {"a": 1}), ("value", 7), ("tensor", np.ones(2))]:
+        assert reader.peek().kind == kind
+        assert_same(next(reader), item)
+    with pytest.raises(EOFError):
+        reader.peek()

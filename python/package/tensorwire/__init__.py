@@ -5,6 +5,7 @@
 {'step': 7, 'bias': array([0, 1, 2])}
 """
 
+from ._convert import convert
 from ._errors import (
     AbortedError,
     AmbiguousError,
@@ -28,11 +29,11 @@ from ._errors import (
     UnsupportedError,
 )
 from ._file import File, StoredTensor, open
-from ._integrity import Recovery, recover, verify
+from ._integrity import NoChecksumsWarning, Recovery, recover, verify
 from ._limits import Limits
 from ._native import VERSION as _VERSION
 from ._pages import Pages
-from ._reader import Reader
+from ._reader import Head, Reader
 from ._state import dumps, load, loads, save
 from ._writer import Writer
 
@@ -46,10 +47,12 @@ __all__ = [
     "EmptyError",
     "Error",
     "File",
+    "Head",
     "InvalidError",
     "Limits",
     "MismatchError",
     "MisuseError",
+    "NoChecksumsWarning",
     "NotAStreamError",
     "NotFoundError",
     "OutOfMemoryError",
@@ -66,6 +69,7 @@ __all__ = [
     "TruncatedError",
     "UnsupportedError",
     "Writer",
+    "convert",
     "dumps",
     "load",
     "loads",

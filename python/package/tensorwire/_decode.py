@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from . import _arrays, _sparse
+from . import _arrays, _native, _sparse
 from . import _attributes as attr
 from ._arrays import Array
-from ._dtypes import SUB_BYTE, library
+from ._dtypes import SUB_BYTE, library, name_of_given, torch_dtype
 from ._errors import AmbiguousError, Error, InvalidError, Key, Path, located
 from ._foreign import to_jax
 from ._native import Node
@@ -39,18 +39,23 @@ class _Tied:
 class Decoder:
     """Builds Python objects, and ties the equal copies among those that it has built."""
 
-    def __init__(self, framework: Framework | None = None, device: Any = None) -> None:
+    def __init__(
+        self, framework: Framework | None = None, device: Any = None, dtype: Any = None
+    ) -> None:
         if framework not in (None, "numpy", "torch", "jax"):
             raise ValueError(f"framework is 'numpy', 'torch', 'jax' or None, not {framework!r}")
         if device is not None and framework == "numpy":
             raise ValueError("NumPy has no devices: leave out framework or device")
         self.framework = framework if device is None else framework or "torch"
         self.device = device
+        self.dtype = None if dtype is None else name_of_given(dtype)
+        if self.dtype is not None:
+            _native.is_cast("float32", self.dtype)
         self._ties: dict[int, _Tied] = {}
 
     def fresh(self) -> "Decoder":
         """A decoder with the same options, which holds on to no earlier weight."""
-        return Decoder(self.framework, self.device)
+        return Decoder(self.framework, self.device, self.dtype)
 
     def item(self, node: Node, path: Path) -> Any:
         """The object for a node that was read whole."""
@@ -119,6 +124,16 @@ class Decoder:
             return self.framework == "torch"
         return attributes.get(attr.TYPE) in (attr.TENSOR, attr.PARAMETER)
 
+    def dtype_of(self, head: Node) -> str:
+        """The type that a tensor's elements are to have."""
+        is_cast = self.dtype and not is_scalar(head) and _native.is_cast(head.dtype, self.dtype)
+        return self.dtype if self.dtype and is_cast else head.dtype
+
+    def cast(self, head: Node, data: Any) -> Any:
+        """A tensor's elements, as `dtype_of` it."""
+        dtype = self.dtype_of(head)
+        return data if dtype == head.dtype else _native.cast(data, head.dtype, dtype)
+
     def dense(self, data: Any, dtype: str, shape: Sequence[int], torch: bool) -> Array:
         """An array over row-major bytes, or a tensor on the device."""
         if not torch:
@@ -161,25 +176,26 @@ class Decoder:
             return scalar.item() if type_name == attr.COMPLEX else scalar
         if torch and layout in _sparse.LAYOUTS:
             tensor = _sparse.join_torch(node, attributes.get(attr.COALESCED) is True)
+            tensor = tensor.to(torch_dtype(self.dtype_of(node)))
             return self.dressed(self._placed(tensor), attributes)
         is_scipy = type_name in _sparse.SCIPY_TYPES and _sparse.SCIPY_TYPES[type_name] == layout
-        if is_scipy and self.framework is None:
+        if is_scipy and self.framework is None and self.dtype_of(node) == node.dtype:
             return _sparse.join_scipy(node, str(type_name))
         by_columns = layout == "column-major" and node.dtype not in SUB_BYTE
         data = node.take_buffers()[0] if by_columns else node.take_dense()
-        return self._over(node, data, by_columns)
+        return self._over(node, self.cast(node, data), by_columns)
 
     def _over(self, head: Node, data: Any, by_columns: bool) -> Any:
         """The array or tensor for `head` whose elements are the buffer `data`."""
         attributes, tie = head.attributes, head.tie
         torch = self.wants_torch(attributes)
-        description = head.dtype, head.shape, by_columns, torch
+        description = (dtype := self.dtype_of(head)), head.shape, by_columns, torch
         first = None if tie is None else self._ties.get(tie)
         if first and first.description == description and _same_bytes(first.data, data):
             if _own(first.attributes) == _own(attributes):
                 return first.result
             return self.dressed(first.array, attributes)
-        array = self.dense(data, head.dtype, head.shape[:: -1 if by_columns else 1], torch)
+        array = self.dense(data, dtype, head.shape[:: -1 if by_columns else 1], torch)
         array = _arrays.transposed(array) if by_columns else array
         result = self.dressed(array, attributes)
         if tie is not None:

@@ -65,6 +65,13 @@ def name_of_dtype(dtype: Any) -> str:
     return name
 
 
+def name_of_given(dtype: Any) -> str:
+    """The format's name for a caller's `dtype`: that name, or a type of any framework."""
+    if isinstance(dtype, str):
+        return dtype
+    return name_of_dtype(dtype if type(dtype).__module__ == "torch" else np.dtype(dtype))
+
+
 def shown(name: str) -> str:
     """The type that the elements have once they are loaded."""
     return "bool" if name == "bit" else name

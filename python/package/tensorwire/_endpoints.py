@@ -327,6 +327,6 @@ def is_regular(path: str) -> bool:
 def is_regular_input(path: str) -> bool:
     """As `is_regular`, but refuses a folder, and says what does read one."""
     if os.path.isdir(local_path(path)):
-        reason = "Is a directory; see tensorwire.distributed.load and `tensorwire convert`"
+        reason = "Is a directory, which tensorwire.load and tensorwire.open read"
         raise OSError(errno.EISDIR, reason, path)
     return is_regular(path)

@@ -106,7 +106,7 @@ class TimedOutError(Error, TimeoutError):
 def of_kind(kind: str, message: str, path: Path | None, offset: int | None) -> Error:
     """The exception for one of the codec's kinds of error."""
     if kind == "NotAStream":
-        message += "; `tensorwire ls` says what a file is, and `tensorwire convert` makes a stream"
+        message += "; given a path, `load` reads all the formats that `tensorwire convert` does"
     error: Error = globals().get(f"{kind}Error", Error)(message)
     error.path, error.offset = path, offset
     return error

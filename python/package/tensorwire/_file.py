@@ -3,11 +3,13 @@
 import contextlib
 import errno
 import functools
+import operator
 import os
 import re
 import reprlib
+import stat
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,8 +17,18 @@ from numpy.typing import DTypeLike, NDArray
 from . import _arrays, _native
 from ._decode import Decoder, Framework, is_scalar
 from ._dtypes import shown
-from ._endpoints import StrPath, is_regular_input
-from ._errors import AmbiguousError, Error, Key, MisuseError, NotFoundError, Path, located
+from ._endpoints import StrPath, is_regular, path_of
+from ._errors import (
+    AmbiguousError,
+    Error,
+    Key,
+    MismatchError,
+    MisuseError,
+    NotFoundError,
+    Path,
+    located,
+)
+from ._formats import Seekable
 from ._groups import StoredList, StoredMap
 from ._indexing import Selection, select
 from ._limits import Limits
@@ -33,8 +45,16 @@ class File(Mapping[Key | Path, Any]):
     back as a read-only view, whose members are looked up likewise. Anything else is read whole.
     """
 
-    def __init__(self, archive: _native.Archive, decoder: Decoder) -> None:
+    def __init__(self, source: Any, decoder: Decoder, mmap: bool, limits: Limits | None) -> None:
+        if (name := path_of(source)) is None:
+            archive, self._stamp = _native.Archive.of_file(Seekable(source), limits), None
+        elif os.path.isdir(name) or is_regular(name):
+            source, self._stamp = os.path.abspath(name), _stamp(name)
+            archive = _native.Archive(name, mmap, limits)
+        else:
+            raise OSError(errno.ESPIPE, "Not a regular file, so use Reader or load", name)
         self._archive: _native.Archive | None = archive
+        self._arguments = source, decoder.fresh(), mmap, limits
         self._decoder = decoder
         self._members: dict[int, dict[Key, _native.Entry] | None] = {}
         self._numbers: tuple[int, Sequence[Any]] | None = None
@@ -77,6 +97,11 @@ class File(Mapping[Key | Path, Any]):
     # A mapping's own comparison would read both files, and forbid hashing.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process, such as a data loader's worker, opens the same file for itself."""
+        self._open()
+        return _reopen, (self._arguments, self._stamp)
 
     def __enter__(self) -> Self:
         return self
@@ -156,6 +181,19 @@ class File(Mapping[Key | Path, Any]):
         return self._archive
 
 
+def _stamp(path: str) -> tuple[int, int] | None:
+    """What shows that a file has been replaced."""
+    status = os.stat(path)
+    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def _reopen(arguments: tuple[Any, ...], stamp: tuple[int, int] | None) -> File:
+    file = File(*arguments)
+    if file._stamp != stamp:
+        raise MismatchError(f"{arguments[0]!r} has changed since it was opened")
+    return file
+
+
 def _split(key: object) -> tuple[Key | Path | None, int | None]:
     """The name or path of what a key would be a member of, and its position there."""
     if isinstance(key, str):
@@ -213,6 +251,9 @@ class StoredTensor:
             raise TypeError("a tensor without axes has no length")
         return self.shape[0]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self._file, self._entry.path)
+
     def __repr__(self) -> str:
         return f"<StoredTensor {self._entry.path!r}: {self.dtype} {list(self.shape)}>"
 
@@ -245,20 +286,19 @@ class StoredTensor:
 
 
 def open(
-    path: StrPath,
+    path: StrPath | BinaryIO,
     framework: Framework | None = None,
     *,
     device: Any = None,
     mmap: bool = False,
     limits: Limits | None = None,
 ) -> File:
-    """Opens a file for random access. `framework`, `device` and `limits` are as for `load`.
+    """Opens whatever `load` reads, or a seekable file object, for random access.
 
-    With `mmap=True`, a whole tensor is verified in place and shares the page cache until it is
-    written to. Nothing may change or shorten the file in place meanwhile, or the process may be
-    killed; replacing it, as `save` does, is safe.
+    `framework`, `device` and `limits` are as for `load`. The result can be pickled.
+
+    With `mmap=True`, a whole tensor of a stream is verified in place and shares the page cache
+    until it is written to. Nothing may change or shorten the file in place meanwhile, or the
+    process may be killed; replacing it, as `save` does, is safe.
     """
-    decoder, name = Decoder(framework, device), os.fsdecode(path)
-    if not is_regular_input(name):
-        raise OSError(errno.ESPIPE, "Not a regular file, so use Reader or load", name)
-    return File(_native.Archive(name, mmap, limits), decoder)
+    return File(path, Decoder(framework, device), mmap, limits)

@@ -1,17 +1,32 @@
 """Checks a stream, and saves what is intact of a damaged one."""
 
 import os
+import warnings
 from dataclasses import dataclass
 
 from . import _native
-from ._endpoints import Source, StrPath
+from ._endpoints import Source, StrPath, path_of
 from ._errors import Error
 from ._limits import Limits
 from ._reader import Reader, run
 
 
+class NoChecksumsWarning(UserWarning):
+    """Only the structure of a file could be checked: its format would not show damaged data."""
+
+
 def verify(path: Source, *, limits: Limits | None = None, timeout: float | None = None) -> None:
-    """Checks every byte of a stream without keeping its tensors, and raises at the first fault."""
+    """Checks every byte of what `load` reads, keeps nothing, and raises at the first fault.
+
+    A format without checksums, such as safetensors, gets a `NoChecksumsWarning`.
+    """
+    if (name := path_of(path)) is not None and _native.is_other_format(name):
+        if not _native.verify(name, limits):
+            message = (
+                f"{name!r} has a sound structure, but its format has no checksums for the data"
+            )
+            warnings.warn(message, NoChecksumsWarning, stacklevel=2)
+        return
     with Reader(path, limits=limits, timeout=timeout) as reader:
         run(reader._inlet.skip_all())
 

@@ -1,10 +1,11 @@
 """Reads a stream item by item."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from . import _native
-from ._decode import Decoder, Framework
+from ._decode import Decoder, Framework, key_of
+from ._dtypes import shown
 from ._endpoints import (
     Endpoint,
     Owner,
@@ -22,6 +23,19 @@ T = TypeVar("T")
 Entry = tuple[Key | None, Any]
 
 
+class Head(NamedTuple):
+    """What a stream says of an item before its data."""
+
+    key: Any
+    kind: str
+    """`tensor`, `value`, `list`, `tuple` or `map`."""
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    pages: int | None = None
+    """For `Pages`, how many free ones it takes to read them."""
+    page_len: int | None = None
+
+
 class Inlet:
     """What the blocking reader and the one for asyncio share: all but the waiting."""
 
@@ -30,6 +44,7 @@ class Inlet:
         self._owner = Owner()
         self._decoder = decoder
         self._position = 0
+        self._peeked: _native.Node | None = None
         self._paused: tuple[Step[Entry | None], object] | None = None
 
     def preamble(self) -> Step[tuple[str | None, dict[str, Any]]]:
@@ -41,13 +56,27 @@ class Inlet:
     def skip_all(self) -> Step[None]:
         return wait_for(self._open().skip_all)
 
+    def peek(self) -> Step[Head]:
+        native = self._open()
+        if self._peeked is None:
+            if self._paused or native.depth:
+                raise MisuseError("an item has been begun: read it first")
+            self._peeked = yield from wait_for(native.read_head)
+        if (head := self._peeked) is None:
+            raise EOFError("the stream has no more items")
+        if head.kind != "tensor":
+            return Head(key_of(head), head.kind)
+        pages, page_len = head.paging or (None, None)
+        return Head(key_of(head), head.kind, shown(head.dtype), head.shape, pages, page_len)
+
     def entry(self, into: object) -> Step[Entry | None]:
         """The next item. One that an earlier call began goes on where that call stopped."""
         native = self._open()
         if self._paused is None:
-            if native.depth:
+            if native.depth and self._peeked is None:
                 raise MisuseError("an earlier read failed in the middle of an item")
-            self._paused = Receiver(native, self._decoder.fresh(), into).item(self._position), into
+            receiver = Receiver(native, self._decoder.fresh(), into)
+            self._paused, self._peeked = (receiver.item(self._position, self._peeked), into), None
         step, target = self._paused
         if target is not into:
             raise MisuseError("a read is under way: repeat it with the same `into`")
@@ -136,6 +165,11 @@ class Reader:
         """
         with self._endpoint.within(timeout):
             return item_of(run(self._inlet.entry(into)))
+
+    def peek(self, *, timeout: float | None = None) -> Head:
+        """The next item's head, by which to choose its `into`. Raises `EOFError` at the end."""
+        with self._endpoint.within(timeout):
+            return run(self._inlet.peek())
 
     def items(self) -> Iterator[Entry]:
         """Yields `(key, item)` for each item that is left. An item without a key has None."""

@@ -16,6 +16,7 @@ from ._decode import Decoder, child, is_scalar, key_of
 from ._dtypes import SUB_BYTE, library, shown, torch_dtype
 from ._errors import Error, Key, MismatchError, Path, TimedOutError, located
 from ._filling import Filling
+from ._formats import InOrder
 from ._native import Node
 
 T = TypeVar("T")
@@ -35,14 +36,18 @@ def wait_for(call: Callable[..., T], *arguments: object) -> Step[T]:
 class Receiver:
     """Reads items, into what `into` has at their paths."""
 
-    def __init__(self, reader: _native.Reader, decoder: Decoder, into: object) -> None:
+    def __init__(self, reader: _native.Reader | InOrder, decoder: Decoder, into: object) -> None:
         self._reader, self._decoder, self._filling = reader, decoder, Filling(into, decoder.device)
         # Whole items pass cancelled ones over, and leave all partial work in the native reader.
         self._by_heads = self._filling.has_targets or decoder.device is not None
 
-    def item(self, position: int) -> Step[tuple[Key | None, Any] | None]:
-        """The key and object of the next top-level item, or None at the stream's end."""
-        node = yield from self._next()
+    def item(self, position: int, head: Node | None) -> Step[tuple[Key | None, Any] | None]:
+        """The key and object of the next top-level item, or None at the stream's end.
+
+        `head` is that item's, if it has been read already.
+        """
+        self._by_heads |= head is not None
+        node = head or (yield from self._next())
         if node is None:
             return None
         path = self._filling.root = child((), node, position)
@@ -54,7 +59,7 @@ class Receiver:
         first = None
         members: list[tuple[Key | None, Any]] = []
         if self._filling.is_object(()):
-            self._decoder = Decoder()
+            self._decoder = Decoder(dtype=self._decoder.dtype)
         while node := (yield from self._next()):
             first = first or node
             path = () if kind == "single" else child((), node, len(members))
@@ -80,8 +85,8 @@ class Receiver:
         decoder = self._decoder
         try:
             if self._filling.is_object(path):
-                # An object gets its state back as it gave it, whatever the caller's options.
-                self._decoder = Decoder()
+                # An object gets its state back as it gave it, in whatever framework.
+                self._decoder = Decoder(dtype=self._decoder.dtype)
             if (target := self._filling.take(path)) is not None:
                 return (yield from self._fill(head, path, target))
             if head.kind in ("map", "list", "tuple"):
@@ -105,7 +110,9 @@ class Receiver:
         """Whether a tensor can be staged piece by piece. A tied one is compared on the host."""
         plain = head.layout == "row-major" and head.dtype not in SUB_BYTE and not is_scalar(head)
         is_torch = self._decoder.device is not None and self._decoder.framework == "torch"
-        return is_torch and plain and head.tie is None
+        return (
+            is_torch and plain and head.tie is None and self._decoder.dtype_of(head) == head.dtype
+        )
 
     def _rest(self, head: Node) -> Step[Node]:
         node = self._reader.resume(head) or (yield from wait_for(self._reader.read_item))
@@ -118,9 +125,10 @@ class Receiver:
             for array in arrays:
                 yield from self._read_payload(array)
             return _pages.received(head, target, *arrays[:2])
-        check_matches(head, target)
+        dtype = self._decoder.dtype_of(head) if head.kind == "tensor" else None
+        check_matches(head, target, dtype)
         twin = self._filling.twin_of(path)
-        if head.layout in ("row-major", "column-major") and head.dtype not in SUB_BYTE:
+        if head.layout in ("row-major", "column-major") and head.dtype == dtype not in SUB_BYTE:
             ordered = target if head.layout == "row-major" else _arrays.transposed(target)
             if twin is None:
                 yield from self._read_payload(ordered)
@@ -128,7 +136,8 @@ class Receiver:
                 raise unequal_twins(twin, path)
         else:
             build = _arrays.to_numpy if isinstance(target, np.ndarray) else _arrays.to_torch
-            dense = build((yield from self._rest(head)).take_dense(), head.dtype, head.shape)
+            data = self._decoder.cast(head, (yield from self._rest(head)).take_dense())
+            dense = build(data, dtype or head.dtype, head.shape)
             if twin is None:
                 _arrays.assign(target, dense)
             elif not same_bits(target, dense):
@@ -149,9 +158,11 @@ class Receiver:
             yield from wait_for(self._reader.read_payload, buffer)
 
 
-def check_matches(head: Node, target: Array) -> None:
+def check_matches(head: Node, target: Array, cast_to: str | None = None) -> None:
     """Refuses an item unless it is a tensor of the type and shape of `target`."""
     dtype, shape = _arrays.describe(target)
-    found = f"{shown(head.dtype)} {list(head.shape)}" if head.kind == "tensor" else f"a {head.kind}"
+    found = f"a {head.kind}"
+    if head.kind == "tensor":
+        found = f"{shown(cast_to or head.dtype)} {list(head.shape)}"
     if found != f"{dtype} {list(shape)}":
         raise MismatchError(f"expected a tensor of {dtype} {list(shape)}, found {found}")

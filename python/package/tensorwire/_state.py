@@ -10,8 +10,10 @@ from . import _native
 from ._decode import Decoder, Framework
 from ._encode import plan_root
 from ._endpoints import Sink, Source, is_regular, path_of
+from ._formats import InOrder
 from ._limits import Limits
 from ._reader import Inlet, Reader, run
+from ._receive import Receiver
 from ._writer import Writer
 
 
@@ -41,12 +43,16 @@ def load(
     framework: Framework | None = None,
     *,
     device: Any = None,
+    dtype: Any = None,
     into: object = None,
     mmap: bool = False,
     limits: Limits | None = None,
     timeout: float | None = None,
 ) -> Any:
     """Loads and verifies a whole stream from a path, a socket or a binary file object.
+
+    A path may also be a sharded checkpoint, a Hugging Face folder, or a safetensors, NumPy or
+    Hurray file. `dtype` casts the floats of 16 bits or more, as PyTorch would.
 
     Objects have the types that they were saved with, unless `framework` asks for NumPy arrays or
     PyTorch tensors throughout. `device` makes them all tensors on that device.
@@ -59,12 +65,15 @@ def load(
     With `mmap=True`, arrays from a file share the page cache until they are written to; see `open`.
     `timeout` bounds each wait for a socket or pipe, in seconds.
     """
-    name = path_of(path)
-    if name is not None and into is None and device is None and is_regular(name):
-        decoder, archive = Decoder(framework), _native.Archive(name, mmap, limits)
-        return decoder.state(archive.preamble[0], archive.load())
-    with Reader(path, framework=framework, device=device, limits=limits, timeout=timeout) as reader:
-        return run(reader._inlet.state(into))
+    name, decoder = path_of(path), Decoder(framework, device, dtype)
+    is_other = name is not None and _native.is_other_format(name)
+    if name is not None and (is_other or (into is None and device is None and is_regular(name))):
+        archive = _native.Archive(name, mmap, limits)
+        if into is None and device is None:
+            return decoder.state(archive.preamble[0], archive.load())
+        return run(Receiver(InOrder(archive), decoder, into).state())
+    with Reader(path, limits=limits, timeout=timeout) as reader:
+        return run(Inlet(reader._inlet._open(), decoder).state(into))
 
 
 def dumps(state: object, metadata: Mapping[str, Any] | None = None) -> bytes:
@@ -79,9 +88,10 @@ def loads(
     framework: Framework | None = None,
     *,
     device: Any = None,
+    dtype: Any = None,
     into: object = None,
     limits: Limits | None = None,
 ) -> Any:
     """As `load`, from a bytes-like object that holds one stream and nothing else."""
     native = _native.Reader.of_bytes(np.frombuffer(data, np.uint8), limits)
-    return run(Inlet(native, Decoder(framework, device)).state(into))
+    return run(Inlet(native, Decoder(framework, device, dtype)).state(into))

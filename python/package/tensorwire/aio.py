@@ -17,7 +17,7 @@ from ._encode import Plan, plan_item, plan_root
 from ._endpoints import Sink, Source, checked_timeout, timed_out
 from ._errors import Key
 from ._limits import Limits
-from ._reader import Entry, Inlet, item_of
+from ._reader import Entry, Head, Inlet, item_of
 from ._receive import Step
 
 __all__ = ["Reader", "Writer", "load", "save"]
@@ -52,6 +52,10 @@ class Reader:
     async def read(self, into: object = None, *, timeout: float | None = None) -> Any:
         """The next item, in the arrays of `into` if given. Raises `EOFError` at the end."""
         return item_of(await self._run(self._inlet.entry(into), timeout))
+
+    async def peek(self, *, timeout: float | None = None) -> Head:
+        """The next item's head, by which to choose its `into`. Raises `EOFError` at the end."""
+        return await self._run(self._inlet.peek(), timeout)
 
     async def items(self) -> AsyncIterator[Entry]:
         """Yields `(key, item)` for each item that is left."""

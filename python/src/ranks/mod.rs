@@ -10,6 +10,7 @@ mod group;
 mod job;
 mod reshard;
 mod tiles;
+mod unsharded;
 
 pub(crate) use fault::Result;
 use pyo3::prelude::*;
@@ -30,4 +31,6 @@ pub(crate) mod module {
     use super::reshard::{Reshard, Sharded};
     #[pymodule_export]
     use super::tiles::Loan;
+    #[pymodule_export]
+    use super::unsharded::Unsharded;
 }

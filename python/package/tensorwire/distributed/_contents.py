@@ -1,6 +1,7 @@
 """What a checkpoint holds, and how much of that the ranks' targets take."""
 
 import functools
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -13,8 +14,19 @@ from .._optimizer import Spec
 from . import _core
 from ._group import Group
 
+Stored = _core.Checkpoint | _core.Unsharded
+
 _ENTERED, _TAKEN = b"e", b"t"
 _ROOT_TENSORS, _ROOT_ALL = b"tensors", b"all"
+
+
+def open_together(group: Group, source: str) -> Stored:
+    """Collective: opens a checkpoint, or a file or folder of another format."""
+    with group._agreeing():
+        names = os.listdir(source) if os.path.isdir(source) else []
+        is_model = "manifest.twr" not in names and any(".safetensors" in name for name in names)
+        other = _core.Unsharded(source) if is_model or os.path.isfile(source) else None
+    return other or _core.Checkpoint(group._core, source)
 
 
 class Listed(NamedTuple):
@@ -36,9 +48,9 @@ class Listed(NamedTuple):
 class Contents:
     """The items of a checkpoint by path, and this rank's claims on them."""
 
-    def __init__(self, checkpoint: _core.Checkpoint) -> None:
+    def __init__(self, checkpoint: Stored) -> None:
         self.items = {it[0]: Listed(n, *it[1:]) for n, it in enumerate(checkpoint.listing())}
-        self._saved_by = checkpoint.ranks
+        self.saved_by = checkpoint.ranks if isinstance(checkpoint, _core.Checkpoint) else 1
         self._members: dict[Path, list[Key]] = defaultdict(list)
         for path in self.items:
             self._members[path[:-1]].append(path[-1])
@@ -108,7 +120,7 @@ class Contents:
                 continue
             if _ENTERED + b"%d" % item.number in claims:
                 yield from self._left(path, claims, group)
-            elif item.owners is not None and self._saved_by != group.size:
+            elif item.owners is not None and self.saved_by != group.size:
                 continue  # It is the state of other ranks than these.
             elif parent or _ROOT_ALL in claims or (_ROOT_TENSORS in claims and item.is_tensor):
                 yield path

@@ -14,7 +14,8 @@ from .._receive import check_matches
 from .._stateful import is_module
 from .._targets import Targets, put
 from . import _core
-from ._contents import Contents
+from ._casts import assign_cast, check_apart, stand_in
+from ._contents import Contents, Stored, open_together
 from ._group import Group
 from ._layout import Holding, holding, is_dense
 from ._memory import Loan, scratch
@@ -33,17 +34,21 @@ def load(
     into: object = None,
     *,
     strict: bool = True,
+    cast: bool = False,
     names: Names | None = None,
     framework: Framework | None = None,
     timeout: float | None = None,
 ) -> Any:
     """Loads, collectively, what each rank's `into` names, and returns a state of that shape.
 
+    `folder` is a checkpoint, a Hugging Face folder, or a file that `tensorwire.load` reads. A rank
+    reads only its part.
+
     Its DTensors, `Tile`s, arrays and tensors are filled in place, on any mesh, and must match in
-    type and whole shape. Modules, optimizers and other objects with `load_state_dict` get their
-    state. A dict loads the keys that it has. A number, `None`, an empty dict below the root or a
-    list without tensors gives what is stored at its path, whole. So without `into`, every rank
-    reads everything.
+    whole shape, and in type unless `cast` lets floating-point types differ. Modules, optimizers and
+    other objects with `load_state_dict` get their state. A dict loads the keys that it has. A
+    number, `None`, an empty dict below the root or a list without tensors gives what is stored at
+    its path, whole. So without `into`, every rank reads everything.
 
     The root of `into` may leave out groups and values, and tensors too if it directly holds none.
     Below it, the names of all ranks' targets together must be those that are stored, unless
@@ -55,10 +60,10 @@ def load(
     with group._collective(timeout):
         with group._agreeing():
             folder, decoder = local_path(folder), Decoder(framework)
-        checkpoint = _core.Checkpoint(group._core, folder)
+        checkpoint = open_together(group, folder)
         try:
             with group._agreeing():
-                job = _Load(group, checkpoint, into, names, decoder)
+                job = _Load(group, checkpoint, into, names, decoder, bool(cast))
                 if missing := [it for it in job.missing if strict or job.is_needed(it)]:
                     raise NotFoundError(
                         f"the checkpoint has no {names_of(missing)}: "
@@ -78,11 +83,13 @@ class _Load:
     def __init__(
         self,
         group: Group,
-        checkpoint: _core.Checkpoint,
+        checkpoint: Stored,
         into: object,
         names: Names | None,
         decoder: Decoder,
+        cast: bool,
     ) -> None:
+        self._cast = cast
         self._group, self._checkpoint, self._decoder = group, checkpoint, decoder
         self.contents = Contents(checkpoint)
         self.missing: list[Path] = []
@@ -114,20 +121,32 @@ class _Load:
 
     def run(self) -> Any:
         """Collective: fills the targets, and returns the state."""
-        group, loan, wanted = self._group, Loan(), []
+        group, loan, wanted, casts = self._group, Loan(), [], []
         (arrays,) = spread(group, [((path, source), held) for path, source, held in self._fills])
         with group._agreeing():
             state, steps = self._values()
             state, hand_over = self._targets.accept(state, wholly=False)
             for (path, source, held), array in zip(self._fills, arrays, strict=True):
-                wanted.append((source, held.layout.dtype, array, len(loan.write(path, held))))
+                dtype = self._stored_type(path, source, held)
+                if dtype != held.layout.dtype:
+                    casts.append((held, held := stand_in(held, dtype)))
+                wanted.append((source, dtype, array, len(loan.write(path, held))))
             tiles = loan.checked()
+            # The targets of casts must be sound too, though no byte is read straight into them.
+            if casts:
+                check_apart([(path, held) for path, _, held in self._fills])
         try:
-            self._checkpoint.load(group._core, wanted, tiles)
+            if isinstance(self._checkpoint, _core.Checkpoint):
+                self._checkpoint.load(group._core, wanted, tiles)
+            else:
+                with group._agreeing():
+                    self._checkpoint.load(group.rank, wanted, tiles)
         finally:
             loan.mark_changed()
         with group._agreeing():
             loan.settle()
+            for held, stored in casts:
+                assign_cast(held, stored)
             for (first, held), (other, twin) in self._twins:
                 if not all(map(same_bits, held.arrays, twin.arrays)):
                     raise unequal_twins(first, other)
@@ -135,6 +154,24 @@ class _Load:
             for step in (*steps, hand_over):
                 step()
         return state
+
+    def _stored_type(self, path: Path, source: Path, held: Holding) -> str:
+        """The type of the stored tensor, which must suit its target."""
+        (dtype, shape, _), item = held.layout, self.contents.items.get(source)
+        if item is None or (item.is_closed and isinstance(self._checkpoint, _core.Checkpoint)):
+            return dtype  # The manifest does not say, and the load will check.
+        head, hint = item.head, ""
+        if head.kind == "tensor" and head.shape == shape and not head.is_quantized:
+            are_floats = all("float" in it for it in (head.dtype, dtype))
+            if head.dtype == dtype or (self._cast and are_floats):
+                return head.dtype
+            hint = ": pass cast=True" if are_floats else ""
+        found = f"{head.dtype} {list(head.shape)}" if head.kind == "tensor" else f"a {head.kind}"
+        error = MismatchError(
+            f"{name_of(path)} is {dtype} {list(shape)}, and {found} is stored{hint}"
+        )
+        error.path = source
+        raise error
 
     def _source(self, path: Path) -> Path | None:
         return self.contents.find(self._origins.name(path), path)
@@ -210,8 +247,8 @@ class _Load:
         item, size = self.contents.items.get(source), self._group.size
         if item is None or item.owners is None:
             raise MismatchError(f"{name_of(source)} was not saved as PerRank")
-        if self._checkpoint.ranks != size:
+        if self.contents.saved_by != size:
             raise MismatchError(
-                f"{name_of(source)} was saved by {self._checkpoint.ranks} ranks, not {size}: "
+                f"{name_of(source)} was saved by {self.contents.saved_by} ranks, not {size}: "
                 "leave it out to go on without it, or put None in its place to load every rank's"
             )

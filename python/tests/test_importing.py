@@ -1,0 +1,94 @@
+"""PyTorch's own files convert, and none can run code."""
+
+import argparse
+import os
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+import tensorwire as tw
+from support import assert_same, require
+
+torch = require("torch")
+dcp = require("torch.distributed.checkpoint")
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+
+
+def state():
+    torch.manual_seed(0)
+    model = {"w": torch.randn(5, 3).bfloat16(), "empty": torch.ones(0, 2), "n": torch.tensor(3)}
+    groups = [{"lr": 0.1, "betas": (0.9, 0.99)}, {"m": torch.ones(2)}]
+    return {"model": model, "groups": groups, "args": argparse.Namespace(seed=1), "step": 7}
+
+
+def command(*arguments):
+    line = [sys.executable, "-m", "tensorwire", *arguments]
+    return subprocess.run(line, capture_output=True, text=True, timeout=120)
+
+
+def save_in(way, state, path):
+    if way == "dcp":
+        dcp.save(state, checkpoint_id=path, no_dist=True)
+    else:
+        torch.save(state, path, _use_new_zipfile_serialization=way == "zip")
+
+
+@pytest.mark.parametrize("way", ["zip", "old", "dcp"])
+def test_what_pytorch_saved_converts_with_the_same_digests(way, tmp_path):
+    save_in(way, state(), tmp_path / "theirs")
+    tw.convert(tmp_path / "theirs", tmp_path / "imported.twr")
+    assert_same(tw.load(tmp_path / "imported.twr"), state())
+    tw.save(state(), tmp_path / "own.twr")
+    own, imported = (command("digest", tmp_path / it).stdout for it in ("own.twr", "imported.twr"))
+    assert own == imported != ""
+    with pytest.raises(tw.UnsupportedError, match=r"tensorwire\.convert"):
+        tw.load(tmp_path / "theirs")
+
+
+def test_the_wheel_s_command_imports_too(tmp_path):
+    save_in("dcp", state(), tmp_path / "theirs")
+    done = command("convert", "--root", "model", tmp_path / "theirs", tmp_path / "m.safetensors")
+    assert done.returncode == 0, done.stderr
+    assert_same(tw.load(tmp_path / "m.safetensors", "torch")["w"], state()["model"]["w"])
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.mark.parametrize("way", ["zip", "old", "dcp", "metadata"])
+def test_a_pickle_that_would_run_code_is_refused(way, tmp_path):
+    trap, theirs = Trap(tmp_path / "sprung"), tmp_path / "theirs"
+    if way == "metadata":
+        theirs.mkdir()
+        (theirs / ".metadata").write_bytes(pickle.dumps(trap))
+    else:
+        save_in(way, {"w": torch.ones(1), "trap": trap}, theirs)
+    with pytest.raises(tw.UnsupportedError, match=r"could run code.*mkdir"):
+        tw.convert(theirs, tmp_path / "out.twr")
+    if way == "zip":
+        refused = command("convert", theirs, tmp_path / "out.twr")
+        assert refused.returncode == 1 and refused.stderr.count("\n") == 1
+    assert os.listdir(tmp_path) == ["theirs"]
+
+
+@pytest.mark.parametrize("fault", ["gap", "outside", "cut", "junk"])
+def test_a_damaged_folder_is_refused(fault, tmp_path):
+    save_in("dcp", {"w": torch.ones(4)}, theirs := tmp_path / "theirs")
+    metadata = pickle.loads((theirs / ".metadata").read_bytes())
+    if fault == "gap":
+        metadata.state_dict_metadata["w"].size = torch.Size([5])
+    elif fault == "outside":
+        next(iter(metadata.storage_data.values())).relative_path = "../theirs/__0_0.distcp"
+    elif fault == "cut":
+        os.truncate(theirs / "__0_0.distcp", 100)
+    (theirs / ".metadata").write_bytes(pickle.dumps([] if fault == "junk" else metadata))
+    with pytest.raises(tw.InvalidError):
+        tw.convert(theirs, tmp_path / "out.twr")
+    assert os.listdir(tmp_path) == ["theirs"]

@@ -18,6 +18,9 @@ use crate::measure::timed;
 
 const TENSORS: usize = 1000;
 
+/// The time, and the growth of resident memory in KiB.
+type Usage = (Duration, Option<u64>);
+
 pub(crate) struct Planning {
     pub(crate) ranks: usize,
     pub(crate) step: &'static str,
@@ -70,12 +73,12 @@ fn children<T: borsh::BorshSerialize>(
     [1, 2].into_iter().map(half).collect()
 }
 
-fn measured<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, (Duration, Option<u64>))> {
+fn measured<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Usage)> {
     let (outcome, peak) = machine::peak_growth(|| timed(work));
     outcome.map(|(result, time)| (result, (time, peak)))
 }
 
-fn save(ranks: usize) -> Result<(Vec<u8>, (Duration, Option<u64>))> {
+fn save(ranks: usize) -> Result<(Vec<u8>, Usage)> {
     let model = model(ranks, 8)?;
     let state =
         Vec::from_iter(model.iter().map(|(head, array, tile)| {
@@ -96,7 +99,7 @@ fn save(ranks: usize) -> Result<(Vec<u8>, (Duration, Option<u64>))> {
 }
 
 /// Onto a mesh of another shape.
-fn load(ranks: usize, manifest: &[u8]) -> Result<(Duration, Option<u64>)> {
+fn load(ranks: usize, manifest: &[u8]) -> Result<Usage> {
     let (mut model, mut targets) = (model(ranks, 2)?, Vec::new());
     for (head, array, tile) in &mut model {
         let (path, spec) = (head.key().into_iter().collect(), head.as_spec().cloned());

@@ -6,7 +6,7 @@ use tensorwire_checkpoint::{
     Catalog, Horizon, LoadPlan, Manifest, SaveId, SavePlan, Seal, State, Target, Wants,
 };
 use tensorwire_codec::strided::{Tile, TileMut};
-use tensorwire_codec::{DType, Head, Item, Limits, Preamble, TensorSpec, Value};
+use tensorwire_codec::{DType, Event, Head, Item, Limits, Preamble, TensorSpec, Value};
 use tensorwire_mesh::Placement::{Replicate, Shard};
 use tensorwire_mesh::{DistArray, MeshShape};
 
@@ -82,8 +82,9 @@ fn within_limits<T>(what: &str, work: impl FnOnce() -> T) -> T {
     let mut result = None;
     let used = allocation_counter::measure(|| result = Some(work()));
     println!("{what}: {} bytes at the peak, {} allocations", used.bytes_max, used.count_total);
+    // The peak includes 40 MiB that the codec reserves, untouched, to see that there is room.
     // One allocation for each tile of the job would be 16 million.
-    assert!(used.bytes_max < 50_000_000 && used.count_total < 3_000_000, "{what}: {used:?}");
+    assert!(used.bytes_max < 50_000_000 && used.count_total < 1_000_000, "{what}: {used:?}");
     result.unwrap()
 }
 
@@ -100,7 +101,11 @@ fn planning_for_16384_ranks_fits_on_each() {
         let share = plan.share(0, &own).unwrap();
         assert!(sent(&share.digest().unwrap()).len() < 20 * TENSORS);
         let mut events = 0;
-        share.write(|_| Ok(events += 1)).unwrap();
+        let count = |_: Event<'_>| {
+            events += 1;
+            Ok(())
+        };
+        share.write(count).unwrap();
         assert!((2 * 400..=2 * TENSORS).contains(&events), "{events}");
         manifest_of(&plan, RANKS)
     });

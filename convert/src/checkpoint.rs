@@ -7,6 +7,7 @@ use tensorwire_codec::{Buffer, Flat, Item, Limits, Preamble, Tensor};
 use tensorwire_mesh::{Placement, Region};
 use tensorwire_store::{Checkpoint, Entry};
 
+use crate::memory::Grow;
 use crate::random::{Random, slice_solid};
 use crate::stream::Cut;
 use crate::{PIECE_BYTES, Result, Source};
@@ -44,8 +45,10 @@ pub(crate) fn open(folder: &Path, limits: Limits) -> Result<Option<Box<dyn Sourc
     let (mut entries, mut due) = (Vec::new(), checkpoint.top_level()?);
     due.reverse();
     while let Some(entry) = due.pop() {
-        due.extend(checkpoint.members(&entry)?.into_iter().rev());
-        entries.push(entry);
+        for member in checkpoint.members(&entry)?.into_iter().rev() {
+            due.grow(0)?.push(member);
+        }
+        entries.grow(0)?.push(entry);
     }
     Ok(Some(Box::new(Merged { checkpoint, entries, next: 0, payload: None, is_verified: false })))
 }

@@ -6,11 +6,12 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::io::ErrorKind::{NotFound, StaleNetworkFileHandle};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use tensorwire_blocking_driver::{Owner, Result};
+use tensorwire_blocking_driver::{Error, Owner, Result};
 use tensorwire_checkpoint::{MANIFEST, SaveId, SavePlan, Seal, Share};
 
 use crate::folder::store_at;
@@ -28,18 +29,25 @@ pub fn write_shard(
     share: &Share<'_>,
     options: &SaveOptions,
 ) -> Result<Seal> {
-    write_share(&*store_at(folder.as_ref())?, id, share, options)
-}
-
-pub(crate) fn write_share(
-    store: &dyn Store,
-    id: SaveId,
-    share: &Share<'_>,
-    options: &SaveOptions,
-) -> Result<Seal> {
+    let store = &*store_at(folder.as_ref())?;
     let mut shard = ShardWriter::create(store, id, share.rank(), options)?;
     share.write(|event| shard.write(event))?;
-    shard.finish()
+    finish_shard(store, id, shard)
+}
+
+/// A save that takes over may remove the file before it has its name.
+pub(crate) fn finish_shard(store: &dyn Store, id: SaveId, shard: ShardWriter) -> Result<Seal> {
+    shard.finish().map_err(|error| match (error.io_error(), store.head(&claim_name(id))) {
+        (Some(cause), Ok(None)) if matches!(cause.kind(), NotFound | StaleNetworkFileHandle) => {
+            overtaken(store).with_cause(error)
+        }
+        _ => error,
+    })
+}
+
+fn overtaken(store: &dyn Store) -> Error {
+    let error = error!(Replaced, "another save has taken over, so this one was given up");
+    error.with_file(store.locate(""))
 }
 
 /// A save that has begun. The folder's previous checkpoint stands until it is committed.
@@ -94,14 +102,10 @@ impl PendingSave {
     pub(crate) fn commit_bytes(mut self, manifest: &[u8], seals: &[Seal]) -> Result<()> {
         self.owner.check("save")?;
         let (store, claim, sync) = (&*self.store, claim_name(self.id), self.options.sync);
-        let overtaken = || {
-            error!(Replaced, "another save has taken over, so this one was given up")
-                .with_file(store.locate(""))
-        };
         for (rank, seal) in seals.iter().enumerate() {
             let name = self.id.shard_name(rank);
             if store.head(&name)? != Some(seal.byte_len()) {
-                store.head(&claim)?.ok_or_else(overtaken)?;
+                store.head(&claim)?.ok_or_else(|| overtaken(store))?;
                 let error = error!(Damaged, "the file is missing; all ranks must share the folder");
                 return Err(error.with_file(store.locate(&name)));
             }
@@ -110,7 +114,7 @@ impl PendingSave {
             Ok(true) => {}
             // A network file system may do a rename and lose the reply.
             _ if marked_save(store, MANIFEST).is_ok_and(|found| found == Some(self.id)) => {}
-            Ok(false) => return Err(overtaken()),
+            Ok(false) => return Err(overtaken(store)),
             Err(error) => return Err(error),
         }
         self.is_committed = true;

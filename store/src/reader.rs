@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tensorwire_blocking_driver::{
     self as driver, Archive, Body, Composite, Head, Item, ItemPath, Key, Limits, Outline, Preamble,
-    Result, check_headroom,
+    Result, Value, check_headroom,
 };
 use tensorwire_checkpoint::{Listed, MANIFEST, Manifest, Stored};
 
@@ -124,7 +124,7 @@ impl Checkpoint {
 
     /// The top-level items, in order.
     pub fn top_level(&self) -> Result<Vec<Entry>> {
-        self.manifest.top_level().map(|listed| self.listed_entry(listed)).collect()
+        collect(self.manifest.top_level().map(|listed| self.listed_entry(listed)))
     }
 
     /// A composite's own members, in order. Other items have none.
@@ -132,9 +132,9 @@ impl Checkpoint {
         match &entry.home {
             Home::Manifest(number) => match self.item(*number)? {
                 listed if listed.is_per_rank() && listed.members().next().is_none() => {
-                    listed.stored()?.iter().map(|member| self.whole_entry(member)).collect()
+                    collect(listed.stored()?.iter().map(|member| self.whole_entry(member)))
                 }
-                listed => listed.members().map(|member| self.listed_entry(member)).collect(),
+                listed => collect(listed.members().map(|member| self.listed_entry(member))),
             },
             Home::Shard(rank, stored) => {
                 let members = self.read_stored(entry, |archive, _| archive.members(stored))?;
@@ -142,7 +142,7 @@ impl Checkpoint {
                     let path = entry.path.keys().iter().chain(member.path().keys().last());
                     self.stored_entry(path.collect(), *rank, &member, |head| head)
                 };
-                members.into_iter().map(adopt).collect()
+                collect(members.into_iter().map(adopt))
             }
         }
     }
@@ -169,15 +169,17 @@ impl Checkpoint {
     /// The whole item, with all that is below it. A sharded tensor is put together.
     pub fn read(&self, entry: &Entry) -> Result<Item> {
         Ok(match (&entry.home, entry.head.body()) {
-            (_, Outline::Value(value)) => entry.head.with_body(value.clone()),
+            (_, Outline::Value(value)) => {
+                check_headroom(head_bytes(&entry.head))?;
+                entry.head.with_body(value.clone())
+            }
             (Home::Shard(rank, _), _) => {
                 let item = self.read_stored(entry, |archive, stored| archive.read(stored))?;
                 entry.head.with_body(retie_members(item, *rank)?.into_body())
             }
             (_, Outline::Composite(rule, _)) => {
                 let members = self.members(entry)?;
-                let members = members.iter().map(|member| self.read(member));
-                let members = members.collect::<Result<Vec<_>>>()?;
+                let members = collect(members.iter().map(|member| self.read(member)))?;
                 entry.head.with_body(Composite::new(rule.clone(), members)?)
             }
             _ => entry.head.with_body(self.read_all(entry)?),
@@ -229,7 +231,7 @@ impl Checkpoint {
             return self.whole_entry(&listed.stored()?[0]);
         }
         let path = listed.path();
-        check_headroom((size_of_val(path.keys()) + 1024) as u64)?;
+        check_headroom(size_of_val(path.keys()) as u64 + head_bytes(listed.head()))?;
         Ok(Entry { path, head: listed.head().clone(), home: Home::Manifest(listed.number()) })
     }
 
@@ -274,6 +276,28 @@ pub(crate) fn fetch(store: &dyn Store) -> Result<Vec<u8>> {
         Ok(bytes)
     };
     read().map_err(|error: driver::Error| error.with_file(store.locate(MANIFEST)))
+}
+
+/// More than the memory of a copy of `head`.
+fn head_bytes(head: &Head) -> u64 {
+    let len = |value: &Value| match value {
+        Value::Numbers(numbers) => numbers.as_bytes().len(),
+        _ => value.as_str().map(str::as_bytes).or(value.as_bytes()).map_or(0, <[u8]>::len),
+    };
+    let attributes = head.attributes().iter().map(|(name, value)| 192 + name.len() + len(value));
+    let body = if let Outline::Value(value) = head.body() { len(value) } else { 0 };
+    (1024 + body + attributes.sum::<usize>()) as u64
+}
+
+/// Collects as many as a manifest lists, or finds that there is no memory for them.
+fn collect<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let (mut all, count) = (Vec::new(), items.size_hint().0);
+    all.try_reserve_exact(count)
+        .map_err(|_| error!(OutOfMemory, "out of memory for {count} items"))?;
+    for item in items {
+        all.push(item?);
+    }
+    Ok(all)
 }
 
 /// The path in the checkpoint of the top-level item of a shard file that `stored` lies in.

@@ -7,7 +7,7 @@ use tensorwire_blocking_driver::{Error, Event, Flat, Item, Result};
 use tensorwire_checkpoint::{Cutter, Seal};
 use tensorwire_mesh::DistArray;
 
-use crate::commit::PendingSave;
+use crate::commit::{PendingSave, finish_shard};
 use crate::folder::store_at;
 use crate::options::SaveOptions;
 use crate::shard::ShardWriter;
@@ -106,13 +106,13 @@ impl Files {
     }
 
     fn finish(self, save: &PendingSave, rank_count: usize) -> Result<Vec<Seal>> {
-        let mut seals =
-            self.open.into_iter().map(ShardWriter::finish).collect::<Result<Vec<_>>>()?;
+        let finish = |shard| finish_shard(save.store(), save.id(), shard);
+        let mut seals = self.open.into_iter().map(finish).collect::<Result<Vec<_>>>()?;
         if let Some(mut spool) = self.spool {
             for rank in OPEN_FILES..rank_count {
                 let mut shard = ShardWriter::create(save.store(), save.id(), rank, save.options())?;
                 spool.replay(rank, |event| shard.write(event))?;
-                seals.push(shard.finish()?);
+                seals.push(finish(shard)?);
             }
         }
         Ok(seals)

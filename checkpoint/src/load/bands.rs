@@ -11,13 +11,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use tensorwire_codec::Result;
+use tensorwire_codec::{Result, check_headroom};
 use tensorwire_mesh::Region;
 
 use super::takers::{CellId, Taker, Takers};
 use crate::error::broken;
 use crate::files::BLOCK_BYTES;
 use crate::geometry::{bounds, boxes, contains, hull, overlap, within};
+use crate::manifest::stub::box_memory;
 use crate::manifest::{Listed, Manifest, Stored};
 use crate::mix::mix;
 
@@ -98,7 +99,9 @@ impl<'a> Planner<'a, '_> {
         let (pieces, mut met) = (self.source.pieces()?.ok_or_else(broken)?, BTreeMap::new());
         let span_len = self.block_len() * SPAN_BLOCKS;
         for (&id, (_, cell)) in &self.own {
-            for (piece, region) in pieces.tiles_meeting(cell) {
+            let meeting = pieces.tiles_meeting(cell);
+            check_headroom(3 * box_memory(meeting.len(), cell.spans().len()))?;
+            for (piece, region) in meeting {
                 let numbers = hull(&overlap(cell, &region).ok_or_else(broken)?, &region);
                 let (_, spans) = met.entry(piece).or_insert((region, BTreeMap::<_, Vec<_>>::new()));
                 for index in numbers.start / span_len..numbers.end.div_ceil(span_len) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tensorwire_codec::{Head, ItemPath, Key, Result, TensorSpec};
+use tensorwire_codec::{Head, ItemPath, Key, Result, TensorSpec, check_headroom};
 use tensorwire_mesh::{DistArray, Region};
 
 use super::stored::Stored;
@@ -67,10 +67,12 @@ impl<'a> Listed<'a> {
         Ok(match (self.stub(), self.pieces()?) {
             (Some(Stub::Whole(spot)), _) => vec![self.at(*spot, None)],
             (Some(Stub::Ranks(seating)), _) => {
+                check_headroom(stub::box_memory(seating.seats().len(), 0))?;
                 seating.seats().iter().map(|seat| self.at(seat.rank().into(), None)).collect()
             }
             (_, Some(pieces)) => {
                 let all = pieces.tiles_meeting(pieces.view());
+                check_headroom(stub::box_memory(all.len(), pieces.array_shape().len()))?;
                 all.map(|(piece, region)| self.piece(piece, region)).collect()
             }
             _ => Vec::new(),

@@ -126,7 +126,10 @@ impl Ledger {
         let Layout::Extension { name, parameters, .. } = stored.layout() else {
             return Err(malformed());
         };
-        if !parameters.is_empty() || stored.buffer_lens().len() != 1 || payload.len() % 8 != 0 {
+        if !parameters.is_empty()
+            || stored.buffer_lens().len() != 1
+            || !payload.len().is_multiple_of(8)
+        {
             return Err(malformed());
         }
         check_headroom(payload.len() as u64 + 1024)?;

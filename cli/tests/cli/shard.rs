@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use tensorwire_blocking_driver::Reader;
+use tensorwire_blocking_driver::{Flat, Head, Outline, Reader, Rule, Value};
+use tensorwire_store::{SaveOptions, Writer};
 
 use crate::support::Sandbox;
 
@@ -109,4 +110,22 @@ fn a_checkpoint_may_have_more_files_than_a_process_may_open() {
         tensorwire diff ckpt model.twr
     ";
     sandbox.run(script).ok();
+}
+
+#[test]
+fn a_manifest_too_large_for_memory_is_refused() {
+    let sandbox = Sandbox::new();
+    let options = SaveOptions::default().with_sync(false);
+    let mut writer = Writer::create(sandbox.path("ckpt"), 1, &options).unwrap();
+    // Each number's path takes fifty times the memory of its frame.
+    let list = |count| Flat::Head(Head::new(Outline::Composite(Rule::List, Some(count))));
+    (0..60).for_each(|_| writer.write_flat(&list(1)).unwrap());
+    writer.write_flat(&list(40_000)).unwrap();
+    (0..40_000).for_each(|n| writer.write_flat(&Head::new(Value::from(n)).into()).unwrap());
+    writer.finish().unwrap();
+    for kibibytes in [16 << 10, 96 << 10] {
+        sandbox
+            .run(&format!("ulimit -d {kibibytes}; tensorwire verify ckpt"))
+            .fails(1, &["memory"]);
+    }
 }

@@ -99,6 +99,10 @@ class RefusedError(Error):
     """A peer failed the handshake."""
 
 
+class ReplacedError(Error):
+    """Another save replaced the checkpoint that was being read, or took over from this one."""
+
+
 class TimedOutError(Error, TimeoutError):
     """The other end made no progress within the socket's time-out."""
 

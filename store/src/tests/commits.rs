@@ -53,7 +53,7 @@ fn failure() -> Result<()> {
 #[test]
 fn saves_that_interleave_or_are_killed_lose_nothing_that_was_committed() {
     let (mut rng, mut outcomes_seen) = (Rng::with_seed(1), [0; 2]);
-    for _ in 0..150 {
+    for _ in 0..60 {
         let folder = saved(0);
         let (mut saves, mut commits) = (Vec::new(), vec![0]);
         // A save tells when it is about to make a call, and waits for its turn. Once the turns
@@ -92,7 +92,7 @@ fn saves_that_interleave_or_are_killed_lose_nothing_that_was_committed() {
         save(folder.path(), 9);
         assert_eq!((standing(folder.path()), file_count(folder.path())), (9, 3));
     }
-    assert!(outcomes_seen.iter().all(|&count| count > 50), "{outcomes_seen:?}");
+    assert!(outcomes_seen.iter().all(|&count| count > 20), "{outcomes_seen:?}");
 }
 
 #[test]

@@ -63,7 +63,7 @@ def check_addressable(tensor: Array) -> None:
 
 def check_in_place(array: Array) -> None:
     """Refuses a tensor whose storage has been freed or shrunk since it was first checked."""
-    if not isinstance(array, np.ndarray) and not _fits_storage(array):
+    if not isinstance(array, np.ndarray) and not is_dtensor(array) and not _fits_storage(array):
         raise MisuseError("a tensor's storage was resized or freed while it was in use")
 
 

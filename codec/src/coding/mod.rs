@@ -37,8 +37,8 @@ mod word;
 use std::fmt;
 
 use self::compress::{Compressor, Cut};
-pub use self::delta::DeltaChecksums;
 use self::delta::Differ;
+pub use self::delta::{DeltaChecksums, Patch};
 pub use self::error::CodingError;
 use self::error::ENDS_EARLY;
 use self::kernels::Kernels;
@@ -155,6 +155,12 @@ impl Coder {
     /// blocks or none, check them all first.
     pub fn check(&mut self, stored: &[u8], base: &[u8]) -> Result<(), CodingError> {
         self.differ.check(&mut self.compressor, stored, base)
+    }
+
+    /// As [`check`](Self::check), but keeps its work where that is small: an unchanged or sparse delta
+    /// gives a [`Patch`], which is far quicker to apply than the delta. Other methods give `None`.
+    pub fn prepare(&mut self, stored: &[u8], base: &[u8]) -> Result<Option<Patch>, CodingError> {
+        self.differ.prepare(&mut self.compressor, stored, base)
     }
 }
 

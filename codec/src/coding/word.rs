@@ -81,6 +81,6 @@ impl Word {
     #[inline(always)]
     pub(super) fn exponent<const W: usize>(self, word: [u8; W]) -> u8 {
         let top = u32::from(word[W - 1]) << 8 | if W > 1 { word[W - 2].into() } else { 0 };
-        ((top << self.skip & 0xffff) >> (16 - self.exponent_bits)) as u8
+        (top >> (16 - self.skip - self.exponent_bits) & ((1 << self.exponent_bits) - 1)) as u8
     }
 }

@@ -9,7 +9,7 @@ use tensorwire_codec::coding::{
 };
 
 use crate::data::{
-    any_block, any_dtype, any_len, any_update, compressed, delta, floats, noise, weights,
+    any_block, any_dtype, any_len, any_update, compressed, delta, floats, noise, normal, weights,
 };
 
 pub(crate) type Outcome = Result<Vec<u8>, CodingError>;
@@ -43,7 +43,17 @@ impl Coders {
             assert_eq!(coder.apply(stored, base, &mut new), verdict);
             assert_eq!(coder.apply_in_place(stored, &mut block), verdict);
             assert!(block == if verdict.is_ok() { &new[..] } else { base });
-            verdict.map(|()| new)
+            let prepared = coder.prepare(stored, base);
+            assert_eq!(prepared.as_ref().err(), verdict.as_ref().err());
+            let patch = prepared?;
+            let is_listed = matches!(Method::of(stored)?, Method::Unchanged | Method::Sparse);
+            assert_eq!(patch.is_some(), is_listed);
+            if let Some(patch) = patch {
+                block.copy_from_slice(base);
+                patch.apply(&mut block);
+                assert!(block == new);
+            }
+            Ok(new)
         })
     }
 }
@@ -99,6 +109,23 @@ fn any_delta_applies() {
         methods,
         [Method::Unchanged, Method::Sparse, Method::Dense, Method::Replaced].into()
     );
+}
+
+/// Equal to the reference is not enough: that too must not depend on the processor. A deliberate change
+/// to the writer's choices changes this number.
+#[test]
+fn every_processor_writes_the_same_bytes() {
+    let (mut coder, mut stored, rng) = (Coder::new(), Vec::new(), &mut Rng::with_seed(1));
+    let old = weights(rng, 40_000);
+    let new: Vec<_> = old.iter().map(|value| value + 1e-5 * normal(rng)).collect();
+    for dtype in
+        [DType::Float8E4M3Fn, DType::Float16, DType::BFloat16, DType::Float32, DType::Float64]
+    {
+        let [base, new] = [&old, &new].map(|values| floats(&dtype, values));
+        coder.compress(&dtype, &base, &mut stored);
+        coder.delta(&dtype, &base, &new, &mut stored);
+    }
+    assert_eq!(crc32fast::hash(&stored), 1_815_490_481);
 }
 
 #[test]

@@ -35,6 +35,12 @@ fn every_type_shrinks() {
         ("bfloat16 values", Float32, widened(&plain(BFloat16)[..BLOCK_LEN / 2]), 33.6),
         ("second moments", Float32, mapped(Float32, &|_, value| value * value * 1e-6), 83.5),
         ("pruned", BFloat16, mapped(BFloat16, &|_, value| value.max(0.0)), 46.0),
+        (
+            "half padding",
+            BFloat16,
+            mapped(BFloat16, &|at, value| if at < 1 << 16 { value } else { 0.0 }),
+            39.0,
+        ),
         ("causal mask", Float32, mapped(Float32, &|at, _| f32::from(at % 512 <= at / 512)), 1.0),
         ("weights", Int8, values.iter().map(|value| (value * 160.0) as i8 as u8).collect(), 86.0),
         (

@@ -1,18 +1,20 @@
 //! Compression: a block is cut into tiles and each tile into byte planes, which are coded apart.
 
+mod buffer;
 mod plan;
 mod plane;
 pub(super) mod step;
 
 use std::array;
 
-use self::plan::{Plan, SAMPLE_LEN};
+use self::buffer::Buffer;
+use self::plan::Plan;
 use self::plane::PlaneCoder;
 use super::error::{CodingError, Result, require};
 use super::input::Input;
 use super::kernels::{Ahead, Kernels, SLACK};
 use super::word::Word;
-use super::{MAX_COMPRESSED_OVERHEAD, Method, room};
+use super::{MAX_COMPRESSED_OVERHEAD, Method};
 use crate::DType;
 
 /// The logical bytes of a tile. It keeps scratch memory small, whatever the block.
@@ -76,7 +78,7 @@ impl Cut {
 
 pub(super) struct Compressor {
     pub(super) kernels: &'static dyn Kernels,
-    planes: [Vec<u8>; MAX_PLANES],
+    planes: [Buffer; MAX_PLANES],
     sample: Vec<u8>,
     coder: PlaneCoder,
 }
@@ -118,8 +120,8 @@ impl Compressor {
             for tile in span.chunks(TILE_LEN) {
                 let count = self.split(cut, tile);
                 let mut ahead = Ahead::after(tile);
-                for (plane, plan) in self.planes.iter().zip(plans) {
-                    self.coder.encode(plan, plane, count, &mut ahead, stored);
+                for (plane, plan) in self.planes.iter_mut().zip(plans) {
+                    self.coder.encode(plan, plane.first(count + SLACK), count, &mut ahead, stored);
                 }
             }
         }
@@ -136,10 +138,9 @@ impl Compressor {
         plan::sample(span, cut.width(), &mut sample);
         let count = self.split(cut, &sample);
         self.sample = sample;
-        debug_assert!(count <= SAMPLE_LEN);
         let tile_count = span.len().min(TILE_LEN) / cut.width();
         array::from_fn(|plane| match plane < cut.planes() {
-            true => Plan::new(&self.planes[plane][..count], tile_count),
+            true => Plan::new(self.planes[plane].first(count), tile_count),
             false => Plan::default(),
         })
     }
@@ -149,7 +150,7 @@ impl Compressor {
         let count = tile.len() / cut.width();
         let mut planes: [&mut [u8]; MAX_PLANES] = Default::default();
         for (plane, buffer) in planes.iter_mut().zip(&mut self.planes).take(cut.planes()) {
-            *plane = &mut room(buffer, count + SLACK)[..count];
+            *plane = buffer.first(count);
         }
         self.kernels.split(cut, tile, &mut planes[..cut.planes()]);
         count

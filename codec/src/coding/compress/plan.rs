@@ -9,7 +9,7 @@ use crate::coding::room;
 use crate::coding::word::with_width;
 
 /// The most words in a sample.
-pub(super) const SAMPLE_LEN: usize = 4096;
+const SAMPLE_LEN: usize = 4096;
 /// A sample is made of clumps of neighbours. Rows differ in scale, so it needs many.
 const CLUMP_LEN: usize = 16;
 /// The most values that steps name. Rarer ones stay raw.

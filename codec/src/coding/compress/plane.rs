@@ -4,12 +4,12 @@ use std::mem::swap;
 
 use arrayvec::ArrayVec;
 
+use super::buffer::Buffer;
 use super::plan::Plan;
 use super::step::Step;
 use crate::coding::error::{CodingError, Result, require};
 use crate::coding::input::Input;
 use crate::coding::kernels::{Ahead, Kernels, SLACK};
-use crate::coding::room;
 
 pub(super) const MAX_STEPS: usize = 32;
 /// Shorter runs, on average, are slow to write and gain little over a step.
@@ -24,9 +24,9 @@ const THREE: u8 = 4;
 pub(super) struct PlaneCoder {
     kernels: &'static dyn Kernels,
     /// The values that the last step passed on, and room for those that the next will.
-    rest: Vec<u8>,
-    spare: Vec<u8>,
-    codes: Vec<u8>,
+    rest: Buffer,
+    spare: Buffer,
+    codes: Buffer,
     run_ends: Vec<u32>,
 }
 
@@ -49,15 +49,20 @@ impl PlaneCoder {
         let mut runs = |values: &[u8], limit, stored: &mut Vec<u8>| {
             write_runs(*kernels, values, limit, run_ends, stored)
         };
-        if plan.may_have_runs && runs(&plane[..count], plan.expected(count), stored) {
+        // A tile of padding or of untouched rows may lie among others that have no runs.
+        let starts_with_run =
+            plane[..count.min(2 * MIN_RUN)].iter().all(|&value| value == plane[0]);
+        if (plan.may_have_runs || starts_with_run)
+            && runs(&plane[..count], plan.expected(count), stored)
+        {
             return;
         }
         let (start, mut left, mut values) = (stored.len(), count, plane);
         for &step in &plan.steps {
             let stride = step.stride(left);
-            let codes = room(codes, stride + SLACK);
+            let codes = codes.first(stride + SLACK);
             codes.fill(0);
-            let passed = kernels.take(step, values, left, codes, room(spare, left + SLACK), ahead);
+            let passed = kernels.take(step, values, left, codes, spare.first(left + SLACK), ahead);
             match step {
                 Step::Field(mask) => stored.extend([FIELD, mask]),
                 // The sample promised more than this tile has.
@@ -70,7 +75,7 @@ impl PlaneCoder {
             }
             stored.extend_from_slice(&codes[..stride]);
             swap(rest, spare);
-            (left, values) = (passed, &rest[..]);
+            (left, values) = (passed, &*rest.first(passed + SLACK));
         }
         if !plan.steps.is_empty() {
             let values = &values[..left];
@@ -91,15 +96,15 @@ impl PlaneCoder {
         input: &mut Input<'input>,
         count: usize,
         ahead: &mut Ahead,
-        buffer: &'a mut Vec<u8>,
+        buffer: &'a mut Buffer,
     ) -> Result<&'a [u8]> {
         let mut steps = ArrayVec::<_, MAX_STEPS>::new();
         let mut left = count;
         loop {
             let step = match input.byte()? {
                 RAW if steps.is_empty() => return input.bytes(count),
-                RAW => break room(buffer, left).copy_from_slice(input.bytes(left)?),
-                RUNS => break read_runs(input, room(buffer, left))?,
+                RAW => break buffer.first(left).copy_from_slice(input.bytes(left)?),
+                RUNS => break read_runs(input, buffer.first(left))?,
                 FIELD => Step::Field(input.byte()?),
                 ONE => Step::One(input.byte()?),
                 THREE => Step::Three(input.array()?),
@@ -118,13 +123,12 @@ impl PlaneCoder {
             left = passed;
         }
         for &(step, codes, count, passed) in steps.iter().rev() {
-            let (rest, values) =
-                (room(buffer, count + SLACK), room(&mut self.spare, count + SLACK));
+            let (rest, values) = (buffer.first(count + SLACK), self.spare.first(count + SLACK));
             let used = self.kernels.put(step, codes, rest, values, count, ahead);
             require(used == passed, "a step's codes disagree with its count")?;
             swap(buffer, &mut self.spare);
         }
-        Ok(&buffer[..count])
+        Ok(buffer.first(count))
     }
 }
 

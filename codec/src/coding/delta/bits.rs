@@ -125,16 +125,29 @@ impl<'a> BitReader<'a> {
         Ok(self.at - 1 - start)
     }
 
-    /// `order` is below 16. A number too large for any use saturates.
-    #[inline(always)]
-    pub(super) fn rice(&mut self, order: u32) -> Result<u64> {
-        let next = self.peek();
-        let zeros = next.trailing_zeros();
-        if zeros < 32 {
-            self.at += u64::from(zeros + 1 + order);
-            return Ok(u64::from(zeros) << order | next >> (zeros + 1) & ones(order));
+    /// Fills `values` from Rice codes, whose `order` is below 16. A number too large for any use saturates.
+    pub(super) fn rice(&mut self, order: u32, values: &mut [u32]) -> Result<()> {
+        // A local reader stays in registers.
+        let (mut this, mut done) = (*self, 0);
+        while done < values.len() {
+            // Taking several codes from one word keeps the wait for a load out of most of them.
+            if let Some(values) = values[done..].first_chunk_mut::<3>() {
+                let (mut word, mut used) = (this.peek(), 0);
+                for value in values {
+                    let zeros = word.trailing_zeros();
+                    *value = zeros << order | (word.wrapping_shr(zeros + 1) & ones(order)) as u32;
+                    (word, used) = (word.wrapping_shr(zeros + 1 + order), used + zeros + 1 + order);
+                }
+                if used <= CHUNK {
+                    (this.at, done) = (this.at + u64::from(used), done + 3);
+                    continue;
+                }
+            }
+            let value = this.zeros()?.min(u32::MAX.into()) << order | this.bits(order);
+            (values[done], done) = (value.try_into().unwrap_or(u32::MAX), done + 1);
         }
-        Ok(self.zeros()?.min(u32::MAX.into()) << order | self.bits(order))
+        *self = this;
+        Ok(())
     }
 
     #[inline(always)]

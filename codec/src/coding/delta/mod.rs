@@ -2,10 +2,12 @@
 
 mod bits;
 mod dense;
+mod patch;
 mod sparse;
 
 use std::mem::take;
 
+pub use self::patch::Patch;
 use self::sparse::{SparseReader, SparseWriter};
 use super::compress::{Compressor, Cut};
 use super::error::{CodingError, Result, require};
@@ -14,6 +16,9 @@ use super::kernels::Kernels;
 use super::word::Word;
 use super::{MAX_DELTA_OVERHEAD, Method, room};
 use crate::DType;
+
+/// The method and both checksums.
+const HEADER_LEN: usize = 9;
 
 /// The CRC-32s of a delta's base and of its result.
 ///
@@ -80,12 +85,35 @@ impl<'a> Delta<'a> {
         Ok(Self { method, checksums: DeltaChecksums { base, result }, body: input.0 })
     }
 
-    /// Parses a delta that is about to be applied to `base`.
-    fn for_base(stored: &'a [u8], base: &[u8]) -> Result<Self> {
-        let delta = Self::parse(stored)?;
-        delta.checksums.verify_base(base)?;
-        require(stored.len() <= base.len() + MAX_DELTA_OVERHEAD, "it is longer than raw")?;
-        Ok(delta)
+    /// Verifies `base`, and then the length of the stored form.
+    fn verify(&self, base: &[u8]) -> Result<()> {
+        self.checksums.verify_base(base)?;
+        let len = HEADER_LEN + self.body.len();
+        require(len <= base.len() + MAX_DELTA_OVERHEAD, "it is longer than raw")
+    }
+
+    /// Reads a sparse body, and verifies its base. Reading goes first because it hides the wait for
+    /// memory, but a wrong base is the error to report.
+    fn read(&self, reader: &mut SparseReader, base: &[u8], target: &[u8]) -> Result<()> {
+        let outcome = reader.read(self.body, base, target);
+        self.verify(base).and(outcome)
+    }
+}
+
+/// The shortest body so far. With no method it is the raw result, which is not written yet.
+struct Best {
+    method: Option<Method>,
+    start: usize,
+    len: usize,
+}
+
+impl Best {
+    /// Gives way to the body that was just appended to `stored`.
+    fn replace(&mut self, method: Method, stored: &mut Vec<u8>) {
+        if self.method.replace(method).is_some() {
+            stored.drain(self.start..self.start + self.len);
+        }
+        self.len = stored.len() - self.start;
     }
 }
 
@@ -110,54 +138,57 @@ impl Differ {
         new: &[u8],
         stored: &mut Vec<u8>,
     ) {
-        let start = stored.len();
-        stored.push(Method::Unchanged as u8);
-        stored.extend(crc32fast::hash(base).to_le_bytes());
+        let (start, body) = (stored.len(), stored.len() + HEADER_LEN);
         if base == new {
-            return;
+            stored.push(Method::Unchanged as u8);
+            return stored.extend(crc32fast::hash(base).to_le_bytes());
         }
-        stored.extend(crc32fast::hash(new).to_le_bytes());
-        let body = stored.len();
+        stored.resize(body, 0);
+        let method = self.write_body(compressor, dtype, base, new, stored);
+        // By now both blocks are in the cache.
+        let checksums = [base, new].map(|block| crc32fast::hash(block).to_le_bytes());
+        stored[start] = method as u8;
+        stored[start + 1..body].copy_from_slice(checksums.as_flattened());
+    }
+
+    /// Tries each method only if those before it left something to gain, and keeps the shortest body.
+    fn write_body(
+        &mut self,
+        compressor: &mut Compressor,
+        dtype: &DType,
+        base: &[u8],
+        new: &[u8],
+        stored: &mut Vec<u8>,
+    ) -> Method {
         let mut word = Word::of(dtype);
         if !new.len().is_multiple_of(word.width) {
             word = Word::of(&DType::UInt8);
         }
-
-        // Each method is tried only if the ones before it left something to gain, and replaces them
-        // only if it is shorter.
-        let (mut method, mut len) = (None, new.len() + 1);
-        let mut keep = |next, stored: &mut Vec<u8>| {
-            if method.replace(next).is_some() {
-                stored.drain(body..body + len);
-            }
-            len = stored.len() - body;
-            len
-        };
-        let mut best = new.len() + 1;
+        let mut best = Best { method: None, start: stored.len(), len: new.len() + 1 };
         if self.writer.write(word, base, new, stored) {
-            best = keep(Method::Sparse, stored);
+            best.replace(Method::Sparse, stored);
         }
-        if best > new.len() / 8 {
+        if best.len > new.len() / 8 {
             let differences = room(&mut self.block, new.len());
             dense::subtract(word.width, base, new, differences);
             stored.push(word.width as u8);
             let cut = Cut::Words { width: word.width, skip: 0 };
-            if compressor.compress_within(best.saturating_sub(2), cut, differences, stored) {
-                best = keep(Method::Dense, stored);
+            if compressor.compress_within(best.len - 2, cut, differences, stored) {
+                best.replace(Method::Dense, stored);
             } else {
                 stored.pop();
             }
         }
-        if best > new.len() / 32
-            && compressor.compress_within(best - 1, Cut::of(dtype), new, stored)
+        if best.len > new.len() / 32
+            && compressor.compress_within(best.len - 1, Cut::of(dtype), new, stored)
         {
-            keep(Method::Replaced, stored);
+            best.replace(Method::Replaced, stored);
         }
-        if method.is_none() {
+        best.method.unwrap_or_else(|| {
             stored.push(Method::Raw as u8);
             stored.extend_from_slice(new);
-        }
-        stored[start] = method.unwrap_or(Method::Replaced) as u8;
+            Method::Replaced
+        })
     }
 
     pub(super) fn apply(
@@ -167,11 +198,7 @@ impl Differ {
         base: &[u8],
         new: &mut [u8],
     ) -> Result<()> {
-        let delta = Delta::for_base(stored, base)?;
-        if delta.method == Method::Unchanged {
-            new.copy_from_slice(base);
-            return Ok(());
-        }
+        let delta = Delta::parse(stored)?;
         self.decode(compressor, &delta, base, new)
     }
 
@@ -181,14 +208,14 @@ impl Differ {
         stored: &[u8],
         block: &mut [u8],
     ) -> Result<()> {
-        let delta = Delta::for_base(stored, block)?;
+        let delta = Delta::parse(stored)?;
         match delta.method {
-            Method::Unchanged => Ok(()),
+            Method::Unchanged => delta.verify(block),
             // Touching only the words that change leaves most cache lines clean.
             Method::Sparse => {
-                let changes = self.reader.read(delta.body, block)?;
-                changes.add_to(block);
-                delta.checksums.verify_result(block).inspect_err(|_| changes.take_from(block))
+                delta.read(&mut self.reader, block, block)?;
+                self.reader.add_to(block);
+                delta.checksums.verify_result(block).inspect_err(|_| self.reader.take_from(block))
             }
             _ => self.decode_aside(compressor, &delta, block).map(|new| block.copy_from_slice(new)),
         }
@@ -200,11 +227,26 @@ impl Differ {
         stored: &[u8],
         base: &[u8],
     ) -> Result<()> {
-        let delta = Delta::for_base(stored, base)?;
-        if delta.method != Method::Unchanged {
-            self.decode_aside(compressor, &delta, base)?;
+        let delta = Delta::parse(stored)?;
+        match delta.method {
+            Method::Unchanged => delta.verify(base),
+            _ => self.decode_aside(compressor, &delta, base).map(drop),
         }
-        Ok(())
+    }
+
+    pub(super) fn prepare(
+        &mut self,
+        compressor: &mut Compressor,
+        stored: &[u8],
+        base: &[u8],
+    ) -> Result<Option<Patch>> {
+        self.check(compressor, stored, base)?;
+        Ok(match Method::of(stored)? {
+            Method::Unchanged => Some(Patch::unchanged(base.len())),
+            // Checking left both the changes and the result in scratch memory.
+            Method::Sparse => Some(Patch::new(&self.reader, &self.block[..base.len()])),
+            _ => None,
+        })
     }
 
     fn decode_aside(
@@ -219,7 +261,7 @@ impl Differ {
         outcome.map(|()| &self.block[..base.len()])
     }
 
-    /// Writes and verifies the result of a delta that has a body.
+    /// Writes and verifies the result of a delta.
     fn decode(
         &mut self,
         compressor: &mut Compressor,
@@ -228,18 +270,20 @@ impl Differ {
         new: &mut [u8],
     ) -> Result<()> {
         match delta.method {
+            Method::Unchanged => return delta.verify(base).map(|()| new.copy_from_slice(base)),
             Method::Sparse => {
-                let changes = self.reader.read(delta.body, base)?;
+                delta.read(&mut self.reader, base, new)?;
                 new.copy_from_slice(base);
-                changes.add_to(new);
+                self.reader.add_to(new);
             }
             Method::Dense => {
+                delta.verify(base)?;
                 let mut input = Input(delta.body);
                 let width = Word::parse(input.byte()?, 0, 0)?.fitting(base)?.width;
                 compressor.decompress(input.0, new)?;
                 dense::add(width, base, new);
             }
-            _ => compressor.decompress(delta.body, new)?,
+            _ => delta.verify(base).and_then(|()| compressor.decompress(delta.body, new))?,
         }
         delta.checksums.verify_result(new)
     }

@@ -9,7 +9,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Kernels;
-use super::vector::{EXPAND, LANES, Lanes, SQUEEZE, Simd, Vector, intrinsics};
+use super::vector::{LANES, Lanes, SQUEEZE, Simd, Vector, intrinsics};
 
 /// Proof that the processor has the features that [`Simd::enabled`] names.
 #[derive(Clone, Copy)]
@@ -22,18 +22,6 @@ pub(super) fn detect() -> Option<&'static dyn Kernels> {
         && is_x86_feature_detected!("popcnt");
     found.then_some(&Vector(Avx2(())))
 }
-
-/// [`EXPAND`] for the first 8 lanes of 16, with their count in the other 8; and for the second 8, after
-/// zeros. The sum of one of each serves a mask of 16 lanes.
-static EXPAND_HALVES: [[[[u8; 8]; 2]; 256]; 2] = {
-    let (mut halves, mut mask) = ([[[[0; 8]; 2]; 256]; 2], 0usize);
-    while mask < 256 {
-        halves[0][mask] = [EXPAND[mask], [mask.count_ones() as u8; 8]];
-        halves[1][mask][1] = EXPAND[mask];
-        mask += 1;
-    }
-    halves
-};
 
 impl Avx2 {
     intrinsics! {
@@ -117,12 +105,16 @@ impl Simd for Avx2 {
             }
         }
 
-        fn expand(self, source: &Lanes, mask: u32) -> __m256i {
-            let half = |half: usize, first: u32| {
-                EXPAND_HALVES[half][(mask >> first) as usize % 256].as_flattened()
-            };
-            let order = _mm256_add_epi8(self.join(half(0, 0), half(0, 16)), self.join(half(1, 8), half(1, 24)));
-            let second = &source[(mask & 0xffff).count_ones() as usize..];
+        fn expand(self, source: &Lanes, lanes: __m256i) -> __m256i {
+            // Each lane of a comparison is 0 or -1, so running sums count down within each half.
+            let mut sums = _mm256_add_epi8(lanes, _mm256_slli_epi64::<8>(lanes));
+            sums = _mm256_add_epi8(sums, _mm256_slli_epi64::<16>(sums));
+            sums = _mm256_add_epi8(sums, _mm256_slli_epi64::<32>(sums));
+            let carry = _mm256_set_epi64x(0x0707_0707_0707_0707, -1, 0x0707_0707_0707_0707, -1);
+            sums = _mm256_add_epi8(sums, _mm256_shuffle_epi8(sums, carry));
+            // The complement of -n is n - 1, and that of 0 makes the shuffle give zero.
+            let order = self.xor(self.and(sums, lanes), self.splat(0xff));
+            let second = &source[(self.mask(lanes) & 0xffff).count_ones() as usize..];
             _mm256_shuffle_epi8(self.join(source, second), order)
         }
 

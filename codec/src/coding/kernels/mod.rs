@@ -76,11 +76,17 @@ pub(super) trait Kernels: Sync {
     ) -> Option<&'a [u32]>;
 
     /// Turns places in `base` into ranks: how many earlier words have the same class. `lists` has the
-    /// ascending places of each class.
-    fn rank(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]]);
+    /// ascending places of each class. It fetches about as much as `base` from each of `ahead`.
+    fn rank(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]], ahead: [Ahead; 2]);
 
     /// Undoes [`rank`](Self::rank). Returns false if a class has too few words for one of its ranks.
-    fn select(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]]) -> bool;
+    fn select(
+        &self,
+        classes: Classes<'_>,
+        base: &[u8],
+        lists: &mut [&mut [u32]],
+        ahead: [Ahead; 2],
+    ) -> bool;
 }
 
 pub(super) const MAX_CLASSES: usize = 8;

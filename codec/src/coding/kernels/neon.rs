@@ -10,7 +10,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 use std::mem::transmute;
 
 use super::Kernels;
-use super::vector::{EXPAND, LANES, Lanes, SQUEEZE, Simd, Vector, intrinsics};
+use super::vector::{LANES, Lanes, SQUEEZE, Simd, Vector, intrinsics};
 
 /// Proof that the processor has NEON.
 #[derive(Clone, Copy)]
@@ -116,13 +116,20 @@ impl Simd for Neon {
             }
         }
 
-        fn expand(self, source: &Lanes, mask: u32) -> Pair {
-            let (source, starts) = (self.load(source), self.counts_below(mask.into()));
-            let order = |quarter: usize| {
-                let order = self.half(EXPAND[usize::from(mask.to_le_bytes()[quarter])]);
-                vadd_u8(order, vdup_n_u8(starts[quarter]))
+        fn expand(self, source: &Lanes, lanes: Pair) -> Pair {
+            let source = self.load(source);
+            // Each lane of a comparison is 0 or -1, so running sums count down.
+            let sums = |lanes| {
+                let zero = vdupq_n_u8(0);
+                let sums = vaddq_u8(lanes, vextq_u8::<15>(zero, lanes));
+                let sums = vaddq_u8(sums, vextq_u8::<14>(zero, sums));
+                let sums = vaddq_u8(sums, vextq_u8::<12>(zero, sums));
+                vaddq_u8(sums, vextq_u8::<8>(zero, sums))
             };
-            let orders = [vcombine_u8(order(0), order(1)), vcombine_u8(order(2), order(3))];
+            let [low, high] = both!(sums, lanes);
+            let sums = [low, vaddq_u8(high, vdupq_laneq_u8::<15>(low))];
+            // The complement of -n is n - 1, and that of 0 makes the look-up give zero.
+            let orders = self.xor(self.and(sums, lanes), self.splat(0xff));
             both!(|order| vqtbl2q_u8(uint8x16x2_t(source[0], source[1]), order), orders)
         }
 

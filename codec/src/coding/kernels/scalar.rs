@@ -78,11 +78,17 @@ impl Kernels for Scalar {
         (places.len() <= most).then_some(places)
     }
 
-    fn rank(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]]) {
+    fn rank(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]], _: [Ahead; 2]) {
         replace(classes, base, lists, |place, rank| (place, rank));
     }
 
-    fn select(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]]) -> bool {
+    fn select(
+        &self,
+        classes: Classes<'_>,
+        base: &[u8],
+        lists: &mut [&mut [u32]],
+        _: [Ahead; 2],
+    ) -> bool {
         replace(classes, base, lists, |place, rank| (rank, place))
     }
 }

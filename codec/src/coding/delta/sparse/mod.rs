@@ -22,8 +22,8 @@ const COUNT_ORDER: u32 = 6;
 type Bounds = ArrayVec<u8, { MAX_CLASSES - 1 }>;
 
 /// The Golomb order for the size of a leap. A unit is half as large at each lower exponent.
-fn leap_order(pivot: u32, exponent: u8) -> u32 {
-    pivot.saturating_sub(exponent.into()).min(63)
+fn leap_order(pivot: u32, exponent: u32) -> u32 {
+    pivot.saturating_sub(exponent).min(63)
 }
 
 /// Cuts `entries` into one list for each class, given where each ends.

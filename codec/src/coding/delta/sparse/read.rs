@@ -6,11 +6,16 @@ use super::{Bounds, COUNT_ORDER, SEGMENT_LEN, leap_order, lists};
 use crate::coding::delta::bits::BitReader;
 use crate::coding::error::{Result, require};
 use crate::coding::input::Input;
-use crate::coding::kernels::{Classes, Kernels, MAX_CLASSES};
+use crate::coding::kernels::{Ahead, Classes, Kernels, MAX_CLASSES};
 use crate::coding::word::{Word, from_bytes, to_bytes, with_width};
 
+/// How far the base is fetched ahead of its classification, in bytes.
+const LEAD: usize = 8 << 10;
+
+/// Holds the changes that it read last. Each lies within their base.
 pub(in crate::coding::delta) struct SparseReader {
     kernels: &'static dyn Kernels,
+    width: usize,
     /// For each change: its place in its segment, and what to add there.
     places: Vec<u32>,
     differences: Vec<u64>,
@@ -22,14 +27,16 @@ pub(in crate::coding::delta) struct SparseReader {
 impl SparseReader {
     pub(in crate::coding::delta) fn new(kernels: &'static dyn Kernels) -> Self {
         let [places, leaps] = Default::default();
-        Self { kernels, places, differences: Vec::new(), ends: Vec::new(), leaps }
+        Self { kernels, width: 1, places, differences: Vec::new(), ends: Vec::new(), leaps }
     }
 
+    /// `target` is where the changes will be made. It is only fetched into the cache.
     pub(in crate::coding::delta) fn read(
         &mut self,
         body: &[u8],
         base: &[u8],
-    ) -> Result<Changes<'_>> {
+        target: &[u8],
+    ) -> Result<()> {
         let mut input = Input(body);
         let [width, skip, exponent_bits] = input.array()?;
         let word = Word::parse(width, skip, exponent_bits)?.fitting(base)?;
@@ -37,18 +44,21 @@ impl SparseReader {
         self.places.clear();
         self.differences.clear();
         self.ends.clear();
-        for base in base.chunks(SEGMENT_LEN * word.width) {
-            with_width!(word.width, W => self.read_segment::<W>(word, base, &mut bits))?;
+        let len = SEGMENT_LEN * word.width;
+        for (base, target) in base.chunks(len).zip(target.chunks(len)) {
+            with_width!(word.width, W => self.read_segment::<W>(word, base, Ahead::at(target), &mut bits))?;
             self.ends.push(self.places.len());
         }
         bits.finish()?;
-        Ok(Changes { width: word.width, list: self })
+        self.width = word.width;
+        Ok(())
     }
 
     fn read_segment<const W: usize>(
         &mut self,
         word: Word,
         base: &[u8],
+        target: Ahead,
         bits: &mut BitReader<'_>,
     ) -> Result<()> {
         let words = base.as_chunks::<W>().0;
@@ -68,7 +78,8 @@ impl SparseReader {
         let places = &mut self.places[first..];
         if !bounds.is_empty() {
             let classes = Classes { word, bounds: &bounds };
-            let found = self.kernels.select(classes, base, &mut lists(places, &ends));
+            let ahead = [Ahead::after(&base[..base.len().min(LEAD)]), target];
+            let found = self.kernels.select(classes, base, &mut lists(places, &ends), ahead);
             require(found, "a change lies past the end of its class")?;
         }
 
@@ -87,13 +98,44 @@ impl SparseReader {
             let most = 1 << (8 * W as u32 - 1 - unit_log2);
             for at in self.leaps.iter().map(|&at| at as usize) {
                 let exponent = word.exponent(words[places[at] as usize]);
-                let units = bits.golomb(leap_order(pivot, exponent))?.saturating_add(2);
+                let units = bits.golomb(leap_order(pivot, exponent.into()))?.saturating_add(2);
                 require(units <= most, "a leap is over half the range of its word")?;
                 let difference = &mut self.differences[first + at];
                 *difference = difference.wrapping_mul(units);
             }
         }
         Ok(())
+    }
+
+    pub(in crate::coding::delta) fn add_to(&self, block: &mut [u8]) {
+        with_width!(self.width, W => self.combine::<W>(block, u64::wrapping_add));
+    }
+
+    /// Undoes [`add_to`](Self::add_to).
+    pub(in crate::coding::delta) fn take_from(&self, block: &mut [u8]) {
+        with_width!(self.width, W => self.combine::<W>(block, u64::wrapping_sub));
+    }
+
+    fn combine<const W: usize>(&self, block: &mut [u8], operation: impl Fn(u64, u64) -> u64) {
+        let Self { places, differences, ends, .. } = self;
+        let mut start = 0;
+        for (words, &end) in block.as_chunks_mut::<W>().0.chunks_mut(SEGMENT_LEN).zip(ends) {
+            for (&place, &difference) in places[start..end].iter().zip(&differences[start..end]) {
+                let word = &mut words[place as usize];
+                *word = to_bytes(operation(from_bytes(*word), difference));
+            }
+            start = end;
+        }
+    }
+
+    /// The width of a word, and the places in the block of those that change.
+    pub(in crate::coding::delta) fn places(&self) -> (usize, Vec<usize>) {
+        let mut places = Vec::with_capacity(self.places.len());
+        for (&end, first) in self.ends.iter().zip((0..).step_by(SEGMENT_LEN)) {
+            places
+                .extend(self.places[places.len()..end].iter().map(|&place| first + place as usize));
+        }
+        (self.width, places)
     }
 }
 
@@ -107,46 +149,21 @@ fn read_gaps(
     if count == 0 {
         return Ok(());
     }
-    // A local reader stays in registers.
-    let mut local = *bits;
-    let (is_golomb, order) = (local.bits(1) == 1, local.bits(4) as u32);
-    let (first, mut next) = (numbers.len(), 0u64);
+    let (is_golomb, order) = (bits.bits(1) == 1, bits.bits(4) as u32);
+    let first = numbers.len();
     numbers.resize(first + count, 0);
-    for number in &mut numbers[first..] {
-        let gap = if is_golomb { local.golomb(order)? } else { local.rice(order)? };
-        require(gap < end as u64 - next, "a gap passes the end of its list")?;
-        *number = (next + gap) as u32;
-        next += gap + 1;
-    }
-    *bits = local;
-    Ok(())
-}
-
-/// The changes to one base. Each lies within it.
-pub(in crate::coding::delta) struct Changes<'a> {
-    width: usize,
-    list: &'a SparseReader,
-}
-
-impl Changes<'_> {
-    pub(in crate::coding::delta) fn add_to(&self, block: &mut [u8]) {
-        with_width!(self.width, W => self.combine::<W>(block, u64::wrapping_add));
-    }
-
-    /// Undoes [`add_to`](Self::add_to).
-    pub(in crate::coding::delta) fn take_from(&self, block: &mut [u8]) {
-        with_width!(self.width, W => self.combine::<W>(block, u64::wrapping_sub));
-    }
-
-    fn combine<const W: usize>(&self, block: &mut [u8], operation: impl Fn(u64, u64) -> u64) {
-        let SparseReader { places, differences, ends, .. } = self.list;
-        let mut start = 0;
-        for (words, &end) in block.as_chunks_mut::<W>().0.chunks_mut(SEGMENT_LEN).zip(ends) {
-            for (&place, &difference) in places[start..end].iter().zip(&differences[start..end]) {
-                let word = &mut words[place as usize];
-                *word = to_bytes(operation(from_bytes(*word), difference));
-            }
-            start = end;
+    let numbers = &mut numbers[first..];
+    if is_golomb {
+        for gap in &mut *numbers {
+            *gap = bits.golomb(order)?.try_into().unwrap_or(u32::MAX);
         }
+    } else {
+        bits.rice(order, numbers)?;
     }
+    let mut next = 0;
+    for number in numbers {
+        next += u64::from(*number) + 1;
+        *number = (next - 1) as u32;
+    }
+    require(next <= end as u64, "a gap passes the end of its list")
 }

@@ -4,35 +4,42 @@ use arrayvec::ArrayVec;
 
 use super::{Bounds, COUNT_ORDER, SEGMENT_LEN, leap_order, lists};
 use crate::coding::delta::bits::{BitWriter, golomb_len};
-use crate::coding::kernels::{Classes, Kernels, MAX_CLASSES};
+use crate::coding::kernels::{Ahead, Classes, Kernels, MAX_CLASSES};
 use crate::coding::room;
 use crate::coding::word::{Word, from_bytes, signed, with_width};
 
 /// Each class costs a pass over the base, and more than these save next to nothing.
-const CLASSES: usize = 6;
+const CLASSES: usize = 5;
 /// A class must have about so many changes to repay its header.
 const MIN_CLASS_CHANGES: usize = 24;
+/// The bytes that are compared at once: few enough to be in the nearest cache when their changes are read.
+const PIECE_LEN: usize = 8 << 10;
 
 pub(in crate::coding::delta) struct SparseWriter {
     kernels: &'static dyn Kernels,
     places: Vec<u32>,
-    /// For each change, by class: its place and later its rank, and the words' difference.
+    /// The changes in the order of their places, and by class.
+    found: Vec<Change>,
+    sorted: Vec<Change>,
+    /// For each of `sorted`, its place and later its rank.
     entries: Vec<u32>,
-    changes: Vec<Change>,
     leaps: Vec<u32>,
     bytes: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Change {
+    place: u32,
+    /// A byte, widened so that a copy has no padding to step around.
+    exponent: u32,
     difference: i64,
-    exponent: u8,
 }
 
 impl SparseWriter {
     pub(in crate::coding::delta) fn new(kernels: &'static dyn Kernels) -> Self {
         let [places, entries, leaps] = Default::default();
-        Self { kernels, places, entries, changes: Vec::new(), leaps, bytes: Vec::new() }
+        let [found, sorted] = Default::default();
+        Self { kernels, places, found, sorted, entries, leaps, bytes: Vec::new() }
     }
 
     /// Appends the body of a sparse delta and returns true, unless over half of a segment changed or
@@ -64,33 +71,30 @@ impl SparseWriter {
         new: &[u8],
         out: &mut BitWriter<'_>,
     ) -> bool {
-        let (old_words, new_words) = (base.as_chunks::<W>().0, new.as_chunks::<W>().0);
-        let most = old_words.len().div_ceil(2);
-        let Some(places) = self.kernels.mismatches(W, base, new, most, &mut self.places) else {
-            return false;
-        };
         let mut counts = [0; 256];
-        for &place in places {
-            counts[usize::from(word.exponent(old_words[place as usize]))] += 1;
+        if !self.find_changes::<W>(word, base, new, &mut counts) {
+            return false;
         }
-        let Partition { bounds, class_of, ends } = Partition::new(&counts, places.len());
-
-        let entries = room(&mut self.entries, places.len());
-        let changes = room(&mut self.changes, places.len());
+        let Partition { bounds, class_of, ends } = Partition::new(&counts, self.found.len());
+        let entries = room(&mut self.entries, self.found.len());
+        let changes = room(&mut self.sorted, self.found.len());
         let (mut next, mut all_bits) = ([0; MAX_CLASSES], 0);
         next[1..ends.len()].copy_from_slice(&ends[..ends.len() - 1]);
-        for &place in places {
-            let (old, new) = (old_words[place as usize], new_words[place as usize]);
-            let difference = signed::<W>(from_bytes(new).wrapping_sub(from_bytes(old)));
-            let exponent = word.exponent(old);
-            let at = &mut next[usize::from(class_of[usize::from(exponent)]) % MAX_CLASSES];
-            (entries[*at], changes[*at]) = (place, Change { difference, exponent });
-            *at += 1;
-            all_bits |= difference;
+        for &change in &self.found {
+            let next =
+                &mut next[usize::from(class_of[change.exponent as usize % 256]) % MAX_CLASSES];
+            let at = std::mem::replace(next, *next + 1);
+            (entries[at], changes[at]) = (change.place, change);
+            all_bits |= change.difference;
         }
         let mut lists = lists(entries, &ends);
         if !bounds.is_empty() {
-            self.kernels.rank(Classes { word, bounds: &bounds }, base, &mut lists);
+            self.kernels.rank(
+                Classes { word, bounds: &bounds },
+                base,
+                &mut lists,
+                [base, new].map(Ahead::after),
+            );
         }
 
         // A float32 that holds bfloat16 values moves in units of 2¹⁶.
@@ -104,6 +108,34 @@ impl SparseWriter {
         }
         for (ranks, end) in lists.iter().zip(ends).filter(|(ranks, _)| !ranks.is_empty()) {
             write_sizes(&changes[end - ranks.len()..end], unit_log2, &mut self.leaps, out);
+        }
+        true
+    }
+
+    /// Fills `found`, and counts its changes by exponent. Returns false if over half of the words changed.
+    fn find_changes<const W: usize>(
+        &mut self,
+        word: Word,
+        base: &[u8],
+        new: &[u8],
+        counts: &mut [u32; 256],
+    ) -> bool {
+        self.found.clear();
+        let most = (base.len() / W).div_ceil(2);
+        let pieces = base.chunks(PIECE_LEN).zip(new.chunks(PIECE_LEN));
+        for ((base, new), first) in pieces.zip((0..).step_by(PIECE_LEN / W)) {
+            let most = (most - self.found.len()).min(PIECE_LEN);
+            let Some(places) = self.kernels.mismatches(W, base, new, most, &mut self.places) else {
+                return false;
+            };
+            let (base, new) = (base.as_chunks::<W>().0, new.as_chunks::<W>().0);
+            self.found.extend(places.iter().map(|&place| {
+                let (old, new) = (base[place as usize], new[place as usize]);
+                let difference = signed::<W>(from_bytes(new).wrapping_sub(from_bytes(old)));
+                let exponent = word.exponent(old);
+                counts[usize::from(exponent)] += 1;
+                Change { place: first + place, exponent: exponent.into(), difference }
+            }));
         }
         true
     }
@@ -158,8 +190,8 @@ fn write_sizes(changes: &[Change], unit_log2: u32, leaps: &mut Vec<u32>, out: &m
     let leaps = &leaps[..count];
     write_gaps(leaps, out);
     let leaps = leaps.iter().map(|&at| &changes[at as usize]);
-    let scale = |leap: &Change| (units(leap) - 1).ilog2() as usize + usize::from(leap.exponent);
-    let pivot = (leaps.clone().map(scale).sum::<usize>() / count) as u32;
+    let scale = |leap: &Change| (units(leap) - 1).ilog2() + leap.exponent;
+    let pivot = leaps.clone().map(scale).sum::<u32>() / count as u32;
     out.bits(pivot.into(), 9);
     for leap in leaps {
         out.golomb(units(leap) - 2, leap_order(pivot, leap.exponent));

@@ -1,8 +1,10 @@
 //! Finding changed words, and translating between their places and their ranks in a class.
 
+use std::array::from_fn;
+
 use super::planes::transpose;
-use super::{LANES, Lanes, Simd, load_words};
-use crate::coding::kernels::{Classes, MAX_CLASSES};
+use super::{LANES, Lanes, Simd, fetch, load_words};
+use crate::coding::kernels::{Ahead, Classes, MAX_CLASSES};
 use crate::coding::word::Word;
 
 /// The words that one `u64` has a bit for.
@@ -72,22 +74,30 @@ pub(super) fn translate<S: Simd, const W: usize, const SELECT: bool>(
     classes: Classes<'_>,
     base: &[u8],
     lists: &mut [&mut [u32]],
+    mut ahead: [Ahead; 2],
 ) -> bool {
     let (mut ranks, mut done) = ([0; MAX_CLASSES], [0; MAX_CLASSES]);
     let mut keys = [[0; LANES]; GROUP / LANES];
-    let mut class = Class { members: [0; LANES], before: [0; LANES], len: 0 };
+    // The words of each class and of all above it.
+    let mut from = [Set::first(0); MAX_CLASSES + 1];
     for (words, first) in base.chunks(W * GROUP).zip((0..).step_by(GROUP)) {
-        let mut unsorted = load_keys::<S, W>(simd, classes.word, words, &mut keys);
+        load_keys::<S, W>(simd, classes.word, words, &mut keys);
+        if from[0].len as usize != words.len() / W {
+            from[0] = Set::first(words.len() / W);
+        }
+        for (set, bound) in from[1..].iter_mut().zip(classes.bounds) {
+            let least = bound << (8 - classes.word.exponent_bits);
+            set.gather::<S, W>(simd, &keys, least, &mut ahead);
+        }
         for (index, list) in lists.iter_mut().enumerate() {
-            let bound = classes.bounds.get(index);
-            let top = bound.map_or(0xff, |bound| (bound << (8 - classes.word.exponent_bits)) - 1);
-            class.gather(simd, &keys, top, &mut unsorted);
+            let class = Class::between(&from[index], &from[index + 1]);
             let (rank, mut at) = (ranks[index], done[index]);
             let end = if SELECT { rank + class.len } else { first + GROUP as u32 };
-            while let Some(entry) = list.get_mut(at).filter(|entry| **entry < end) {
-                *entry = match SELECT {
-                    true => first + class.select(simd, *entry - rank),
-                    false => rank + class.rank(*entry - first),
+            for entry in &mut list[at..] {
+                *entry = match *entry {
+                    later if later >= end => break,
+                    entry if SELECT => first + class.select(simd, entry - rank),
+                    entry => rank + class.rank(entry - first),
                 };
                 at += 1;
             }
@@ -97,28 +107,26 @@ pub(super) fn translate<S: Simd, const W: usize, const SELECT: bool>(
     lists.iter().zip(done).all(|(list, done)| list.len() == done)
 }
 
-/// Gives each of a group's words a signed byte that is ordered as their exponents are. Returns a bit
-/// for each word that there is.
+/// Gives each of a group's words a signed byte that is ordered as their exponents are. A short group is
+/// filled up with zero words, which reach no bound.
 #[inline(always)]
 fn load_keys<S: Simd, const W: usize>(
     simd: S,
     word: Word,
     words: &[u8],
     keys: &mut [Lanes; GROUP / LANES],
-) -> [u64; LANES] {
+) {
     let vectors = words.chunks_exact(W * LANES);
-    let tail = vectors.remainder();
+    let (whole, tail) = (vectors.len(), vectors.remainder());
     for (keys, words) in keys.iter_mut().zip(vectors) {
         *keys = keys_of::<S, W>(simd, word, words);
     }
-    let count = words.len() / W;
-    if count == GROUP {
-        return [u64::MAX; LANES];
+    if let [ragged, missing @ ..] = &mut keys[whole..] {
+        let mut padded = [[0; LANES]; W];
+        missing.fill(keys_of::<S, W>(simd, word, padded.as_flattened()));
+        padded.as_flattened_mut()[..tail.len()].copy_from_slice(tail);
+        *ragged = keys_of::<S, W>(simd, word, padded.as_flattened());
     }
-    let mut padded = [[0; LANES]; W];
-    padded.as_flattened_mut()[..tail.len()].copy_from_slice(tail);
-    keys[count / LANES] = keys_of::<S, W>(simd, word, padded.as_flattened());
-    std::array::from_fn(|row| !u64::MAX.unbounded_shl(count.saturating_sub(row * ROW) as u32))
 }
 
 #[inline(always)]
@@ -130,45 +138,81 @@ fn keys_of<S: Simd, const W: usize>(simd: S, word: Word, words: &[u8]) -> Lanes 
     simd.store(simd.xor(transpose(simd, vectors)[W - 1], simd.splat(0x80)))
 }
 
-/// The words of one class within a group.
-struct Class {
+/// Some of the words of a group.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct Set {
     members: [u64; LANES],
     /// How many members the earlier rows have.
     before: [i16; LANES],
     len: u32,
 }
 
-impl Class {
-    /// Takes from `unsorted` the words whose keys, unsigned, are at most `top`.
+impl Set {
+    fn first(len: usize) -> Self {
+        let members = |row| !u64::MAX.unbounded_shl(len.saturating_sub(row * ROW) as u32);
+        let before = |row| len.min(row * ROW) as i16;
+        Self { members: from_fn(members), before: from_fn(before), len: len as u32 }
+    }
+
+    /// Becomes the words whose keys, unsigned, are at least `least`, which is not 0.
     #[inline(always)]
-    fn gather<S: Simd>(
+    fn gather<S: Simd, const W: usize>(
         &mut self,
         simd: S,
         keys: &[Lanes; GROUP / LANES],
-        top: u8,
-        unsorted: &mut [u64; LANES],
+        least: u8,
+        ahead: &mut [Ahead; 2],
     ) {
-        let (top, mut len) = (simd.splat(top ^ 0x80), 0);
-        for row in 0..LANES {
-            let low = simd.mask(simd.greater(simd.load(&keys[2 * row]), top));
-            let high = simd.mask(simd.greater(simd.load(&keys[2 * row + 1]), top));
-            let members = unsorted[row] & !(u64::from(low) | u64::from(high) << LANES);
-            unsorted[row] ^= members;
-            (self.members[row], self.before[row]) = (members, len as i16);
-            len += members.count_ones();
+        let (below, mut len) = (simd.splat((least - 1) ^ 0x80), 0);
+        for pair in 0..LANES / 2 {
+            // Four bounds, as the writer likes, fetch as many bytes as a group has.
+            for ahead in &mut *ahead {
+                fetch(simd, ahead, 32 * W);
+            }
+            for row in [2 * pair, 2 * pair + 1] {
+                let low = simd.mask(simd.greater(simd.load(&keys[2 * row]), below));
+                let high = simd.mask(simd.greater(simd.load(&keys[2 * row + 1]), below));
+                let members = u64::from(low) | u64::from(high) << LANES;
+                (self.members[row], self.before[row]) = (members, len as i16);
+                len += members.count_ones();
+            }
         }
         self.len = len;
+    }
+}
+
+/// The words of one set that are not in another, which lies within it.
+struct Class<'a> {
+    sets: [&'a Set; 2],
+    before: [i16; LANES],
+    len: u32,
+}
+
+impl<'a> Class<'a> {
+    #[inline(always)]
+    fn between(whole: &'a Set, part: &'a Set) -> Self {
+        let before = from_fn(|row| whole.before[row].wrapping_sub(part.before[row]));
+        Self { sets: [whole, part], before, len: whole.len - part.len }
+    }
+
+    /// A row's members, and how many the earlier rows have.
+    #[inline(always)]
+    fn row(&self, row: usize) -> (u64, u32) {
+        let [whole, part] = self.sets;
+        (whole.members[row] ^ part.members[row], (whole.before[row] - part.before[row]) as u32)
     }
 
     #[inline(always)]
     fn rank(&self, place: u32) -> u32 {
-        let (row, column) = (place as usize / ROW % LANES, place as usize % ROW);
-        self.before[row] as u32 + (self.members[row] & ((1 << column) - 1)).count_ones()
+        let (members, before) = self.row(place as usize / ROW % LANES);
+        before + (members & ((1 << (place as usize % ROW)) - 1)).count_ones()
     }
 
     #[inline(always)]
     fn select<S: Simd>(&self, simd: S, rank: u32) -> u32 {
         let row = (LANES - 1 - simd.count_above(&self.before, rank as i16)) % LANES;
-        (row * ROW) as u32 + simd.select_bit(self.members[row], rank - self.before[row] as u32)
+        let (members, before) = self.row(row);
+        (row * ROW) as u32 + simd.select_bit(members, rank - before)
     }
 }

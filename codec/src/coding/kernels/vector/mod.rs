@@ -56,8 +56,8 @@ pub(super) trait Simd: Copy + Sync {
 
     /// Writes the lanes in `mask` to the start of `out`, and anything after them.
     fn squeeze(self, vector: Self::Vector, mask: u32, out: &mut Lanes);
-    /// Deals the first bytes of `source` to the lanes in `mask`, and zero to the others.
-    fn expand(self, source: &Lanes, mask: u32) -> Self::Vector;
+    /// Deals the first bytes of `source` to the `lanes` that a comparison set, and zero to the others.
+    fn expand(self, source: &Lanes, lanes: Self::Vector) -> Self::Vector;
 
     /// How many of `counts` are above `limit`.
     fn count_above(self, counts: &[i16; LANES], limit: i16) -> usize;
@@ -70,7 +70,7 @@ macro_rules! intrinsics {
     ($(fn $name:ident($this:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)+) => {$(
         #[inline(always)]
         fn $name($this $(, $argument: $type)*) $(-> $result)? {
-            // SAFETY: `self` proves the features. No pointer is read or written, and every
+            // SAFETY: `self` proves the features. No pointer is followed, and every
             // transmutation is between plain bytes of one size.
             unsafe { $body }
         }
@@ -79,22 +79,17 @@ macro_rules! intrinsics {
 pub(super) use intrinsics;
 
 /// For each mask of 8 lanes, the lanes that it has.
-pub(super) static SQUEEZE: [[u8; 8]; 256] = shuffles().0;
-/// For each mask of 8 lanes, how many of them precede each that it has. The others have bit 7 set.
-pub(super) static EXPAND: [[u8; 8]; 256] = shuffles().1;
-
-const fn shuffles() -> ([[u8; 8]; 256], [[u8; 8]; 256]) {
-    let (mut squeeze, mut expand, mut at) = ([[0; 8]; 256], [[0x80; 8]; 256], 0usize);
+pub(super) static SQUEEZE: [[u8; 8]; 256] = {
+    let (mut table, mut at) = ([[0; 8]; 256], 0usize);
     while at < 256 * 8 {
         let (mask, lane) = (at / 8, at % 8);
         if mask >> lane & 1 == 1 {
-            let before = (mask & ((1 << lane) - 1)).count_ones();
-            (squeeze[mask][before as usize], expand[mask][lane]) = (lane as u8, before as u8);
+            table[mask][(mask & ((1 << lane) - 1)).count_ones() as usize] = lane as u8;
         }
         at += 1;
     }
-    (squeeze, expand)
-}
+    table
+};
 
 pub(super) struct Vector<S>(pub(super) S);
 
@@ -174,17 +169,30 @@ impl<S: Simd> Kernels for Vector<S> {
         (found <= most).then(|| &places[..found])
     }
 
-    fn rank(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]]) {
+    fn rank(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]], ahead: [Ahead; 2]) {
         with_width!(classes.word.width, W => {
-            enabled!(self.0, changes::translate::<S, W, false>(self.0, classes, base, lists))
+            enabled!(self.0, changes::translate::<S, W, false>(self.0, classes, base, lists, ahead))
         });
     }
 
-    fn select(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]]) -> bool {
+    fn select(
+        &self,
+        classes: Classes<'_>,
+        base: &[u8],
+        lists: &mut [&mut [u32]],
+        ahead: [Ahead; 2],
+    ) -> bool {
         with_width!(classes.word.width, W => {
-            enabled!(self.0, changes::translate::<S, W, true>(self.0, classes, base, lists))
+            enabled!(self.0, changes::translate::<S, W, true>(self.0, classes, base, lists, ahead))
         })
     }
+}
+
+/// Asks for one cache line, and moves on by `pace` bytes.
+#[inline(always)]
+fn fetch<S: Simd>(simd: S, ahead: &mut Ahead, pace: usize) {
+    simd.prefetch(ahead.0);
+    ahead.0 = ahead.0.wrapping_add(pace);
 }
 
 /// The `W` vectors at the start of `bytes`.

@@ -3,12 +3,12 @@
 
 use std::ops::Range;
 
-use super::{LANES, Lanes, Simd};
+use super::{LANES, Lanes, Simd, fetch};
 use crate::coding::compress::step::Step;
 use crate::coding::kernels::Ahead;
 
 /// The bytes that are fetched ahead for each vector.
-const PACE: usize = 48;
+const PACE: usize = 42;
 
 /// The shift and the values of each pass.
 #[inline(always)]
@@ -33,12 +33,6 @@ fn lanes_mut(bytes: &mut [u8], at: usize) -> &mut Lanes {
 fn first_lanes<S: Simd>(simd: S, count: usize) -> S::Vector {
     static EDGE: [Lanes; 2] = [[0xff; LANES], [0; LANES]];
     simd.load(lanes(EDGE.as_flattened(), LANES - count))
-}
-
-#[inline(always)]
-fn fetch<S: Simd>(simd: S, ahead: &mut Ahead) {
-    simd.prefetch(ahead.0);
-    ahead.0 = ahead.0.wrapping_add(PACE);
 }
 
 #[inline(always)]
@@ -85,7 +79,7 @@ impl<S: Simd> Taker<'_, S> {
     fn pass(&mut self, rule: impl Rule, values: &[u8], len: usize, codes: &mut [u8]) {
         let (simd, whole) = (self.simd, len / LANES * LANES);
         for (values, codes) in values[..whole].as_chunks().0.iter().zip(codes.as_chunks_mut().0) {
-            fetch(simd, &mut self.ahead);
+            fetch(simd, &mut self.ahead, PACE);
             let new = self.codes(&rule, values, u32::MAX);
             *codes = simd.store(simd.or(simd.load(codes), new));
         }
@@ -214,7 +208,7 @@ impl<S: Simd> Putter<'_, S> {
     ) {
         let whole = len / LANES * LANES;
         for (values, codes) in values[..whole].as_chunks_mut().0.iter_mut().zip(codes) {
-            fetch(self.simd, &mut self.ahead);
+            fetch(self.simd, &mut self.ahead, PACE);
             *values = self.values::<IS_FIELD>(shift, codes, u32::MAX);
         }
         *lanes_mut(values, whole) = self.values::<IS_FIELD>(shift, last, (1 << (len % LANES)) - 1);
@@ -227,8 +221,8 @@ impl<S: Simd> Putter<'_, S> {
         let (others, rest) = if IS_FIELD {
             (live, simd.load(rest))
         } else {
-            let others = simd.mask(simd.equal(codes, simd.splat(0))) & live;
-            (others, simd.expand(rest, others))
+            let others = simd.equal(codes, simd.splat(0));
+            (simd.mask(others) & live, simd.expand(rest, others))
         };
         self.rest = &self.rest[others.count_ones() as usize..];
         simd.store(simd.xor(simd.look_up(&self.meanings, codes), rest))

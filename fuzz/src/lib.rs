@@ -3,6 +3,7 @@
 //! The logic is here, in an ordinary library, so that `cargo test` replays the corpus on stable Rust.
 
 mod archive;
+mod coding;
 mod dense;
 mod formats;
 mod messages;
@@ -16,6 +17,7 @@ use fastrand::Rng;
 use tensorwire_codec::Limits;
 
 pub use self::archive::archive;
+pub use self::coding::{block_compress, block_delta};
 pub use self::formats::{hurray, numpy, safetensors};
 pub use self::messages::messages;
 pub use self::round_trip::round_trip;
@@ -91,5 +93,16 @@ mod tests {
         )+};
     }
 
-    replay!(archive, decoder, hurray, messages, numpy, repaired, round_trip, safetensors);
+    replay!(
+        archive,
+        block_compress,
+        block_delta,
+        decoder,
+        hurray,
+        messages,
+        numpy,
+        repaired,
+        round_trip,
+        safetensors
+    );
 }

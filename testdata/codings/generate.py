@@ -4,13 +4,18 @@ import json
 import random
 import re
 import zlib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-CASES = {}
+Link = int | list[int] | str
+Code = Callable[[int, int], str]
+Word = tuple[int, int, int]
+
+CASES: dict[str, dict[str, int | str]] = {}
 H = bytes.fromhex
 
 
-def spell(data):
+def spell(data: bytes) -> str:
     pieces, end = [], 0
     for match in re.finditer(rb"(.{1,8}?)\1{15,}", data, re.DOTALL):
         repeats = len(match[0]) // len(match[1])
@@ -19,17 +24,17 @@ def spell(data):
     return " ".join(piece for piece in [*pieces, data[end:].hex()] if piece)
 
 
-def case(name, stored, length, base, **outcome):
+def case(name: str, stored: bytes, length: int, base: bytes | None, **outcome: str) -> None:
     assert name not in CASES
     given = {} if base is None else {"base": spell(base)}
     CASES[name] = {"stored": spell(stored), "len": length, **given, **outcome}
 
 
-def valid(name, stored, logical, base=None):
+def valid(name: str, stored: bytes, logical: bytes, base: bytes | None = None) -> None:
     case(name, stored, len(logical), base, logical=spell(logical))
 
 
-def invalid(name, stored, against, reason):
+def invalid(name: str, stored: bytes, against: int | bytes, reason: str) -> None:
     """`against` is a logical length, or a base."""
     base, length = (None, against) if isinstance(against, int) else (against, len(against))
     is_kind = reason in ("Mismatch", "Damaged")
@@ -37,11 +42,11 @@ def invalid(name, stored, against, reason):
     case(name, stored, length, base, **outcome)
 
 
-def pack(words, width):
+def pack(words: Iterable[int], width: int) -> bytes:
     return b"".join((word % 256**width).to_bytes(width, "little") for word in words)
 
 
-def runs(values):
+def runs(values: list[int]) -> bytes:
     out = bytearray([1])
     for run in re.finditer(rb"(.)\1*", bytes(values), re.DOTALL):
         out += run[1]
@@ -53,9 +58,8 @@ def runs(values):
     return bytes(out)
 
 
-def plane(values, *chain):
+def plane(values: list[int], link: Link, *chain: Link) -> bytes:
     """A link is a field's mask, a list of symbols, "raw" or "runs"."""
-    link, *chain = chain
     if isinstance(link, str):
         return runs(values) if link == "runs" else bytes([0, *values])
     if isinstance(link, int):
@@ -72,7 +76,7 @@ def plane(values, *chain):
     return head + packed + plane(rest, *chain)
 
 
-def planes(data, width, skip, *chains):
+def planes(data: bytes, width: int, skip: int, *chains: Sequence[Link]) -> bytes:
     size = max(width, 1)
     out, end = bytes([1, width, skip]), len(data) // size * size
     for start in range(0, end, 65536):
@@ -94,40 +98,51 @@ def planes(data, width, skip, *chains):
 # Strings of "0" and "1", in the order in which they are read.
 
 
-def bits(value, count):
+def bits(value: int, count: int) -> str:
     return "".join(str(value >> at & 1) for at in range(count))
 
 
-def rice(value, order):
+def rice(value: int, order: int) -> str:
     return "0" * (value >> order) + "1" + bits(value, order)
 
 
-def golomb(value, order):
-    count = (value + 2**order).bit_length() - 1
+def golomb(value: int, order: int) -> str:
+    count = (value + (1 << order)).bit_length() - 1
     return "0" * (count - order) + "1" + bits(value + 2**order, count)
 
 
-def listed(numbers, code=rice, order=2):
+def listed(numbers: list[int], code: Code = rice, order: int = 2) -> str:
     gaps = [number - before - 1 for before, number in zip([-1, *numbers], numbers, strict=False)]
     head = bits(code is golomb, 1) + bits(order, 4) if numbers else ""
     return head + "".join(code(gap, order) for gap in gaps)
 
 
-def delta(method, base, result, body):
+def delta(method: int, base: bytes, result: bytes, body: bytes) -> bytes:
     return bytes([method]) + pack([zlib.crc32(base), zlib.crc32(result)], 4) + body
 
 
-def sparse(word, string):
+def sparse(word: Word, string: str) -> bytes:
     return bytes([*word, *(int(string[at : at + 8][::-1], 2) for at in range(0, len(string), 8))])
 
 
-def changes(name, word, base, steps, *, bounds=(), unit_log2=0, pivot=0, **gaps):
+def changes(
+    name: str,
+    word: Word,
+    base: list[int],
+    steps: dict[int, int],
+    *,
+    bounds: Sequence[int] = (),
+    unit_log2: int = 0,
+    pivot: int = 0,
+    code: Code = rice,
+    order: int = 2,
+) -> None:
     """A valid sparse delta. `steps` maps a word's place to the signed units that it moves."""
     width, skip, exponent_bits = word
     exponents = [old >> 8 * width - skip - exponent_bits & 2**exponent_bits - 1 for old in base]
     string = ""
     for start in range(0, len(base), 131072):
-        classes = [[] for _ in range(len(bounds) + 1)]
+        classes: list[list[int]] = [[] for _ in range(len(bounds) + 1)]
         for place in range(start, min(start + 131072, len(base))):
             classes[sum(bound <= exponents[place] for bound in bounds)].append(place)
         string += bits(unit_log2, 6) + bits(len(bounds), 3)
@@ -135,7 +150,7 @@ def changes(name, word, base, steps, *, bounds=(), unit_log2=0, pivot=0, **gaps)
         sizes = ""
         for members in classes:
             ranks = [rank for rank, place in enumerate(members) if place in steps]
-            string += golomb(len(ranks), 6) + listed(ranks, **gaps)
+            string += golomb(len(ranks), 6) + listed(ranks, code, order)
             places = [members[rank] for rank in ranks]
             leaps = [at for at, place in enumerate(places) if abs(steps[place]) > 1]
             if places:
@@ -147,25 +162,25 @@ def changes(name, word, base, steps, *, bounds=(), unit_log2=0, pivot=0, **gaps)
                 sizes += golomb(abs(steps[place]) - 2, min(max(pivot - exponents[place], 0), 63))
         string += sizes
     new = [old + (steps.get(place, 0) << unit_log2) for place, old in enumerate(base)]
-    base, new = pack(base, width), pack(new, width)
-    valid(name, delta(3, base, new, sparse(word, string)), new, base)
+    before, after = pack(base, width), pack(new, width)
+    valid(name, delta(3, before, after, sparse(word, string)), after, before)
 
 
-def weights(rng, count):
+def weights(rng: random.Random, count: int) -> list[int]:
     """bfloat16 bits, with each lower exponent half as likely."""
     exponents = (120 + rng.getrandbits(6).bit_length() for _ in range(count))
     return [rng.getrandbits(1) << 15 | e << 7 | rng.getrandbits(7) for e in exponents]
 
 
-def valid_compressed(rng):
+def valid_compressed(rng: random.Random) -> None:
     valid("raw", H("00 010203"), H("010203"))
     valid("raw_empty", H("00"), b"")
     example = pack([0x3F80, 0xBF80, 0x4000, 0x3F80, 0x3F00, 0x3F80, 0xBF80, 0x3E80, 0x3F80] * 2, 2)
-    chains = [0x80, "runs"], [[0x7F, 0x80, 0x7E], "raw"]
+    chains: Sequence[list[Link]] = [0x80, "runs"], [[0x7F, 0x80, 0x7E], "raw"]
     valid("example_planes", planes(example, 2, 1, *chains), example)
     for count in (131, 256, 333):
         data = pack(weights(rng, count), 2)
-        chain = [[126], [125, 124, 123], [122], "raw"]
+        chain: list[Link] = [[126], [125, 124, 123], [122], "raw"]
         valid(f"bfloat16_{count}_words", planes(data, 2, 1, ["raw"], chain), data)
     data = pack([word << 16 & 0x7FFF0000 for word in weights(rng, 70)], 4) + H("abcdef")
     chains = ["runs"], ["runs"], [0x0F, 0x30, 0x40, "runs"], [[126, 125, 124], "raw"]
@@ -194,7 +209,7 @@ def valid_compressed(rng):
     valid("two_tiles_of_nibbles", planes(data, 0, 0, ["runs"], ["runs"]), data)
 
 
-def invalid_compressed():
+def invalid_compressed() -> None:
     cut, early = "its planes have no valid width and skip", "it ends early"
     for name, stored, reason in [
         ("nothing", "", early),
@@ -251,7 +266,7 @@ def invalid_compressed():
         invalid(name, H(stored), 100, reason)
 
 
-def valid_deltas(rng):
+def valid_deltas(rng: random.Random) -> None:
     base = pack(weights(rng, 20), 2)
     valid("unchanged", H("02") + pack([zlib.crc32(base)], 4), base, base)
     valid("unchanged_empty", H("02 00000000"), b"", b"")
@@ -259,9 +274,9 @@ def valid_deltas(rng):
     valid("replaced_planes", delta(5, base, bytes(40), H("01 0100 010027")), bytes(40), base)
     for width in (1, 2, 4, 8):
         old, half = [rng.getrandbits(8 * width) for _ in range(50)], 256**width // 2
-        steps = [1, -1, half - 1, -half] + [-3] * 46
-        new = pack([word + step for word, step in zip(old, steps, strict=True)], width)
-        folded = pack([2 * step if step >= 0 else -2 * step - 1 for step in steps], width)
+        moves = [1, -1, half - 1, -half] + [-3] * 46
+        new = pack([word + step for word, step in zip(old, moves, strict=True)], width)
+        folded = pack([2 * step if step >= 0 else -2 * step - 1 for step in moves], width)
         body = bytes([width]) + planes(folded, width, 0, *[["runs"]] * width)
         valid(f"dense_{width}", delta(4, pack(old, width), new, body), new, pack(old, width))
 
@@ -300,7 +315,7 @@ def valid_deltas(rng):
     changes("two_segments", (1, 1, 4), old, steps, bounds=[5], order=15)
 
 
-def invalid_deltas():
+def invalid_deltas() -> None:
     base = pack([0x3800] * 10 + [0x3F80] * 22, 2)
     new = H("01") + base[1:]
     plain, first = bits(0, 6) + bits(0, 3), golomb(1, 6) + listed([0])

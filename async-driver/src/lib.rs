@@ -47,12 +47,12 @@ pub use framed::{ItemCodec, Message};
 pub use reader::Reader;
 pub use sink::ItemSink;
 pub use tensorwire_codec::{
-    ALIGNMENT, After, Assembler, Attributes, AxisSlice, Body, Buffer, Combine, Composite, DType,
-    Decoder, Encoder, Entry, Error, ErrorKind, Event, ExtensionType, FORMAT_VERSION, Flat,
-    Granularity, Head, Inbox, IndexType, Integer, Item, ItemPath, Key, Layout, Limit, Limits,
-    MAX_DEPTH, MAX_RANK, Numbers, Outline, Output, Pace, PageGeometry, PageTable, Preamble,
-    Quantization, Result, Root, Rule, Scheme, Step, StridedView, Summary, Tensor, TensorSpec,
-    Value, WriteOptions, copy_strided,
+    ALIGNMENT, After, Assembler, Attributes, AxisSlice, Body, Buffer, Coding, Combine, Composite,
+    DType, Decoder, Delta, DeltaBlock, Encoder, Entry, Error, ErrorKind, Event, ExtensionType,
+    FORMAT_VERSION, Flat, Granularity, Head, Inbox, IndexType, Integer, Item, ItemPath, Key,
+    Layout, Limit, Limits, MAX_DEPTH, MAX_RANK, Numbers, Outline, Output, Pace, PageGeometry,
+    PageTable, Preamble, Quantization, Result, Root, Rule, Scheme, Step, StridedView, Summary,
+    Tensor, TensorSpec, Value, WriteOptions, coding, copy_strided,
 };
 pub use writer::Writer;
 

@@ -138,6 +138,54 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
         }
     }
 
+    /// Writes a tensor as its changes from `base`, the payload that it had in an earlier state.
+    /// The stream must be [a delta](WriteOptions::with_delta).
+    ///
+    /// Not cancel-safe.
+    pub async fn write_delta(
+        &mut self,
+        key: impl Into<Key>,
+        spec: &TensorSpec,
+        base: &[u8],
+        new: &[u8],
+    ) -> Result<()> {
+        if let Some(len) =
+            [base.len(), new.len()].into_iter().find(|&len| len as u64 != spec.byte_len())
+        {
+            let message = format!("{spec} takes {} bytes, not {len}", spec.byte_len());
+            return Err(Error::new(ErrorKind::Mismatch, message));
+        }
+        let head = Head::keyed(key, spec.clone());
+        self.write_delta_head(&head).await?;
+        self.write_delta_payload(base, new).await
+    }
+
+    /// Begins a tensor that [takes a delta](TensorSpec::takes_delta), for
+    /// [`write_delta_payload`](Self::write_delta_payload).
+    ///
+    /// Not cancel-safe.
+    pub async fn write_delta_head(&mut self, head: &Head) -> Result<()> {
+        self.encoder()?.begin_delta(head)?;
+        self.write_payload(&[]).await
+    }
+
+    /// Writes the next bytes of such a tensor, given the same bytes of its base.
+    ///
+    /// Not cancel-safe.
+    pub async fn write_delta_payload(&mut self, mut base: &[u8], mut new: &[u8]) -> Result<()> {
+        loop {
+            self.outlet.check()?;
+            let output = self.encoder.put_delta(base, new)?;
+            (base, new) = (&base[output.consumed()..], &new[output.consumed()..]);
+            if !output.is_empty() {
+                self.outlet.send(output).await?;
+            }
+            if new.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
     /// Ends the innermost group, which began without a count.
     ///
     /// Not cancel-safe.

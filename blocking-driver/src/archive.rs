@@ -1,15 +1,12 @@
 //! Gives the codec's archive files to read and threads to read them with.
 
-use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::path::Path;
-use std::thread;
 
+use crate::threads::{spread, threads};
 use crate::{InputFile, Item, Limits, ReadAt, Result};
 
-/// Beyond this many threads, memory bandwidth is the limit.
-const MAX_DEFAULT_THREADS: usize = 16;
-/// A shorter stream loads in less time than it takes to count the cores and start threads.
+/// A shorter stream loads in less time than it takes to start threads.
 const WORTH_THREADS: u64 = 4 << 20;
 
 /// A finished stream whose items can be listed, and read in any order and from several threads.
@@ -48,8 +45,7 @@ impl<R: ReadAt> Archive<R> {
         if self.summary().byte_len() <= WORTH_THREADS {
             return self.0.load();
         }
-        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        self.load_on(cores.min(MAX_DEFAULT_THREADS).max(self.get_ref().pace().in_flight()))
+        self.load_on(threads().max(self.get_ref().pace().in_flight()))
     }
 }
 
@@ -59,16 +55,6 @@ impl<R> Deref for Archive<R> {
     fn deref(&self) -> &Self::Target {
         &self.0
     }
-}
-
-fn spread(threads: usize, task: &(dyn Fn() + Sync)) {
-    thread::scope(|scope| {
-        for _ in 1..threads {
-            // A thread that cannot start leaves its share to the others.
-            let _ = thread::Builder::new().spawn_scoped(scope, task);
-        }
-        task();
-    });
 }
 
 #[cfg(doctest)]

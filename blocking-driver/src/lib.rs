@@ -29,6 +29,7 @@ mod pipe;
 mod reader;
 mod recover;
 mod reserve;
+mod threads;
 mod url;
 mod writer;
 
@@ -41,14 +42,15 @@ pub use pipe::{PipeSink, widen_pipe};
 pub use reader::Reader;
 pub use recover::recover;
 pub use tensorwire_codec::{
-    ALIGNMENT, After, Assembler, Attributes, AxisSlice, Blocks, Body, Buffer, Cast, Combine,
-    Composite, DType, Decoder, Encoder, Entry, Error, ErrorKind, Event, ExtensionType,
-    FORMAT_VERSION, Flat, Granularity, Head, Inbox, IndexType, Integer, Item, ItemPath, Key,
-    Layout, Limit, Limits, MAX_DEPTH, MAX_RANK, Numbers, Outline, Output, Pace, PageAllotment,
-    PageGather, PageGeometry, PageScatter, PageSelection, PageTable, Preamble, Quantization,
-    ReadAt, Recovery, Result, Root, Rule, Scheme, Step, StridedView, Summary, Tensor, TensorSpec,
-    Value, WriteOptions, copy_strided,
+    ALIGNMENT, After, Assembler, Attributes, AxisSlice, Blocks, Body, Buffer, Cast, Coding,
+    Combine, Composite, DType, Decoder, Delta, DeltaBlock, Encoder, Entry, Error, ErrorKind, Event,
+    ExtensionType, FORMAT_VERSION, Flat, Granularity, Head, Inbox, IndexType, Integer, Item,
+    ItemPath, Key, Layout, Limit, Limits, MAX_DEPTH, MAX_RANK, Numbers, Outline, Output, Pace,
+    PageAllotment, PageGather, PageGeometry, PageScatter, PageSelection, PageTable, Preamble,
+    Quantization, ReadAt, Recovery, Result, Root, Rule, Scheme, Step, StridedView, Summary, Tensor,
+    TensorSpec, Value, WriteOptions, copy_strided,
 };
+pub use threads::{set_threads, threads};
 pub use writer::Writer;
 
 // For the crates that are released with this one, and no part of its interface.

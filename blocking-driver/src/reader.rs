@@ -7,8 +7,8 @@ use std::task::Poll;
 
 use crate::input_file::open_to_read;
 use crate::{
-    After, Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary,
-    TensorSpec,
+    After, Coding, Delta, DeltaBlock, Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits,
+    Preamble, Result, Summary, TensorSpec,
 };
 
 /// Reads one stream, and hands out only what it has verified.
@@ -141,6 +141,22 @@ impl<R: Read> Reader<R> {
             self.read_payload(buffer)?;
         }
         Ok(head)
+    }
+
+    /// The next block of the current tensor, whose [`coding`](Self::coding) must be
+    /// [`Coding::Delta`], or `None` once it has no more. No other call gives a delta's payload.
+    pub fn read_delta_block(&mut self) -> Result<Option<DeltaBlock>> {
+        self.drive(Inbox::poll_delta_block)
+    }
+
+    /// All the blocks of such a tensor. After an error, those that had come are lost.
+    pub fn read_delta(&mut self) -> Result<Delta> {
+        std::iter::from_fn(|| self.read_delta_block().transpose()).collect()
+    }
+
+    /// How the last item that began is stored, unless that is as it is.
+    pub fn coding(&self) -> Option<Coding> {
+        self.inbox.decoder().coding()
     }
 
     /// The path of the last item that began.

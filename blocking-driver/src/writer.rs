@@ -4,9 +4,10 @@ use std::io::{self, IoSlice, Write};
 use std::mem;
 use std::path::Path;
 
+use crate::threads::{spread, threads};
 use crate::{
-    Encoder, Error, FileOptions, Flat, Head, Item, Key, Output, OutputFile, Result, Summary,
-    TensorSpec, WriteOptions,
+    DeltaBlock, Encoder, Error, ErrorKind, FileOptions, Flat, Head, Item, Key, Output, OutputFile,
+    Result, Summary, TensorSpec, WriteOptions,
 };
 
 /// A copy of this size is still in cache when it is checksummed and written.
@@ -48,6 +49,7 @@ impl Writer<OutputFile> {
         file_options: FileOptions,
     ) -> Result<Self> {
         let sink = OutputFile::create(path, file_options)?;
+        let options = options.with_threads(threads(), spread);
         let encoder =
             if sink.is_temporary() { Encoder::seekable(options) } else { Encoder::new(options) }?;
         Ok(Self::start(sink, encoder))
@@ -62,7 +64,7 @@ impl<W: Write> Writer<W> {
 
     /// As [`new`](Self::new), with other options.
     pub fn with_options(sink: W, options: WriteOptions) -> Result<Self> {
-        Ok(Self::start(sink, Encoder::new(options)?))
+        Ok(Self::start(sink, Encoder::new(options.with_threads(threads(), spread))?))
     }
 
     fn start(sink: W, encoder: Encoder) -> Self {
@@ -132,7 +134,9 @@ impl<W: Write> Writer<W> {
     pub fn write_changing(&mut self, mut payload: &[u8]) -> Result<()> {
         let mut copy = mem::take(&mut self.copy);
         while !payload.is_empty() {
-            let len = self.encoder()?.room(payload.len().min(MAX_COPY));
+            // A coded tensor's pieces are as large as its threads can use.
+            let most = if self.encoder()?.coding().is_some() { usize::MAX } else { MAX_COPY };
+            let len = self.encoder.room(payload.len().min(most));
             copy.clear();
             copy.extend_from_slice(&payload[..len]);
             self.write_payload(&copy)?;
@@ -140,6 +144,53 @@ impl<W: Write> Writer<W> {
         }
         self.copy = copy;
         Ok(())
+    }
+
+    /// Writes a tensor as its changes from `base`, the payload that it had in an earlier state.
+    /// The stream must be [a delta](WriteOptions::with_delta).
+    pub fn write_delta(
+        &mut self,
+        key: impl Into<Key>,
+        spec: &TensorSpec,
+        base: &[u8],
+        new: &[u8],
+    ) -> Result<()> {
+        if let Some(len) =
+            [base.len(), new.len()].into_iter().find(|&len| len as u64 != spec.byte_len())
+        {
+            let message = format!("{spec} takes {} bytes, not {len}", spec.byte_len());
+            return Err(Error::new(ErrorKind::Mismatch, message));
+        }
+        self.write_delta_head(&Head::keyed(key, spec.clone()))?;
+        self.write_delta_payload(base, new)
+    }
+
+    /// Begins a tensor that [takes a delta](TensorSpec::takes_delta), for
+    /// [`write_delta_payload`](Self::write_delta_payload).
+    pub fn write_delta_head(&mut self, head: &Head) -> Result<()> {
+        self.encoder()?.begin_delta(head)?;
+        self.write_payload(&[])
+    }
+
+    /// Writes the next bytes of such a tensor, given the same bytes of its base.
+    pub fn write_delta_payload(&mut self, mut base: &[u8], mut new: &[u8]) -> Result<()> {
+        loop {
+            self.outlet.check()?;
+            let output = self.encoder.put_delta(base, new)?;
+            (base, new) = (&base[output.consumed()..], &new[output.consumed()..]);
+            if !output.is_empty() {
+                self.outlet.send(&output)?;
+            }
+            if new.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Writes the next block of such a tensor as it was read. The block sizes must agree.
+    pub fn write_delta_block(&mut self, block: &DeltaBlock) -> Result<()> {
+        self.encoder()?.put_delta_block(block)?;
+        self.write_payload(&[])
     }
 
     /// Ends the innermost group, which began without a count.

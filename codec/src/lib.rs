@@ -46,6 +46,7 @@ mod budget;
 mod cast;
 pub mod coding;
 mod decoder;
+mod delta;
 mod dense;
 mod encoder;
 mod error;
@@ -72,6 +73,7 @@ pub use assembler::Assembler;
 pub use budget::Budget;
 pub use cast::Cast;
 pub use decoder::{Decoder, Event, Step};
+pub use delta::{Delta, DeltaBlock};
 pub use dense::pages::{
     PageAllotment, PageGather, PageGeometry, PageScatter, PageSelection, PageTable,
 };
@@ -80,6 +82,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use inbox::{After, Inbox};
 pub use limits::{Limit, Limits, MAX_DEPTH, MAX_RANK};
 pub use memory::{ALIGNMENT, Buffer, check_headroom};
+pub use model::coded::Coding;
 pub use model::composite::{Combine, Composite, Rule};
 pub use model::dtype::{DType, ExtensionType};
 pub use model::item::{Body, Flat, Head, Item, Outline};

@@ -13,8 +13,8 @@ use futures_core::stream::{FusedStream, Stream};
 use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::{
-    After, Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits, Preamble, Result, Summary,
-    Tensor, TensorSpec,
+    After, Coding, DeltaBlock, Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits,
+    Preamble, Result, Summary, Tensor, TensorSpec,
 };
 
 /// Reads one stream, and hands out only what it has verified.
@@ -186,6 +186,20 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             self.unfinished = Unfinished::Nothing;
         }
         self.spare.take()
+    }
+
+    /// The next block of the current tensor, whose [`coding`](Self::coding) must be
+    /// [`Coding::Delta`], or `None` once it has no more. Collect them to make a [`Delta`](crate::Delta).
+    ///
+    /// Cancel-safe.
+    pub async fn read_delta_block(&mut self) -> Result<Option<DeltaBlock>> {
+        self.start_afresh()?;
+        self.wait(Inbox::poll_delta_block).await
+    }
+
+    /// How the last item that began is stored, unless that is as it is.
+    pub fn coding(&self) -> Option<Coding> {
+        self.inbox.decoder().coding()
     }
 
     /// The path of the last item that began.

@@ -7,8 +7,10 @@
 //! A ping, an abort or a frame of an unknown kind may come anywhere after the preamble.
 
 use super::Event;
+use crate::coding::Coder;
 use crate::error::error;
 use crate::memory::reserve;
+use crate::model::coded::Coded;
 use crate::model::key::ShortText;
 use crate::validate::content::ContentCheck;
 use crate::validate::nesting::{Nesting, Place};
@@ -16,7 +18,7 @@ use crate::wire::frame::{CRITICAL, Header, Prefix, kind};
 use crate::wire::framing::Framing;
 use crate::wire::index::{Audit, Ledger};
 use crate::wire::parse::{self, Described};
-use crate::{ALIGNMENT, Error, ItemPath, Limits, Outline, Result, Summary};
+use crate::{ALIGNMENT, Coding, Error, ItemPath, Limits, Outline, Result, Summary};
 
 #[derive(Debug)]
 pub(super) struct Grammar {
@@ -32,14 +34,29 @@ pub(super) struct Grammar {
     ledger: Option<Box<Ledger>>,
     /// The offset of the index; 0 until it comes.
     index_offset: u64,
+    /// Whether the decoder's user can take coded blocks, and which the preamble allows.
+    pub(super) takes_codings: bool,
+    allowed: Option<Coding>,
+    /// The last item's field.
+    pub(super) coded: Option<Coded>,
+    coder: Option<Box<Coder>>,
 }
 
 #[derive(Debug)]
 struct Payload {
     framing: Framing,
-    /// Bytes not verified yet.
+    /// Logical bytes: all of them, those not verified yet, and those of the current frame.
+    len: u64,
     left: u64,
+    frame_len: u64,
     of: Content,
+}
+
+impl Payload {
+    #[inline]
+    fn new(framing: Framing, len: u64, of: Content) -> Self {
+        Self { framing, len, left: len, frame_len: 0, of }
+    }
 }
 
 #[derive(Debug)]
@@ -63,6 +80,10 @@ impl Grammar {
             top_offset: 0,
             ledger: None,
             index_offset: 0,
+            takes_codings: false,
+            allowed: None,
+            coded: None,
+            coder: None,
         }
     }
 
@@ -77,7 +98,7 @@ impl Grammar {
                 Err(error!(Invalid, "the stream does not start with a preamble"))
             }
             kind::ITEM if between_items => self.item(prefix),
-            kind::DATA if self.payload.is_some() => self.data(header).map(|()| None),
+            kind::DATA if self.payload.is_some() => self.data(prefix).map(|()| None),
             kind::CLOSE if between_items => {
                 expect_bare(header, self.nesting.next_place())?;
                 self.nesting.close().map(|()| Some(Event::Close))
@@ -139,8 +160,34 @@ impl Grammar {
         Ok(event)
     }
 
-    /// Counts `len` bytes of the current frame as seen.
+    /// The field and the logical length of the current frame's block, if that is coded.
+    #[inline]
+    pub(super) fn coded_frame(&self) -> Option<(Coded, usize)> {
+        let (coded, payload) = self.coded.zip(self.payload.as_ref())?;
+        matches!(self.kind, kind::ITEM | kind::DATA).then_some((coded, payload.frame_len as usize))
+    }
+
+    /// Takes the verified payload of such a frame, and decodes it if it is given a `place`.
+    pub(super) fn coded_block(
+        &mut self,
+        coded: Coded,
+        stored: &[u8],
+        place: Option<&mut [u8]>,
+    ) -> Result<()> {
+        coded.check_method(stored)?;
+        if let (Some(place), Some(payload)) = (place, &mut self.payload) {
+            self.coder.get_or_insert_default().decompress(stored, place)?;
+            if let Content::Tensor(Some(check)) | Content::Doomed(Some(check)) = &mut payload.of {
+                check.feed(place)?;
+            }
+        }
+        self.skip(stored.len() as u64);
+        Ok(())
+    }
+
+    /// Counts the last `len` stored bytes of the current frame as seen.
     pub(super) fn skip(&mut self, len: u64) {
+        let len = self.coded_frame().map_or(len, |(_, logical)| logical as u64);
         if let (Some(payload), kind::ITEM | kind::DATA | kind::INDEX) =
             (&mut self.payload, self.kind)
         {
@@ -169,7 +216,7 @@ impl Grammar {
         key: Option<&ShortText>,
         descriptor: &[u8],
     ) {
-        self.kind = kind::ITEM;
+        (self.kind, self.coded) = (kind::ITEM, None);
         let step = self.nesting.admit_top_level_tensor(key);
         if let Some(ledger) = &mut self.ledger {
             ledger.begin(&{ header }, Some(step), descriptor);
@@ -188,6 +235,10 @@ impl Grammar {
             Some(Payload { of: Content::Tensor(_), left, .. }) => left,
             _ => 0,
         }
+    }
+
+    pub(super) fn tensor_done(&self) -> u64 {
+        self.payload.as_ref().map_or(0, |payload| payload.len - payload.left)
     }
 
     /// The innermost item that has begun and is not complete.
@@ -213,6 +264,14 @@ impl Grammar {
     fn preamble(&mut self, prefix: &Prefix<'_>) -> Result<Event<'static>> {
         let (preamble, indexed) = parse::preamble_within(prefix.descriptor, &self.limits)?;
         expect(&prefix.header, Place::default(), 0)?;
+        if let (Some(coding), false) = (preamble.coding, self.takes_codings) {
+            let name = coding.name();
+            return Err(error!(
+                Unsupported,
+                "the stream has the field {name:?}, so it needs an inbox and not a bare decoder"
+            ));
+        }
+        self.allowed = preamble.coding;
         self.ledger = indexed.then(Box::default);
         Ok(Event::Preamble(preamble))
     }
@@ -222,6 +281,11 @@ impl Grammar {
         let header = &prefix.header;
         expect(header, self.nesting.next_place(), header.payload_len)?;
         let described = parse::item_within(prefix.descriptor, &self.limits)?;
+        self.coded = described.coded;
+        if let Some(coded) = self.coded.filter(|coded| Some(coded.coding) > self.allowed) {
+            let name = coded.coding.name();
+            return Err(error!(Invalid, "the preamble does not allow the field {name:?}"));
+        }
         self.nesting.admit(&described.head.node(), header.offset)?;
         if header.place.depth == 0 {
             self.top_offset = header.offset;
@@ -229,10 +293,10 @@ impl Grammar {
         if let Some(ledger) = &mut self.ledger {
             ledger.begin(header, described.head.key(), prefix.descriptor);
         }
-        let (framing, left) =
-            (Framing::new(described.buffer_lens()), described.buffer_lens().iter().sum());
+        let (framing, left) = (described.framing(), described.buffer_lens().iter().sum());
+        let least = self.coded.map_or(left, |_| described.block_count() * Coded::MIN_FRAME_LEN);
         let (of, event) = match &described.head.parts.body {
-            Outline::Tensor(spec) if !self.limits.input_holds(header.offset, left) => {
+            Outline::Tensor(spec) if !self.limits.input_holds(header.offset, least) => {
                 (Content::Doomed(ContentCheck::for_spec(spec)), None)
             }
             Outline::Tensor(spec) => {
@@ -251,27 +315,27 @@ impl Grammar {
                 (Content::Tensor(None), Some(Event::Head(described.head)))
             }
         };
-        self.begin_payload(header, Payload { framing, left, of })?;
+        self.begin_payload(prefix, Payload::new(framing, left, of))?;
         Ok(event)
     }
 
     #[inline]
-    fn begin_payload(&mut self, header: &Header, payload: Payload) -> Result<()> {
-        let bytes = payload.left;
+    fn begin_payload(&mut self, prefix: &Prefix<'_>, payload: Payload) -> Result<()> {
+        let (header, bytes) = (&prefix.header, payload.left);
         self.payload = Some(payload);
         self.limits.check_item_bytes("an item", bytes)?;
-        self.cover(header)?;
+        self.cover(prefix)?;
         // Only this frame is sure to be cut short: a cancel may take the place of the next.
         self.check_fits(header)?;
         self.payload.take_if(|_| bytes == 0);
         Ok(())
     }
 
-    fn data(&mut self, header: &Header) -> Result<()> {
-        self.cover(header)?;
+    fn data(&mut self, prefix: &Prefix<'_>) -> Result<()> {
+        self.cover(prefix)?;
         match self.payload {
             // An input that has grown could complete it, and the tensor would pass unseen.
-            Some(Payload { of: Content::Doomed(_), .. }) => self.check_fits(header),
+            Some(Payload { of: Content::Doomed(_), .. }) => self.check_fits(&prefix.header),
             _ => Ok(()),
         }
     }
@@ -292,11 +356,15 @@ impl Grammar {
 
     /// Counts a frame toward the payload that is under way.
     #[inline]
-    fn cover(&mut self, header: &Header) -> Result<()> {
-        let framing = &mut self.payload.as_mut().expect("a payload is under way").framing;
-        framing.admit(header)?;
-        if let (Some(ledger), 0, 0) = (&mut self.ledger, framing.left(), self.index_offset) {
-            ledger.end(header.chain);
+    fn cover(&mut self, prefix: &Prefix<'_>) -> Result<()> {
+        let payload = self.payload.as_mut().expect("a payload is under way");
+        payload.frame_len = payload.framing.admit(&prefix.header)?;
+        let (Some(ledger), 0) = (&mut self.ledger, self.index_offset) else { return Ok(()) };
+        if let (Some(_), &[crc]) = (self.coded, prefix.table) {
+            ledger.block(&prefix.header, u32::from_le_bytes(crc));
+        }
+        if payload.framing.left() == 0 {
+            ledger.end(prefix.header.chain);
         }
         Ok(())
     }
@@ -325,12 +393,9 @@ impl Grammar {
         )?;
         let audit = ledger.audit(header.place.position, parse::index(prefix.descriptor)?)?;
         let lens = audit.buffer_lens();
-        self.index_offset = header.offset;
+        (self.index_offset, self.coded) = (header.offset, None);
         let of = Content::Index(Box::new(audit));
-        self.begin_payload(
-            header,
-            Payload { framing: Framing::new(&lens), left: lens.iter().sum(), of },
-        )
+        self.begin_payload(prefix, Payload::new(Framing::new(&lens), lens.iter().sum(), of))
     }
 
     fn end(&mut self, header: &Header) -> Result<Event<'static>> {

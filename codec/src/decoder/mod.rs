@@ -17,13 +17,16 @@ use crate::wire::frame::{
     CHAIN_SEED, HEADER_LEN, Header, Prefix, SIGNATURE, check_crc, check_padding,
 };
 use crate::wire::small::SmallTensor;
-use crate::{Error, Head, ItemPath, Limits, Preamble, Result, Summary};
+use crate::{Coding, Error, Head, ItemPath, Limits, Preamble, Result, Summary};
 
 /// Turns bytes into [`Event`]s.
 ///
 /// The caller keeps the bytes that were not consumed, and offers them again with more. The decoder
 /// moves on only once [`wants`](Self::wants) bytes are there, so its result does not depend on how
 /// the input was cut, and a block may be offered from wherever it was read to. An error is sticky.
+///
+/// It refuses a compressed stream or a delta, whose blocks are not there to be lent. An
+/// [`Inbox`](crate::Inbox) reads those.
 #[derive(Debug)]
 pub struct Decoder {
     state: State,
@@ -155,13 +158,7 @@ impl Decoder {
     /// Takes one step over the front of `input`.
     #[inline]
     pub fn decode<'a>(&mut self, input: &'a [u8]) -> Result<Step<'a>> {
-        match self.step(input) {
-            Ok(step) => {
-                self.offset += step.consumed as u64;
-                Ok(step)
-            }
-            Err(error) => Err(self.fail(error)),
-        }
+        self.advance(input, None)
     }
 
     /// How many bytes the next step needs; 0 after the end or an error.
@@ -179,7 +176,14 @@ impl Decoder {
     /// straight into its buffer.
     #[inline]
     pub fn wants_block(&self) -> bool {
-        matches!(self.state, State::Block(_)) && self.grammar.is_tensor_frame()
+        matches!(self.state, State::Block(_))
+            && self.grammar.is_tensor_frame()
+            && self.grammar.coded.is_none()
+    }
+
+    /// How the last item that began is stored, unless that is as it is.
+    pub fn coding(&self) -> Option<Coding> {
+        self.grammar.coded.map(|coded| coded.coding)
     }
 
     /// The bytes of the current tensor that have not come as blocks yet.
@@ -216,6 +220,31 @@ impl Decoder {
                 Err(self.fail(self.grammar.cut("the stream is truncated").with_offset(len)))
             }
         }
+    }
+
+    /// Accepts coded streams. [`decode`](Self::decode) verifies a coded block's stored bytes and
+    /// passes over it, so a compressed one must go to [`expand`](Self::expand) to be seen.
+    pub(crate) fn with_codings(mut self) -> Self {
+        self.grammar.takes_codings = true;
+        self
+    }
+
+    /// The coding and logical length of the block that the next step takes, if that is coded.
+    #[inline]
+    pub(crate) fn wants_coded(&self) -> Option<(Coding, usize)> {
+        let State::Block(_) = self.state else { return None };
+        self.grammar.coded_frame().map(|(coded, len)| (coded.coding, len))
+    }
+
+    /// The step over a compressed block, which is decoded into `place`. Says how many bytes it
+    /// consumed.
+    pub(crate) fn expand(&mut self, input: &[u8], place: &mut [u8]) -> Result<usize> {
+        self.advance(input, Some(place)).map(|step| step.consumed)
+    }
+
+    /// The bytes of the current tensor that have come.
+    pub(crate) fn payload_done(&self) -> u64 {
+        self.grammar.tensor_done()
     }
 
     /// The offset of the top-level item that a cancel would withdraw, or has just withdrawn.
@@ -257,7 +286,18 @@ impl Decoder {
     }
 
     #[inline]
-    fn step<'a>(&mut self, input: &'a [u8]) -> Result<Step<'a>> {
+    fn advance<'a>(&mut self, input: &'a [u8], place: Option<&mut [u8]>) -> Result<Step<'a>> {
+        match self.step(input, place) {
+            Ok(step) => {
+                self.offset += step.consumed as u64;
+                Ok(step)
+            }
+            Err(error) => Err(self.fail(error)),
+        }
+    }
+
+    #[inline]
+    fn step<'a>(&mut self, input: &'a [u8], place: Option<&mut [u8]>) -> Result<Step<'a>> {
         if self.offset == 0 && !input.iter().zip(SIGNATURE).all(|(&byte, sign)| byte == sign) {
             return Err(error!(NotAStream, "not a tensorwire stream: the signature is missing"));
         }
@@ -268,7 +308,12 @@ impl Decoder {
             (State::Prefix { .. }, Some(_)) => self.prefix(input),
             (&State::Block(blocks), Some(block)) => {
                 check_crc("block", block, u32::from_le_bytes(self.table[blocks.index]))?;
-                let event = self.grammar.block(block)?;
+                let event = match self.grammar.coded_frame() {
+                    Some((coded, _)) => {
+                        self.grammar.coded_block(coded, block, place).map(|()| None)
+                    }
+                    None => self.grammar.block(block),
+                }?;
                 self.state = blocks.pass();
                 Ok(Step { consumed: block.len(), event })
             }

@@ -5,6 +5,7 @@ use crc32fast::Hasher;
 use super::outbox::{BATCH, COPY_BELOW, Cut, GATHER, Outbox, Output};
 use crate::Result;
 use crate::memory::{out_of_memory, reserve};
+use crate::model::coded::Coded;
 use crate::validate::nesting::Place;
 use crate::wire::crc::{Crc, crc32};
 use crate::wire::frame::{CRITICAL, HEADER_LEN, Header, kind};
@@ -26,7 +27,7 @@ pub(super) struct Framer {
     seekable: bool,
     /// The kind and place of the next frame.
     next: (u8, Place),
-    framing: Framing,
+    pub(super) framing: Framing,
     /// The start of a frame that came in pieces. A prefix precedes its payload, so this must wait.
     staged: Vec<u8>,
     hole: Option<Hole>,
@@ -92,7 +93,11 @@ impl Framer {
         // The margin is for block tables, headers, padding and the end frame.
         let len = buffers[0].len() + buffers[1].len();
         reserve(&mut self.outbox.batch, len + len / 1024 + 1024)?;
-        self.begin(kind::INDEX, place, &buffers.each_ref().map(|buffer| buffer.len() as u64));
+        self.begin(
+            kind::INDEX,
+            place,
+            Framing::new(&buffers.each_ref().map(|buffer| buffer.len() as u64)),
+        );
         (self.descriptor, self.block_log2) = (descriptor, INDEX_BLOCK_LOG2);
         for buffer in buffers {
             let mut header = self.header(buffer.len() as u64);
@@ -107,9 +112,8 @@ impl Framer {
 
     /// Starts a payload, whose first frame will carry [`descriptor`](Self::descriptor).
     #[inline]
-    pub(super) fn begin(&mut self, kind: u8, place: Place, buffer_lens: &[u64]) {
-        self.next = (kind, place);
-        self.framing = Framing::new(buffer_lens);
+    pub(super) fn begin(&mut self, kind: u8, place: Place, framing: Framing) {
+        (self.next, self.framing) = ((kind, place), framing);
     }
 
     /// Goes back to `offset`, where the chain value was `chain`, if the sink allows that.
@@ -178,6 +182,29 @@ impl Framer {
         header.chain = append_sealed(&mut self.outbox, &header, &self.descriptor, payload);
         self.advance(&header, sealed);
         Ok(self.outbox.pass(if whole { piece } else { &self.lent }, header.padding_len()))
+    }
+
+    /// Appends the frame of a coded block, whose stored form `code` appends to the batch.
+    pub(super) fn coded(
+        &mut self,
+        coded: Coded,
+        code: impl FnOnce(&mut Vec<u8>),
+        sealed: impl FnOnce(&Header, &[u8], bool, u32),
+    ) {
+        // With one checksum, the prefix is as long for any payload.
+        let mut header = Header { block_log2: coded.frame_log2(), ..self.header(1) };
+        let (previous, batch) = (*self.outbox.chain(), &mut self.outbox.batch);
+        let (start, prefix_len) = (batch.len(), header.prefix_len());
+        append_prefix(batch, &header, &self.descriptor);
+        code(batch);
+        let (prefix, stored) = batch[start..].split_at_mut(prefix_len);
+        let crc = crc32(stored);
+        prefix[HEADER_LEN..][..4].copy_from_slice(&crc.to_le_bytes());
+        header.payload_len = stored.len() as u64;
+        header.chain = seal(&header, prefix, previous);
+        batch.resize(batch.len() + header.padding_len(), 0);
+        *self.outbox.chain() = header.chain;
+        self.advance(&header, |header, descriptor, last| sealed(header, descriptor, last, crc));
     }
 
     fn put_frames<'a>(

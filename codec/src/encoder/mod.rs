@@ -5,6 +5,7 @@ mod check;
 mod framer;
 mod options;
 mod outbox;
+mod packer;
 mod small;
 
 use std::collections::HashMap;
@@ -14,17 +15,24 @@ use check::Check;
 use framer::Framer;
 pub use options::WriteOptions;
 pub use outbox::Output;
+use packer::Packer;
 
 use crate::error::error;
+use crate::model::coded::Coded;
 use crate::model::item::{Label, Node, NodeKind};
 use crate::validate::content::ContentCheck;
 use crate::validate::nesting::{Nesting, Place};
 use crate::wire::frame::{BLOCK_LOG2, Header, kind};
-use crate::wire::index::Ledger;
+use crate::wire::framing::Framing;
+use crate::wire::index::{BLOCK_RECORD_LEN, Ledger};
 use crate::wire::print::Printer;
 use crate::{
-    Error, Head, Item, Key, Limits, MAX_DEPTH, Result, Summary, TensorSpec, check_headroom,
+    Coding, DeltaBlock, Error, Head, Item, Key, Limits, MAX_DEPTH, Result, Summary, TensorSpec,
+    check_headroom,
 };
+
+/// A smaller tensor would save too little to make up for its field and its record in the index.
+const WORTH_COMPRESSING: u64 = 4096;
 
 /// Turns items into bytes.
 ///
@@ -37,6 +45,9 @@ use crate::{
 pub struct Encoder {
     state: State,
     framer: Framer,
+    /// The most that the stream's tensors may use.
+    coding: Option<Coding>,
+    packer: Packer,
     nesting: Nesting,
     limits: Limits,
     /// The check of the current item's payload, and that item's key for the index.
@@ -79,7 +90,11 @@ impl Encoder {
     }
 
     fn start(options: WriteOptions, seekable: bool) -> Result<Self> {
-        let WriteOptions { preamble, block_bytes, max_frame_bytes, index, limits } = options;
+        let coding = options.coding();
+        let WriteOptions {
+            mut preamble, block_bytes, max_frame_bytes, index, limits, threads, ..
+        } = options;
+        preamble.coding = coding;
         let block_log2 = block_bytes.trailing_zeros() as u8;
         if !block_bytes.is_power_of_two() || !BLOCK_LOG2.contains(&block_log2) {
             return Err(error!(
@@ -102,6 +117,8 @@ impl Encoder {
         Ok(Self {
             state: State::Open,
             framer,
+            coding,
+            packer: Packer::new(threads),
             nesting: Nesting::new(MAX_DEPTH),
             limits,
             check: None,
@@ -117,7 +134,20 @@ impl Encoder {
     /// long bytes or a packed list, the slice that this returns is the payload; otherwise it is empty.
     #[inline]
     pub fn begin<'h>(&mut self, head: &'h Head) -> Result<&'h [u8]> {
-        self.begin_node(&head.node())
+        self.begin_node(&head.node(), false)
+    }
+
+    /// As [`begin`](Self::begin), for a tensor whose payload goes to [`put_delta`](Self::put_delta).
+    /// The stream must be [a delta](WriteOptions::with_delta), and the tensor one that
+    /// [takes a delta](TensorSpec::takes_delta).
+    pub fn begin_delta(&mut self, head: &Head) -> Result<()> {
+        if self.coding != Some(Coding::Delta) {
+            return Err(error!(Misuse, "the options do not make this stream a delta"));
+        }
+        if !head.as_spec().is_some_and(TensorSpec::takes_delta) {
+            return Err(error!(Misuse, "only a tensor of one whole buffer can be a delta"));
+        }
+        self.begin_node(&head.node(), true).map(drop)
     }
 
     /// As [`begin`](Self::begin), with the head of `item`; see [`Item::walk`]. Returns the slices to
@@ -133,7 +163,7 @@ impl Encoder {
             {
                 (&[][..], &[][..])
             }
-            (node, buffers) => (self.begin_node(&node)?, buffers),
+            (node, buffers) => (self.begin_node(&node, false)?, buffers),
         };
         Ok(iter::once(first).chain(later.iter().map(|buffer| &buffer[..])))
     }
@@ -160,22 +190,52 @@ impl Encoder {
             return Err(error.with_path(self.nesting.open_path().join(key)));
         }
         let label = Label { key: Some(key.clone()), extras: None };
-        self.begin_node(&Node { label: &label, kind: NodeKind::Tensor(spec) }).map(drop)
+        self.begin_node(&Node { label: &label, kind: NodeKind::Tensor(spec) }, false).map(drop)
     }
 
     /// Takes some of `payload`, the next bytes of the current item's buffers, and returns what is
     /// due to be written. With an empty slice it only does the latter.
     #[inline]
     pub fn put<'a>(&'a mut self, payload: &'a [u8]) -> Result<Output<'a>> {
-        if payload.is_empty() { Ok(self.framer.outbox.due()) } else { self.put_some(payload) }
+        if payload.is_empty() { Ok(self.framer.outbox.due()) } else { self.put_some(&[], payload) }
+    }
+
+    /// As [`put`](Self::put), after [`begin_delta`](Self::begin_delta): `new` is the payload, and
+    /// `base` the same bytes of its base. As many are taken of each.
+    pub fn put_delta<'a>(&'a mut self, base: &[u8], new: &'a [u8]) -> Result<Output<'a>> {
+        if base.len() != new.len() {
+            let error = error!(Mismatch, "{} bytes have a base of {}", new.len(), base.len());
+            return Err(error.with_path(self.nesting.path()));
+        }
+        if new.is_empty() { self.put(new) } else { self.put_some(base, new) }
+    }
+
+    /// As [`put_delta`](Self::put_delta), for the next block as it was read. It joins the batch.
+    pub fn put_delta_block(&mut self, block: &DeltaBlock) -> Result<()> {
+        self.check_open()?;
+        let Self { framer, packer, ledger, key, top_offset, nesting, .. } = self;
+        let sealed = |header: &Header, descriptor: &[u8], last, crc| {
+            record(ledger, top_offset, header, key.as_ref(), descriptor, last, Some(crc));
+        };
+        packer.put_stored(framer, block, sealed).map_err(|error| error.with_path(nesting.path()))
+    }
+
+    /// How the payload that is under way is stored, unless that is as it is.
+    pub fn coding(&self) -> Option<Coding> {
+        let current = self.packer.current.as_ref().filter(|_| self.framer.is_busy());
+        current.map(|(coded, _)| coded.coding)
     }
 
     /// How many of `offered` payload bytes the next [`put`](Self::put) would take.
     pub fn room(&mut self, offered: usize) -> usize {
-        if self.framer.is_busy() { self.framer.room(offered) } else { offered }
+        match self.packer.current {
+            _ if !self.framer.is_busy() => offered,
+            Some((coded, _)) => self.packer.room(coded, self.framer.framing.left(), offered),
+            None => self.framer.room(offered),
+        }
     }
 
-    fn put_some<'a>(&'a mut self, payload: &'a [u8]) -> Result<Output<'a>> {
+    fn put_some<'a>(&'a mut self, base: &[u8], payload: &'a [u8]) -> Result<Output<'a>> {
         self.check_open()?;
         if !self.framer.is_busy() {
             let error = error!(
@@ -185,13 +245,29 @@ impl Encoder {
             );
             return Err(error.with_path(self.nesting.path()));
         }
-        let piece = &payload[..self.framer.room(payload.len())];
+        let coding = self.coding();
+        if (coding == Some(Coding::Delta)) == base.is_empty() {
+            let error = error!(Misuse, "a payload comes with a base exactly if it is a delta's");
+            return Err(error.with_path(self.nesting.path()));
+        }
+        let piece = &payload[..self.room(payload.len())];
         let checked = self.check.as_mut().map_or(Ok(()), |check| check.feed(piece));
-        let Self { framer, ledger, key, top_offset, state, nesting, .. } = self;
-        let sealed = |header: &Header, descriptor: &[u8], last| {
-            record(ledger, top_offset, header, key.as_ref(), descriptor, last);
+        let Self { framer, packer, ledger, key, top_offset, state, nesting, .. } = self;
+        let mut sealed = |header: &Header, descriptor: &[u8], last, coded_crc| {
+            record(ledger, top_offset, header, key.as_ref(), descriptor, last, coded_crc);
         };
-        let mut output = checked.and_then(|()| framer.put(piece, sealed)).map_err(|error| {
+        let output = checked.and_then(|()| {
+            if coding.is_none() {
+                return framer
+                    .put(piece, |header, descriptor, last| sealed(header, descriptor, last, None));
+            }
+            let base = &base[..base.len().min(piece.len())];
+            packer.put(framer, base, piece, |header, descriptor, last, crc| {
+                sealed(header, descriptor, last, Some(crc));
+            });
+            Ok(framer.outbox.due())
+        });
+        let mut output = output.map_err(|error| {
             let error = error.with_path(nesting.path());
             *state = State::Spoiled(error.clone());
             error
@@ -266,13 +342,14 @@ impl Encoder {
     }
 
     #[inline]
-    fn begin_node<'n>(&mut self, node: &Node<'n>) -> Result<&'n [u8]> {
+    fn begin_node<'n>(&mut self, node: &Node<'n>, is_delta: bool) -> Result<&'n [u8]> {
         self.check_between_items()?;
         let (place, offset) = (self.nesting.next_place(), self.framer.outbox.offset());
         let tie_count = self.ties.len() as u64;
         let tie = node.label.extras().tie;
         let number = tie.map(|tie| self.ties.get(&tie).copied().unwrap_or(tie_count));
-        let long_value = self.admit(node, number, offset).inspect_err(|error| {
+        let coded = self.coded(node, is_delta);
+        let long_value = self.admit(node, number, coded, offset).inspect_err(|error| {
             if place.depth > 0 {
                 self.state = State::Spoiled(error.clone());
             }
@@ -285,11 +362,13 @@ impl Encoder {
         match node.kind {
             NodeKind::Tensor(spec) => {
                 self.check = ContentCheck::for_spec(spec).map(Check::Tensor);
-                self.framer.begin(kind::ITEM, place, spec.buffer_lens());
+                self.packer.begin(coded.map(|coded| (coded, spec.dtype().clone())));
+                self.framer.begin(kind::ITEM, place, Framing::new(spec.buffer_lens()).coded(coded));
             }
             _ => {
                 self.check = Check::for_long_value(long_value);
-                self.framer.begin(kind::ITEM, place, &[long_value.len() as u64]);
+                self.packer.begin(None);
+                self.framer.begin(kind::ITEM, place, Framing::new(&[long_value.len() as u64]));
             }
         }
         if !self.framer.is_busy() {
@@ -302,6 +381,7 @@ impl Encoder {
                 node.label.key.as_ref(),
                 &descriptor,
                 true,
+                None,
             );
             self.framer.descriptor = descriptor;
         } else if self.ledger.is_some() {
@@ -310,16 +390,37 @@ impl Encoder {
         Ok(long_value)
     }
 
+    /// How the item is to be stored, unless that is as it is.
+    #[inline]
+    fn coded(&self, node: &Node<'_>, is_delta: bool) -> Option<Coded> {
+        let (NodeKind::Tensor(spec), Some(_)) = (node.kind, self.coding) else { return None };
+        let coding = if is_delta { Coding::Delta } else { Coding::Compress };
+        let block_log2 = self.framer.block_log2.min(*Coded::BLOCK_LOG2.end());
+        (is_delta || spec.byte_len() >= WORTH_COMPRESSING).then_some(Coded { coding, block_log2 })
+    }
+
     /// Prints the item's descriptor and holds it to the rules. Returns the payload of a long value.
-    fn admit<'n>(&mut self, node: &Node<'n>, tie: Option<u64>, offset: u64) -> Result<&'n [u8]> {
+    fn admit<'n>(
+        &mut self,
+        node: &Node<'n>,
+        tie: Option<u64>,
+        coded: Option<Coded>,
+        offset: u64,
+    ) -> Result<&'n [u8]> {
         node.label.extras().attributes.check_scalars()?;
         // A descriptor is printed, then batched, and both vectors grow by doubling.
         check_headroom(4 * node.label.text_len() as u64)?;
         self.framer.descriptor.clear();
-        let long_value = Printer(&mut self.framer.descriptor).item(node, tie);
+        let long_value = Printer(&mut self.framer.descriptor).item(node, tie, coded);
         let len = self.framer.descriptor.len();
         self.limits.check_descriptor_bytes(len)?;
-        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.make_room(len))?;
+        if let Some(ledger) = &mut self.ledger {
+            let blocks = match (coded, node.kind) {
+                (Some(coded), NodeKind::Tensor(spec)) => coded.block_count(spec.buffer_lens()),
+                _ => 0,
+            };
+            ledger.make_room(len + blocks as usize * BLOCK_RECORD_LEN)?;
+        }
         self.nesting.admit(node, offset).map(|()| long_value)
     }
 
@@ -364,11 +465,15 @@ fn record(
     key: Option<&Key>,
     descriptor: &[u8],
     last: bool,
+    coded_crc: Option<u32>,
 ) {
     top_offset.get_or_insert(header.offset);
     let Some(ledger) = ledger else { return };
     if header.kind == kind::ITEM {
         ledger.begin(header, key, descriptor);
+    }
+    if let Some(crc) = coded_crc {
+        ledger.block(header, crc);
     }
     if last {
         ledger.end(header.chain);

@@ -1,6 +1,6 @@
 //! What a writer may choose about a stream.
 
-use crate::{Limits, Preamble};
+use crate::{Coding, Limits, Preamble};
 
 /// How a stream is written. The same items and options give the same bytes, pings aside.
 #[derive(Clone, Debug)]
@@ -10,6 +10,15 @@ pub struct WriteOptions {
     pub(super) max_frame_bytes: Option<u64>,
     pub(super) index: Option<bool>,
     pub(super) limits: Limits,
+    compress: bool,
+    delta: bool,
+    pub(super) threads: Threads,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Threads {
+    pub(super) count: usize,
+    pub(super) spread: fn(usize, &(dyn Fn() + Sync)),
 }
 
 impl Default for WriteOptions {
@@ -20,6 +29,9 @@ impl Default for WriteOptions {
             max_frame_bytes: None,
             index: None,
             limits: Limits::default(),
+            compress: false,
+            delta: false,
+            threads: Threads { count: 1, spread: |_, task| task() },
         }
     }
 }
@@ -43,6 +55,30 @@ impl WriteOptions {
     #[must_use]
     pub fn with_max_frame_bytes(self, bytes: u64) -> Self {
         Self { max_frame_bytes: Some(bytes), ..self }
+    }
+
+    /// Compresses each tensor of 4 KiB or more, in blocks of at most 256 KiB. It is off by default.
+    #[must_use]
+    pub fn with_compression(self, compress: bool) -> Self {
+        Self { compress, ..self }
+    }
+
+    /// Makes the stream a delta, whose tensors may be written against a base. The others are
+    /// compressed.
+    #[must_use]
+    pub fn with_delta(self, delta: bool) -> Self {
+        Self { delta, ..self }
+    }
+
+    /// For drivers: lets `count` threads code a large piece of payload. `spread` runs a task on so
+    /// many threads at once, and waits for them. The bytes do not depend on it.
+    #[must_use]
+    pub fn with_threads(self, count: usize, spread: fn(usize, &(dyn Fn() + Sync))) -> Self {
+        Self { threads: Threads { count: count.clamp(1, 1024), spread }, ..self }
+    }
+
+    pub(super) fn coding(&self) -> Option<Coding> {
+        self.delta.then_some(Coding::Delta).or(self.compress.then_some(Coding::Compress))
     }
 
     /// Says whether the stream ends with an index. By default only file framing has one.

@@ -4,7 +4,7 @@
 //! ordinary steps would give.
 
 use super::outbox::Outbox;
-use super::{Encoder, State};
+use super::{Encoder, State, WORTH_COMPRESSING};
 use crate::model::key::ShortText;
 use crate::wire::crc::Crc;
 use crate::wire::frame::{HEADER_LEN, Header};
@@ -26,6 +26,7 @@ impl Encoder {
     ) -> bool {
         let small = (1..=1 << self.framer.block_log2).contains(&payload.len())
             && self.framer.outbox.has_room_for(MAX_PREFIX + payload.len());
+        let small = small && (self.coding.is_none() || (payload.len() as u64) < WORTH_COMPRESSING);
         let short = key.and_then(Key::as_short);
         let at_top_level = matches!(self.state, State::Open) && !self.in_item();
         small

@@ -3,7 +3,8 @@
 //!
 //! This file has the states, the read loop, and a tensor's way from the input into a tree: the
 //! [`Decoder`] verifies it, [`Inbox::fill`] places it, and the [`Assembler`] gives it a parent.
-//! [`views`] hands a stream out in smaller parts instead, and [`small`] has the shortcuts.
+//! [`views`] hands a stream out in smaller parts instead, [`coded`] has what is particular to
+//! compressed blocks and deltas, and [`small`] the shortcuts.
 //!
 //! ```text
 //!   ┌─▶ Announced ──▶ Filling ──▶ Idle
@@ -14,6 +15,7 @@
 //!   └─▶ Ending ──▶ Ended                 a cancel ──▶ Idle        a fault ──▶ Failed
 //! ```
 
+mod coded;
 mod small;
 mod views;
 mod window;
@@ -29,8 +31,8 @@ use window::{DIRECT, Window};
 
 use crate::error::error;
 use crate::{
-    ALIGNMENT, Assembler, Buffer, Decoder, Error, ErrorKind, Event, Flat, Head, Item, Limits,
-    Outline, Preamble, Result, Summary, TensorSpec,
+    ALIGNMENT, Assembler, Buffer, Coding, Decoder, Error, ErrorKind, Event, Flat, Head, Item,
+    Limits, Outline, Preamble, Result, Summary, TensorSpec,
 };
 
 /// All of a reader but its I/O; for those who write a driver.
@@ -138,7 +140,7 @@ impl Inbox {
         Self {
             state: State::Idle,
             window: Window::default(),
-            decoder: Decoder::new(limits),
+            decoder: Decoder::new(limits).with_codings(),
             assembler: Assembler::trusting(limits),
             after: After::default(),
             preamble: None,
@@ -326,6 +328,7 @@ impl Inbox {
     /// Fills `buffer` with the next payload bytes. A large block that is stored as it is to be kept
     /// is read straight to its place and verified there. Any other comes through the window.
     fn fill(&mut self, buffer: &mut [u8], fill: &mut Fill) -> Poll<Result<()>> {
+        self.check_not_delta()?;
         while fill.verified < buffer.len() {
             let (rest, wants) = (&mut buffer[fill.verified..], self.decoder.wants());
             if self.window.held() > 0 {
@@ -340,6 +343,11 @@ impl Inbox {
                 }
                 self.decoder.decode(&rest[..wants])?;
                 *fill = Fill { verified: fill.verified + wants, landed: None };
+            } else if let Some((_, len)) = self.decoder.wants_coded()
+                && len <= rest.len()
+            {
+                ready!(self.expand(&mut rest[..len]))?;
+                fill.verified += len;
             } else {
                 ready!(self.step())?;
             }
@@ -379,6 +387,9 @@ impl Inbox {
 
     /// One step of the decoder over the window. A block that it verifies is held there.
     fn step(&mut self) -> Poll<Result<Option<Flat>>> {
+        if let Some((Coding::Compress, len)) = self.decoder.wants_coded() {
+            return self.expand_and_hold(len).map_ok(|()| None);
+        }
         let step = self.decoder.decode(self.window.unread())?;
         let (consumed, mut part) = (step.consumed(), Ok(None));
         match step.into_event() {

@@ -81,7 +81,7 @@ impl Inbox {
     /// more. It is a `Misuse` if fewer than `needed` are left.
     pub fn poll_block(&mut self, needed: usize) -> Poll<Result<()>> {
         self.guarded(|inbox| {
-            inbox.check_payload(needed)?;
+            inbox.check_payload(needed).and_then(|()| inbox.check_not_delta())?;
             while inbox.window.held() == 0 && inbox.decoder.payload_left() > 0 {
                 ready!(inbox.step())?;
             }

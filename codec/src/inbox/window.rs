@@ -17,8 +17,11 @@ pub(super) struct Window {
     bytes: Buffer,
     start: usize,
     end: usize,
-    /// How many of the bytes before `start` are verified payload that has not been handed out.
+    /// How many bytes of verified payload have not been handed out. They end at `start`, or they
+    /// end the block that was `expanded`.
     held: usize,
+    holds_expanded: bool,
+    pub(super) expanded: Vec<u8>,
     /// Whether payloads are large at present, so that reading far ahead would only cause copies.
     large: bool,
 }
@@ -51,7 +54,11 @@ impl Window {
     /// Says that the last `len` bytes consumed are payload. They stay until room is made.
     #[inline]
     pub(super) fn hold(&mut self, len: usize) {
-        self.held = len;
+        (self.held, self.holds_expanded) = (len, false);
+    }
+
+    pub(super) fn hold_expanded(&mut self) {
+        (self.held, self.holds_expanded) = (self.expanded.len(), true);
     }
 
     pub(super) fn held(&self) -> usize {
@@ -59,7 +66,9 @@ impl Window {
     }
 
     pub(super) fn take_held(&mut self, most: usize) -> &[u8] {
-        let taken = &self.bytes[self.start - self.held..][..self.held.min(most)];
+        let block =
+            if self.holds_expanded { &self.expanded[..] } else { &self.bytes[..self.start] };
+        let taken = &block[block.len() - self.held..][..self.held.min(most)];
         self.held -= taken.len();
         taken
     }

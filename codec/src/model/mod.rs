@@ -2,6 +2,7 @@
 //!
 //! Constructors validate, so every tensor and composite that exists is one the format can hold.
 
+pub(crate) mod coded;
 pub(crate) mod composite;
 pub(crate) mod dtype;
 pub(crate) mod item;

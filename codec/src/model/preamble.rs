@@ -1,7 +1,7 @@
 //! What a stream says of itself before its first item, and what it comes to at its end.
 
 use super::item::Extension;
-use crate::{Attributes, Value};
+use crate::{Attributes, Coding, Value};
 
 /// The stream's metadata, and the kind of its root if it has one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -9,6 +9,7 @@ pub struct Preamble {
     pub(crate) metadata: Attributes,
     pub(crate) root: Option<Root>,
     pub(crate) extensions: Vec<Extension>,
+    pub(crate) coding: Option<Coding>,
 }
 
 /// What the top-level items were members of when they were saved.
@@ -53,6 +54,12 @@ impl Preamble {
     /// The root's kind, if the writer recorded one.
     pub fn root(&self) -> Option<Root> {
         self.root
+    }
+
+    /// Whether the stream that this was read from may hold compressed tensors, or deltas too. A
+    /// writer ignores it, and goes by its [options](crate::WriteOptions::with_compression).
+    pub fn coding(&self) -> Option<Coding> {
+        self.coding
     }
 }
 

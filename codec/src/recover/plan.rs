@@ -276,7 +276,8 @@ impl<'a> Planner<'a> {
     }
 
     fn made(&mut self, key: Option<Key>, outline: Outline) -> Result<()> {
-        let described = Described { head: Head::new(outline).with_key(key), long_value: None };
+        let described =
+            Described { head: Head::new(outline).with_key(key), long_value: None, coded: None };
         reserve(&mut self.plan.parts, 1)
             .map(|()| self.plan.parts.push(Part { described, offset: None }))
     }

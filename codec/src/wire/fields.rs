@@ -44,7 +44,11 @@ pub(super) fn fail<'a, T>(error: Error) -> Parsed<'a, T> {
 
 #[cold]
 pub(super) fn unknown<'a, T>(what: &str, number: u8) -> Parsed<'a, T> {
-    fail(error!(Unsupported, "unknown {what} {number}: the stream needs a newer reader"))
+    fail(unknown_number(what, number))
+}
+
+pub(super) fn unknown_number(what: &str, number: u8) -> Error {
+    error!(Unsupported, "unknown {what} {number}: the stream needs a newer reader")
 }
 
 #[inline]

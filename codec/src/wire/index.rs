@@ -10,6 +10,8 @@ use crate::{Key, Result};
 
 /// An entry's offset, parent, position and descriptor length. Its descriptor and chain value follow.
 pub(crate) const ENTRY_PREFIX_LEN: usize = 28;
+/// The place, length and checksum of a coded block. They follow the descriptor.
+pub(crate) const BLOCK_RECORD_LEN: usize = 16;
 /// The parent of a top-level item.
 pub(crate) const NO_PARENT: u64 = u64::MAX;
 /// A name's hash and where its entry starts.
@@ -71,10 +73,11 @@ impl Ledger {
         Self { kept: Some(Default::default()), ..Self::default() }
     }
 
-    /// Makes sure that an entry with a descriptor of this length can be kept.
+    /// Makes sure that an entry with a descriptor, and block records, of this length can be kept.
     pub(crate) fn make_room(&mut self, descriptor_len: usize) -> Result<()> {
         let Some((entries, slots)) = &mut self.kept else { return Ok(()) };
-        reserve(entries, ENTRY_PREFIX_LEN + descriptor_len + 8).and_then(|()| reserve(slots, 1))
+        reserve(entries, descriptor_len.saturating_add(ENTRY_PREFIX_LEN + 8))
+            .and_then(|()| reserve(slots, 1))
     }
 
     /// Starts the entry of the item whose first frame this is.
@@ -97,6 +100,13 @@ impl Ledger {
         let words = [header.offset, parent, header.place.position, header.descriptor_len.into()];
         self.append(&words.map(u64::to_le_bytes).as_flattened()[..ENTRY_PREFIX_LEN]);
         self.append(descriptor);
+    }
+
+    /// Adds to that entry the record of a coded block, whose frame this is.
+    pub(crate) fn block(&mut self, header: &Header, crc: u32) {
+        let words =
+            [header.offset + header.prefix_len() as u64, header.payload_len | u64::from(crc) << 32];
+        self.append(words.map(u64::to_le_bytes).as_flattened());
     }
 
     /// Ends that entry with the chain value of the item's last own frame.

@@ -5,18 +5,20 @@ use nom::number::complete::{le_f64, le_u8 as byte};
 use nom::{Finish, Parser};
 
 use super::fields::{
-    Parsed, bytes, checked, dims, fail, list, narrow, not_utf8, signed, string, unknown, varint,
-    whole, wide_varint,
+    Parsed, bytes, checked, dims, fail, list, narrow, not_utf8, signed, string, unknown,
+    unknown_number, varint, whole, wide_varint,
 };
 use super::frame::{CRITICAL, SAFE_TO_COPY};
+use super::framing::Framing;
 use super::{FORMAT_VERSION, tag};
 use crate::budget::{ATTRIBUTE, FIELD};
 use crate::error::error;
+use crate::model::coded::Coded;
 use crate::model::item::{Extension, Extras, Label};
 use crate::{
-    Attributes, Brief, Combine, DType, Error, Granularity, Head, IndexType, Integer, Item, Key,
-    Layout, Limits, Numbers, Outline, Preamble, Quantization, Result, Rule, Scheme, TensorSpec,
-    Value, check_headroom,
+    Attributes, Brief, Coding, Combine, DType, Error, Granularity, Head, IndexType, Integer, Item,
+    Key, Layout, Limits, Numbers, Outline, Preamble, Quantization, Result, Rule, Scheme,
+    TensorSpec, Value, check_headroom,
 };
 
 /// More than a reader allocates for any item with a short descriptor, its payload aside.
@@ -28,12 +30,33 @@ pub(crate) struct Described {
     pub(crate) head: Head,
     /// The length of a value that travels as payload. The head's value is then empty.
     pub(crate) long_value: Option<u64>,
+    /// How a tensor's blocks are stored, if not as they are.
+    pub(crate) coded: Option<Coded>,
+}
+
+/// What the one known field of a label or preamble says.
+enum Form {
+    /// The list is empty yet.
+    Packed(Numbers),
+    /// A label's field has a block size, and a preamble's has none.
+    Coded(Coding, Option<u8>),
 }
 
 impl Described {
     #[inline]
     pub(crate) fn buffer_lens(&self) -> &[u64] {
         self.head.as_spec().map_or(self.long_value.as_slice(), TensorSpec::buffer_lens)
+    }
+
+    /// How its payload is spread over frames.
+    #[inline]
+    pub(crate) fn framing(&self) -> Framing {
+        Framing::new(self.buffer_lens()).coded(self.coded)
+    }
+
+    /// How many blocks the index lists for it.
+    pub(crate) fn block_count(&self) -> u64 {
+        self.coded.map_or(0, |coded| coded.block_count(self.buffer_lens()))
     }
 
     /// The head of a long value, given its payload.
@@ -53,12 +76,16 @@ impl Described {
 pub(crate) fn item_within(descriptor: &[u8], limits: &Limits) -> Result<Described> {
     check_headroom(ITEM_MEMORY + 2 * descriptor.len() as u64)?;
     whole(descriptor, |input| {
-        let (input, (label, packing)) = label(input, limits)?;
-        let (input, (body, long_value)) = match packing {
-            Some(numbers) => packed_list(input, numbers),
-            None => body(input, limits),
-        }?;
-        Ok((input, Described { head: Item::from_parts(label, body), long_value }))
+        let (input, (label, form)) = label(input, limits)?;
+        let ((input, (body, long_value)), coded) = match form {
+            None => (body(input, limits)?, None),
+            Some(Form::Packed(numbers)) => (packed_list(input, numbers)?, None),
+            Some(Form::Coded(coding, Some(block_log2))) => {
+                (coded_tensor(input, limits, coding)?, Some(Coded { coding, block_log2 }))
+            }
+            Some(Form::Coded(coding, None)) => return fail(malformed(coding.name())),
+        };
+        Ok((input, Described { head: Item::from_parts(label, body), long_value, coded }))
     })
 }
 
@@ -73,8 +100,11 @@ pub(crate) fn preamble_within(descriptor: &[u8], limits: &Limits) -> Result<(Pre
                 "format version {version} is not supported: this build reads {FORMAT_VERSION}"
             ));
         }
-        let (input, (extensions, None)) = extensions(input, limits)? else {
-            return fail(error!(Invalid, "a preamble cannot be a packed list"));
+        let (input, (extensions, form)) = extensions(input, limits)?;
+        let coding = match form {
+            None => None,
+            Some(Form::Coded(coding, None)) => Some(coding),
+            Some(_) => return fail(error!(Invalid, "the preamble has a field that is an item's")),
         };
         let (input, (indexed, root)) = (byte, byte).parse(input)?;
         let Some(&root) = tag::ROOTS.get(usize::from(root)) else {
@@ -84,7 +114,7 @@ pub(crate) fn preamble_within(descriptor: &[u8], limits: &Limits) -> Result<(Pre
             return fail(error!(Invalid, "the preamble's index flag is {indexed}"));
         }
         let (input, metadata) = attributes(input, limits)?;
-        Ok((input, (Preamble { metadata, root, extensions }, indexed == 1)))
+        Ok((input, (Preamble { metadata, root, extensions, coding }, indexed == 1)))
     })
 }
 
@@ -98,9 +128,8 @@ pub(crate) fn extension_name(descriptor: &[u8]) -> Result<&str> {
     string(descriptor).finish().map(|(_, name)| name).map_err(|fault| fault.0)
 }
 
-/// The label, and an empty list of the kind that it announces, if the item is a packed one.
 #[inline]
-fn label<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, (Label, Option<Numbers>)> {
+fn label<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, (Label, Option<Form>)> {
     let (input, parts) = byte(input)?;
     let (input, key) = match parts & (tag::STRING_KEY | tag::INTEGER_KEY | !63) {
         0 => (input, None),
@@ -118,30 +147,24 @@ fn label<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, (Label, Option<Numb
         cond(parts & tag::EXTENSIONS != 0, |input| extensions(input, limits)),
     )
         .parse(input)?;
-    let (attributes, (extensions, packing)) =
+    let (attributes, (extensions, form)) =
         (attributes.unwrap_or_default(), fields.unwrap_or_default());
     let extras = Some(Box::new(Extras { origin, tie, attributes, extensions }));
-    Ok((input, (Label { key, extras }, packing)))
+    Ok((input, (Label { key, extras }, form)))
 }
 
 /// The unknown fields that are safe to copy, and what the one known field says.
-fn extensions<'a>(
-    input: &'a [u8],
-    limits: &Limits,
-) -> Parsed<'a, (Vec<Extension>, Option<Numbers>)> {
-    let mut packing = None;
+fn extensions<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, (Vec<Extension>, Option<Form>)> {
+    let mut form = None;
     let (input, fields) = list(input, limits, FIELD, |input| {
         let (input, (flags, name, data)) = (byte, string, bytes).parse(input)?;
         match (name, flags, data) {
-            (tag::PACKED_LIST, CRITICAL, &[is_tuple @ (0 | 1), code]) if packing.is_none() => {
-                packing = Numbers::empty(code, is_tuple == 1);
-                match packing {
-                    Some(_) => Ok((input, None)),
-                    None => unknown("element type of a packed list", code),
+            _ if name == tag::PACKED_LIST || Coding::named(name).is_some() => {
+                if flags != CRITICAL || form.is_some() {
+                    return fail(malformed(name));
                 }
-            }
-            (tag::PACKED_LIST, ..) => {
-                fail(error!(Invalid, "the field {name:?} is malformed or comes twice"))
+                form = Some(checked(input, known_field(name, data))?.1);
+                Ok((input, None))
             }
             (_, 0, _) => Ok((input, None)),
             (_, SAFE_TO_COPY, _) => {
@@ -155,7 +178,24 @@ fn extensions<'a>(
             )),
         }
     })?;
-    Ok((input, (fields.into_iter().flatten().collect(), packing)))
+    Ok((input, (fields.into_iter().flatten().collect(), form)))
+}
+
+fn known_field(name: &str, data: &[u8]) -> Result<Form> {
+    match (Coding::named(name), data) {
+        (Some(coding), []) => Ok(Form::Coded(coding, None)),
+        (Some(coding), &[log2]) if Coded::BLOCK_LOG2.contains(&log2) => {
+            Ok(Form::Coded(coding, Some(log2)))
+        }
+        (None, &[is_tuple @ (0 | 1), code]) => Numbers::empty(code, is_tuple == 1)
+            .map(Form::Packed)
+            .ok_or_else(|| unknown_number("element type of a packed list", code)),
+        _ => Err(malformed(name)),
+    }
+}
+
+fn malformed(name: &str) -> Error {
+    error!(Invalid, "the field {name:?} is malformed, or is not the only one of its kind")
 }
 
 pub(crate) fn critical(name: &str) -> Error {
@@ -196,6 +236,18 @@ fn body<'a>(input: &'a [u8], limits: &Limits) -> Parsed<'a, (Outline, Option<u64
             spec(input, limits).map(|(input, spec)| (input, (Outline::Tensor(spec), None)))
         }
         (input, kind) => other_body(input, kind),
+    }
+}
+
+fn coded_tensor<'a>(
+    input: &'a [u8],
+    limits: &Limits,
+    coding: Coding,
+) -> Parsed<'a, (Outline, Option<u64>)> {
+    let (input, body) = body(input, limits)?;
+    match &body.0 {
+        Outline::Tensor(spec) if coding != Coding::Delta || spec.takes_delta() => Ok((input, body)),
+        _ => fail(error!(Invalid, "such an item cannot have the field {:?}", coding.name())),
     }
 }
 

@@ -2,14 +2,18 @@
 
 use super::frame::{CRITICAL, SAFE_TO_COPY};
 use super::{FORMAT_VERSION, tag};
+use crate::model::coded::Coded;
 use crate::model::item::{Extension, Label, Node, NodeKind};
 use crate::{
-    Attributes, Combine, DType, Granularity, Layout, Numbers, Preamble, Quantization, Rule, Scheme,
+    Attributes, Combine, DType, Granularity, Layout, Preamble, Quantization, Rule, Scheme,
     TensorSpec, Value,
 };
 
 /// Strings and bytes longer than this travel as payload, which keeps descriptors and the index small.
 const MAX_INLINE_VALUE: usize = 1024;
+
+/// The name and data of a critical field.
+type Field<'a> = (&'static str, &'a [u8]);
 
 /// Appends to a descriptor.
 pub(crate) struct Printer<'a>(pub(crate) &'a mut Vec<u8>);
@@ -20,17 +24,28 @@ impl Printer<'_> {
             .iter()
             .position(|&root| root == preamble.root)
             .expect("every root has a number");
-        self.byte(FORMAT_VERSION).extensions(None, &preamble.extensions);
+        let field = preamble.coding.map(|coding| (coding.name(), &[][..]));
+        self.byte(FORMAT_VERSION).extensions(field, &preamble.extensions);
         self.byte(indexed.into()).byte(root as u8).attributes(&preamble.metadata);
     }
 
     /// Writes an item's descriptor with `tie` for its tie number. Returns the payload of a long value.
-    pub(crate) fn item<'n>(&mut self, node: &Node<'n>, tie: Option<u64>) -> &'n [u8] {
-        let packing = match node.kind {
-            NodeKind::Value(Value::Numbers(numbers)) => Some(numbers),
-            _ => None,
-        };
-        self.label(node.label, tie, packing);
+    pub(crate) fn item<'n>(
+        &mut self,
+        node: &Node<'n>,
+        tie: Option<u64>,
+        coded: Option<Coded>,
+    ) -> &'n [u8] {
+        match (node.kind, coded) {
+            (NodeKind::Value(Value::Numbers(numbers)), _) => {
+                let data = [numbers.is_tuple().into(), numbers.dtype().code()];
+                self.label(node.label, tie, Some((tag::PACKED_LIST, &data)));
+            }
+            (_, Some(Coded { coding, block_log2 })) => {
+                self.label(node.label, tie, Some((coding.name(), &[block_log2])));
+            }
+            _ => self.label(node.label, tie, None),
+        }
         match node.kind {
             NodeKind::Tensor(spec) => {
                 self.byte(tag::TENSOR)
@@ -58,14 +73,14 @@ impl Printer<'_> {
         &[]
     }
 
-    fn label(&mut self, label: &Label, tie: Option<u64>, packing: Option<&Numbers>) {
+    fn label(&mut self, label: &Label, tie: Option<u64>, field: Option<Field<'_>>) {
         let parts_at = self.0.len();
         match label.key.as_ref().map(|key| (key.as_str(), key.as_int())) {
             Some((Some(text), _)) => self.byte(tag::STRING_KEY).bytes(text.as_bytes()),
             Some((_, Some(int))) => self.byte(tag::INTEGER_KEY).signed(int),
             _ => self.byte(0),
         };
-        if label.extras.is_none() && packing.is_none() {
+        if label.extras.is_none() && field.is_none() {
             return;
         }
         let extras = label.extras();
@@ -78,16 +93,15 @@ impl Printer<'_> {
         if !extras.attributes.is_empty() {
             self.attributes(&extras.attributes).0[parts_at] |= tag::ATTRIBUTES;
         }
-        if packing.is_some() || !extras.extensions.is_empty() {
-            self.extensions(packing, &extras.extensions).0[parts_at] |= tag::EXTENSIONS;
+        if field.is_some() || !extras.extensions.is_empty() {
+            self.extensions(field, &extras.extensions).0[parts_at] |= tag::EXTENSIONS;
         }
     }
 
-    fn extensions(&mut self, packing: Option<&Numbers>, unknown: &[Extension]) -> &mut Self {
-        self.len(usize::from(packing.is_some()) + unknown.len());
-        if let Some(numbers) = packing {
-            let data = [numbers.is_tuple().into(), numbers.dtype().code()];
-            self.byte(CRITICAL).bytes(tag::PACKED_LIST.as_bytes()).bytes(&data);
+    fn extensions(&mut self, known: Option<Field<'_>>, unknown: &[Extension]) -> &mut Self {
+        self.len(usize::from(known.is_some()) + unknown.len());
+        if let Some((name, data)) = known {
+            self.byte(CRITICAL).bytes(name.as_bytes()).bytes(data);
         }
         unknown.iter().fold(self, |out, field| {
             out.byte(SAFE_TO_COPY).bytes(field.name.as_bytes()).bytes(&field.data)

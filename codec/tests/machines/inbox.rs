@@ -5,7 +5,7 @@ use super::*;
 
 /// What a caller asks of an inbox.
 #[derive(Clone, Copy, Debug)]
-enum Ask {
+pub(super) enum Ask {
     Item,
     Flat,
     Head,
@@ -15,10 +15,12 @@ enum Ask {
     Payload(usize),
     /// The next item, into a tensor of this length.
     Into(usize),
+    /// The current tensor's delta, applied to [`noise`] of this length.
+    Applied(usize),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Got {
+pub(super) enum Got {
     Part(Flat),
     Bytes(Vec<u8>),
     End,
@@ -26,7 +28,7 @@ enum Got {
 }
 
 /// An inbox with input that comes in pieces, and then ends.
-struct Fed<'a> {
+pub(super) struct Fed<'a> {
     inbox: Inbox,
     /// Last first.
     pieces: Vec<&'a [u8]>,
@@ -34,7 +36,7 @@ struct Fed<'a> {
 }
 
 impl<'a> Fed<'a> {
-    fn new(mut pieces: Vec<&'a [u8]>, after: After) -> Self {
+    pub(super) fn new(mut pieces: Vec<&'a [u8]>, after: After) -> Self {
         pieces.reverse();
         Self { inbox: Inbox::default().with_after(after), pieces, last_head: None }
     }
@@ -52,7 +54,7 @@ impl<'a> Fed<'a> {
         outcome
     }
 
-    fn ask(&mut self, ask: Ask) -> Got {
+    pub(super) fn ask(&mut self, ask: Ask) -> Got {
         self.try_ask(ask).unwrap_or_else(|error| Got::Fault(error.kind()))
     }
 
@@ -74,6 +76,12 @@ impl<'a> Fed<'a> {
                 self.wait(&mut buffer, Inbox::poll_payload)?;
                 return Ok(Got::Bytes(buffer));
             }
+            Ask::Applied(len) => {
+                let next = || self.wait(&mut [], |inbox, _| inbox.poll_delta_block()).transpose();
+                let (delta, mut base) =
+                    (std::iter::from_fn(next).collect::<Result<Delta>>()?, noise(len));
+                return delta.apply(&mut base).map(|()| Got::Bytes(base));
+            }
             Ask::Into(len) => {
                 let mut spare = Some(Tensor::zeroed(DType::UInt8, [len as u64])?);
                 self.wait(&mut [], |inbox, _| inbox.poll_item_into(&mut spare))?.map(Flat::Item)
@@ -86,15 +94,15 @@ impl<'a> Fed<'a> {
     }
 }
 
-fn whole(item: &Item) -> Got {
+pub(super) fn whole(item: &Item) -> Got {
     Got::Part(item.clone().into())
 }
 
-fn head(item: &Item) -> Got {
+pub(super) fn head(item: &Item) -> Got {
     Got::Part(item.head().into())
 }
 
-fn check(name: &str, wire: &[u8], script: &[(Ask, Got)]) {
+pub(super) fn check(name: &str, wire: &[u8], script: &[(Ask, Got)]) {
     for pieces in every_split(wire) {
         let (first, mut fed) = (pieces[0].len(), Fed::new(pieces, After::Nothing));
         for (step, (ask, expected)) in script.iter().enumerate() {

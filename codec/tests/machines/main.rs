@@ -1,6 +1,7 @@
 //! The codec's state machines alone, with no driver. A case is a row, and is fed at every split.
 
 mod assembler;
+mod coded;
 mod decoder;
 mod encoder;
 mod inbox;
@@ -15,6 +16,8 @@ enum Call {
     Item(Item),
     Begin(Head),
     Put(Vec<u8>),
+    /// A tensor, against this base.
+    Delta(Item, Vec<u8>),
     Close,
     Ping,
     Cancel,
@@ -42,6 +45,7 @@ impl Recorder {
             }),
             Call::Begin(head) => self.encoder.begin(head).map(drop),
             Call::Put(payload) => self.put(payload),
+            Call::Delta(item, base) => self.delta(item, base),
             Call::Close => self.encoder.close_group(),
             Call::Ping => self.encoder.ping(),
             Call::Cancel => self.encoder.cancel(),
@@ -55,6 +59,18 @@ impl Recorder {
             let output = self.encoder.put(&payload[..payload.len().min(self.piece)])?;
             write(&output, &mut self.wire);
             payload = &payload[output.consumed()..];
+        }
+        Ok(())
+    }
+
+    fn delta(&mut self, item: &Item, base: &[u8]) -> Result<()> {
+        self.encoder.begin_delta(&item.head())?;
+        let (new, mut done) = (&item.buffers()[0], 0);
+        while done < new.len() {
+            let piece = done..new.len().min(done.saturating_add(self.piece));
+            let output = self.encoder.put_delta(&base[piece.clone()], &new[piece])?;
+            write(&output, &mut self.wire);
+            done += output.consumed();
         }
         Ok(())
     }

@@ -29,7 +29,8 @@ def read_index(frame: Frame, items: list[Item]) -> list[Buffer]:
         slots.append((crc32(item.name.encode()), len(expected)))
         parent = starts[own.owner] if item.parent else NO_PARENT
         expected += struct.pack("<QQQI", own.offset, parent, own.position, len(own.descriptor))
-        expected += own.descriptor + struct.pack("<Q", item.chain)
+        expected += own.descriptor + (item.coded.records if item.coded else b"")
+        expected += struct.pack("<Q", item.chain)
 
     require((frame.depth, frame.owner, frame.position) == (0, 0, len(slots)), "entries are counted")
     fields = Fields(frame.descriptor)

@@ -1,10 +1,12 @@
 """An item's descriptor, and the rules between a composite and its members (items.md)."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import sha256
 from itertools import combinations
 from math import prod
 
+from .coded import CODINGS, DELTA, Coded, read_coded
 from .elements import WIDE_FLOATS, Buffer, byte_len, read_dtype, read_shape
 from .errors import Json, require
 from .fields import Fields, utf8
@@ -33,6 +35,7 @@ class Item:
     # The chain of the last own frame so far.
     chain: int = 0
     packing: Packing | None = None
+    coded: Coded | None = None
 
     @property
     def is_composite(self) -> bool:
@@ -40,8 +43,14 @@ class Item:
 
     @property
     def name(self) -> str:
-        step = str(self.head.get("key", self.frame.position))
-        return f"{self.parent.name}.{step}" if self.parent else step
+        return ".".join(map(str, self.path))
+
+    @property
+    def path(self) -> tuple[str | int, ...]:
+        return (
+            *(self.parent.path if self.parent else ()),
+            self.head.get("key", self.frame.position),
+        )
 
     def statement(self) -> Json:
         data = [buffer.data for buffer in self.buffers]
@@ -54,6 +63,8 @@ class Item:
                 return self.head | {"kind": "value", "value": self.packing.statement(data[0])}
             case "bytes":
                 return self.head | {"kind": "value", "value": {"bytes": data[0].hex()}}
+            case "tensor" if self.coded and self.coded.name == DELTA and self.coded.base is None:
+                return self.head | {"delta": True}
             case "tensor":
                 return self.head | {"buffers": [show(buffer) for buffer in data]}
             case _:
@@ -84,8 +95,12 @@ def read_item(frame: Frame, parent: Item | None) -> Item:
 
 def read_label(fields: Fields, item: Item) -> None:
     def pack(flags: int, data: bytes) -> None:
-        require(item.packing is None, "an item is packed once")
+        require(not item.packing and not item.coded, "an item is packed or coded once")
         item.packing = read_packing(flags, data)
+
+    def code(name: str, flags: int, data: bytes) -> None:
+        require(not item.packing and not item.coded, "an item is packed or coded once")
+        item.coded = read_coded(name, flags, data)
 
     parts = fields.u8()
     require(parts & 3 != 3 and parts < 64, "a label has legal bits")
@@ -101,7 +116,7 @@ def read_label(fields: Fields, item: Item) -> None:
     if parts & 16 and (attributes := fields.attributes()):
         label["attributes"] = attributes
     if parts & 32:
-        fields.extension_fields({PACKED_LIST: pack})
+        fields.extension_fields({PACKED_LIST: pack} | {it: partial(code, it) for it in CODINGS})
 
 
 def read_packed_body(fields: Fields, item: Item, packing: Packing) -> None:

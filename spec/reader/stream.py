@@ -1,10 +1,13 @@
 """The order of frames, and what each kind does to the stream (frames.md, "Kinds")."""
 
+from functools import partial
+
+from .coded import CODINGS, DELTA, check_coded
 from .elements import Buffer
 from .errors import Json, StreamError, located, require
 from .fields import Fields
 from .frames import CRITICAL, Frame, Frames, Kind
-from .index import read_index
+from .index import preorder, read_index
 from .items import Item, read_item
 from .lists import PACKED_LIST
 
@@ -13,9 +16,17 @@ MAX_DEPTH = 64
 ANYWHERE = (Kind.PING, Kind.ABORT, Kind.EXTENSION)
 
 
-def read(data: bytes) -> Json:
-    """Returns the meaning of a file that holds one stream, or raises `StreamError`."""
-    stream = Stream(data)
+def read(data: bytes, base: bytes | None = None) -> Json:
+    """Returns the meaning of a file that holds one stream, or raises `StreamError`.
+
+    If the stream is a delta, `base` is the file that it is applied to.
+    """
+    stream = run(Stream(data, None if base is None else run(Stream(base, None)).items))
+    return stream.head | {"items": [item.statement() for item in stream.items]}
+
+
+def run(stream: "Stream") -> "Stream":
+    data = stream.frames.data
     try:
         while not stream.ended:
             with located(stream.frames.offset):
@@ -25,14 +36,14 @@ def read(data: bytes) -> Json:
         raise StreamError(kind, "the input ended before the stream did", len(data)) from None
     with located(stream.frames.offset):
         require(stream.frames.offset == len(data), "nothing follows End", "TrailingBytes")
-    return stream.head | {"items": [item.statement() for item in stream.items]}
+    return stream
 
 
 class Transfer:
     """The buffers of an item or the index while they arrive (frames.md, "Buffers")."""
 
     def __init__(self, owner: int, buffers: list[Buffer], item: Item | None) -> None:
-        self.owner, self.item = owner, item
+        self.owner, self.item, self.coded = owner, item, item and item.coded
         self.due = [buffer for buffer in buffers if buffer.length]
         self.position = 0
         self.framing = (0, 0)
@@ -44,7 +55,9 @@ class Transfer:
             require(not frame.payload_len, "there is no payload without a buffer")
             return
         buffer, size = self.due[0], frame.payload_len
-        if buffer.data:
+        if self.coded:
+            self.coded.check_frame(frame, buffer)
+        elif buffer.data:
             block_log2, first_size = self.framing
             expected = (block_log2, min(first_size, buffer.left))
             require((frame.block_log2, size) == expected, "a buffer keeps its framing")
@@ -53,7 +66,9 @@ class Transfer:
             require(size == buffer.length or whole_blocks, "a frame holds a buffer or whole blocks")
             self.framing = (frame.block_log2, size)
 
-    def add(self, block: bytes) -> None:
+    def add(self, frame: Frame, offset: int, block: bytes) -> None:
+        if self.coded:
+            block = self.coded.decode(frame, offset, block, self.due[0])
         self.due[0].add(block)
         self.position += len(block)
         if not self.due[0].left:
@@ -61,8 +76,10 @@ class Transfer:
 
 
 class Stream:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, base: list[Item] | None) -> None:
         self.frames = Frames(data)
+        self.base = None if base is None else {item.path: item for item in preorder(base)}
+        self.coding: str | None = None
         self.head: Json = {}
         self.items: list[Item] = []
         self.open: list[Item] = []
@@ -80,7 +97,7 @@ class Stream:
         for offset, block in self.frames.blocks(frame):
             if transfer:
                 with located(offset):
-                    transfer.add(block)
+                    transfer.add(frame, offset, block)
         if self.transfer and not self.transfer.due:
             self.transfer = None
         while not self.transfer and self.open and len(self.open[-1].members) == self.open[-1].count:
@@ -110,18 +127,29 @@ class Stream:
         require(fields.u8() == 1, "the version is 1", "Unsupported")
         check_place(frame, 0, 0, 0)
         require(not frame.payload_len, "the Preamble has no payload")
-        fields.extension_fields({PACKED_LIST: lambda *_: require(False, "only an item is packed")})
+        known = {name: partial(self.allow_coding, name) for name in CODINGS}
+        fields.extension_fields(
+            {PACKED_LIST: lambda *_: require(False, "only an item is packed"), **known}
+        )
         index = fields.u8()
         require(index <= 1, "the promise of an index is 0 or 1")
         root = fields.choice("root kind", ROOTS)
         self.head = {"index": bool(index), "root": root, "metadata": fields.attributes()}
         fields.finish()
 
+    def allow_coding(self, name: str, flags: int, data: bytes) -> None:
+        require(flags == CRITICAL and not data and not self.coding, "one coding is allowed, once")
+        self.coding = name
+
     def on_item(self, frame: Frame) -> None:
         parent = self.open[-1] if self.open else None
         siblings = parent.members if parent else self.items
         check_place(frame, len(self.open), parent.frame.offset if parent else 0, len(siblings))
         item = read_item(frame, parent)
+        if item.coded:
+            check_coded(item.coded, item.head, item.buffers, self.coding)
+            if item.coded.name == DELTA and self.base is not None:
+                item.coded.base = base_of(item, self.base.get(item.path))
         if not parent:
             self.items.append(item)
         if item.is_composite:
@@ -163,6 +191,15 @@ class Stream:
     def on_extension(self, frame: Frame) -> None:
         name = Fields(frame.descriptor).string()
         require(not frame.flags & CRITICAL, f"the critical frame {name!r} is known", "Unsupported")
+
+
+def base_of(item: Item, earlier: Item | None) -> bytes:
+    def spec(it: Item) -> list[object]:
+        return [it.head.get(name) for name in ("kind", "dtype", "shape", "layout", "quantization")]
+
+    require(earlier and spec(earlier) == spec(item), "the base has such a tensor", "Mismatch")
+    assert earlier
+    return bytes(earlier.buffers[0].data)
 
 
 def check_place(frame: Frame, depth: int, owner: int, position: int) -> None:

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tensorwire_codec::ranges::{Catalog, Progress, Request, Task};
 use tensorwire_codec::{
-    AxisSlice, Entry, Item, ItemPath, Limits, Pace, Preamble, Result, Summary, Tensor,
+    AxisSlice, Delta, Entry, Item, ItemPath, Limits, Pace, Preamble, Result, Summary, Tensor,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt};
 use tokio::sync::Mutex;
@@ -184,6 +184,12 @@ impl<R: AsyncReadAt> Archive<R> {
         buffer: &mut [u8],
     ) -> Result<()> {
         run(&self.source, self.catalog.read_slice_into(entry, axes, buffer)).await
+    }
+
+    /// All the blocks of a tensor whose [`coding`](Entry::coding) is a delta, to check against its
+    /// base and to apply. Every other read of such a tensor is `Unsupported`.
+    pub async fn read_delta(&self, entry: &Entry) -> Result<Delta> {
+        run(&self.source, self.catalog.read_delta(entry)).await
     }
 
     /// Every top-level item. This checks every byte of the stream, as a streaming reader does.

@@ -6,13 +6,11 @@ use std::path::Path;
 use crate::threads::{spread, threads};
 use crate::{InputFile, Item, Limits, ReadAt, Result};
 
-/// A shorter stream loads in less time than it takes to start threads.
-const WORTH_THREADS: u64 = 4 << 20;
-
 /// A finished stream whose items can be listed, and read in any order and from several threads.
 ///
-/// It is a [`tensorwire_codec::Archive`], with all its methods, that can open a file and has threads:
-/// for a load, and for the requests that a source's [`Pace`](crate::Pace) lets be in flight.
+/// It is a [`tensorwire_codec::Archive`], with all its methods, that can open a file and has
+/// [`threads`]: for a load, for decoding, and for as many requests as a source's
+/// [`Pace`](crate::Pace) lets be in flight.
 #[derive(Debug)]
 pub struct Archive<R = InputFile>(tensorwire_codec::Archive<R>);
 
@@ -36,16 +34,12 @@ impl<R: ReadAt> Archive<R> {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(source: R, limits: Limits) -> Result<Self> {
-        tensorwire_codec::Archive::with_threads(source, limits, spread).map(Self)
+        tensorwire_codec::Archive::with_threads(source, limits, threads, spread).map(Self)
     }
 
-    /// Every top-level item. This checks every byte of the stream. It has a thread for each core, up
-    /// to 16, or for each request that may be in flight.
+    /// Every top-level item, read on the allowed [`threads`]. This checks every byte of the stream.
     pub fn load(&self) -> Result<Vec<Item>> {
-        if self.summary().byte_len() <= WORTH_THREADS {
-            return self.0.load();
-        }
-        self.load_on(threads().max(self.get_ref().pace().in_flight()))
+        self.0.load()
     }
 }
 

@@ -93,7 +93,7 @@ pub use model::preamble::{Preamble, Root, Summary};
 pub use model::quantization::{Granularity, Quantization, Scheme};
 pub use model::tensor::{Tensor, TensorSpec};
 pub use model::value::{Attributes, Integer, Value};
-pub use recover::Recovery;
+pub use recover::{Recovery, Salvage};
 pub use strided::view::{StridedView, copy_strided};
 pub use text::Brief;
 pub use wire::FORMAT_VERSION;

@@ -13,7 +13,7 @@ const PACES: [fn() -> Pace; 4] =
     [|| Pace::LOCAL, Pace::default, || Pace::REMOTE, || Pace::REMOTE.with_request_bytes(300_000)];
 
 fn rows(count: u64) -> Tensor {
-    let row = |number| (0..ROW).map(move |i| ((number + count) * 7 + i * i / 3) as u8);
+    let row = |number| (0..ROW).map(move |i| ((number + count) * 7 + i * i / 3) as u8 % 5 * 50);
     Tensor::copy_from(DType::UInt8, [count, ROW], &Vec::from_iter((0..count).flat_map(row)))
         .unwrap()
 }
@@ -32,7 +32,8 @@ fn items() -> Vec<Item> {
     ]
 }
 
-/// The same items under file framing, with unusual blocks, under stream framing, and without an index.
+/// The same items under file framing, with unusual blocks, under stream framing, without an
+/// index, and compressed with an index and without.
 fn streams(items: &[Item]) -> Vec<Vec<u8>> {
     let (plain, small) =
         (WriteOptions::default, || WriteOptions::default().with_block_bytes(32 << 10));
@@ -42,6 +43,8 @@ fn streams(items: &[Item]) -> Vec<Vec<u8>> {
         Encoder::seekable(small()),
         Encoder::new(framed),
         Encoder::new(plain()),
+        Encoder::new(small().with_compression(true).with_index(true)),
+        Encoder::new(plain().with_compression(true)),
     ];
     let write = |wire: &mut Vec<u8>, output: &Output<'_>| {
         output.slices().iter().for_each(|slice| wire.extend_from_slice(slice));

@@ -78,6 +78,8 @@ fn every_framing_gives_the_same_items() {
             indexed(&items),
             encode(&items, small_frames()),
             encode(&items, WriteOptions::default().with_index(true)),
+            encode(&items, small_frames().with_compression(true).with_index(true)),
+            encode(&items, WriteOptions::default().with_compression(true)),
             eventful(&items, true),
             eventful(&items, false),
         ] {
@@ -192,6 +194,13 @@ fn the_conformance_suite_reads_as_it_streams() {
         assert!(streams.len() >= 60);
         for path in streams {
             let wire = std::fs::read(&path).unwrap();
+            // A delta has no items to compare without its base, but it is sound or it is not.
+            if let Ok(recovery) = Recovery::new(&wire[..])
+                && recovery.coding().max(recovery.preamble().coding()) == Some(Coding::Delta)
+            {
+                assert_eq!(recovery.is_sound(), folder == "valid", "{path:?}");
+                continue;
+            }
             let (streamed, archive) = (decode(&wire[..]), Archive::new(&wire[..]));
             let loaded = archive.as_ref().map_err(Error::clone).and_then(Archive::load);
             assert_eq!(loaded.ok(), streamed.clone().ok(), "{path:?}");

@@ -140,7 +140,8 @@ pub(crate) fn by_path(items: &[Item]) -> Vec<(ItemPath, &Item)> {
 
 /// What recovery finds in `wire`, and the items of the stream that it writes.
 pub(crate) fn recovered(wire: &[u8]) -> Result<(Recovery<&[u8]>, Vec<Item>)> {
-    let (recovery, mut writer) = (Recovery::new(wire)?, Writer::new(Vec::new()));
+    let recovery = Recovery::new(wire)?;
+    let mut writer = Writer::with_options(Vec::new(), recovery.write_options())?;
     writer.write_recovered(&recovery).expect("what is kept can be written");
     writer.finish().expect("what is kept is complete");
     Ok((recovery, decode(&writer.into_inner()[..]).expect("what is kept is valid")))

@@ -53,31 +53,43 @@ fn check_load(archive: &Archive<&Recorded<&Synthetic>>) {
 #[test]
 fn a_load_a_tensor_and_a_few_rows_take_few_requests() {
     let file = smollm2(Encoder::seekable(WriteOptions::default()));
+    assert_eq!(file.byte_len().unwrap() / 1_000_000, 269);
+    check_counts(&file);
+}
+
+/// The pattern does not shrink, so this is the most that a compressed stream takes.
+#[test]
+fn so_they_do_in_a_compressed_stream() {
+    check_counts(&smollm2(Encoder::new(
+        WriteOptions::default().with_compression(true).with_index(true),
+    )));
+}
+
+fn check_counts(file: &Synthetic) {
     let len = file.byte_len().unwrap();
-    assert_eq!(len / 1_000_000, 269);
     for pace in [Pace::default(), Pace::REMOTE] {
-        let load = cost(&file, pace, check_load);
-        let tensor = cost(&file, pace, |archive| {
+        let load = cost(file, pace, check_load);
+        let tensor = cost(file, pace, |archive| {
             let item = archive.read(&archive.entry_by_name(EMBEDDING).unwrap()).unwrap();
             assert!(is_pattern(&item.buffers()[0], 0));
         });
-        let into = cost(&file, pace, |archive| {
+        let into = cost(file, pace, |archive| {
             let (entry, mut buffer) =
                 (archive.entry_by_name(EMBEDDING).unwrap(), vec![0; 49152 * 1152]);
             archive.read_into(&entry, &mut buffer).unwrap();
             assert!(is_pattern(&buffer, 0));
         });
-        let rows = cost(&file, pace, |archive| {
+        let rows = cost(file, pace, |archive| {
             let entry = archive.entry_by_name(EMBEDDING).unwrap();
             let rows = archive.read_slice(&entry, &[(225..230).into()]).unwrap();
             assert!(is_pattern(rows.values(), 225 * 1152));
         });
         println!("{pace:?}: load {load:?}, tensor {tensor:?}, into {into:?}, rows {rows:?}");
-        assert!(load.0 <= 48 && load.1 < len + (100 << 10), "{load:?}");
+        assert!(load.0 <= 48 && load.1 < len + (192 << 10), "{load:?}");
         for (requests, bytes) in [tensor, into] {
-            assert!(requests <= 14 && bytes < 49152 * 1152 + (100 << 10), "{requests}, {bytes}");
+            assert!(requests <= 14 && bytes < 49152 * 1152 + (192 << 10), "{requests}, {bytes}");
         }
-        assert!(rows.0 <= 8 && rows.1 < 612 << 10, "{rows:?}");
+        assert!(rows.0 <= 8 && rows.1 < 640 << 10, "{rows:?}");
     }
 }
 

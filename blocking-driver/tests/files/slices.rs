@@ -79,9 +79,11 @@ fn slices_match_brute_force() {
         let item = random_item(&mut random, dtype, &shape, 2);
         let dense = item.to_dense(&Limits::default()).unwrap().to_unpacked().unwrap();
         let frame_bytes = [BLOCK as u64, 1 << 20][case % 2];
-        let archive =
-            Archive::new(encode(&[item], small_frames().with_max_frame_bytes(frame_bytes)))
-                .unwrap();
+        let archive = Archive::new(encode(
+            &[item],
+            small_frames().with_max_frame_bytes(frame_bytes).with_compression(case % 3 == 0),
+        ))
+        .unwrap();
         let (entry, width) =
             (archive.entry_by_name("0").unwrap(), dtype.bits().div_ceil(8) as usize);
         for _ in 0..4 {

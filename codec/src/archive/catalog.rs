@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
+use super::delta;
 use super::entry::Entry;
 use super::frames::Trail;
 use super::index::Index;
@@ -20,7 +21,8 @@ use crate::error::error;
 use crate::memory::reserve;
 use crate::wire::parse;
 use crate::{
-    Brief, ErrorKind, Item, ItemPath, Limits, Preamble, Result, Summary, Tensor, TensorSpec,
+    Brief, Delta, DeltaBlock, ErrorKind, Item, ItemPath, Limits, Preamble, Result, Summary, Tensor,
+    TensorSpec,
 };
 
 /// What opening a finished stream finds out: its preamble, its summary and where its index is.
@@ -77,7 +79,7 @@ impl Catalog {
             let limits = setting.limits;
             let mut scan = Scan::new(Window::new(port, setting));
             while scan.step().await?.is_none() {}
-            let first = scan.skip_frame().await?.expect("the first event is the preamble's");
+            let (first, _) = scan.skip_frame().await?.expect("the first event is the preamble's");
             let (preamble, indexed) = parse::preamble_within(first.descriptor, &limits)?;
             let (mut trail, mut found) = (Trail::after(&first.header), None);
             if indexed {
@@ -94,7 +96,8 @@ impl Catalog {
                 // Where the end frame is missing, the scan says why: a cut, an abort or trailing bytes.
                 None => Index::from_scan(&mut scan).await?,
             };
-            Ok(Self { setting: scan.window.setting, preamble, summary, index })
+            let setting = Setting { coding: preamble.coding(), ..scan.window.setting };
+            Ok(Self { setting, preamble, summary, index })
         })
     }
 
@@ -214,6 +217,23 @@ impl Catalog {
         buffer: &'a mut [u8],
     ) -> Task<'a, ()> {
         self.task(|window| cursor.fill(window, buffer))
+    }
+
+    /// All the blocks of a tensor that is stored as a delta.
+    pub fn read_delta<'a>(&'a self, entry: &'a Entry) -> Task<'a, Delta> {
+        self.task_on(entry, move |mut window| async move {
+            let map = entry.stored_map(&mut window).await?;
+            delta::read_blocks(&window, &map, entry.path(), 0, u64::MAX).await.map(Delta::from_iter)
+        })
+    }
+
+    /// The next block of a delta, or `None` at its end. A task that is dropped leaves the cursor
+    /// where it was.
+    pub fn read_delta_block<'a>(
+        &'a self,
+        cursor: &'a mut PayloadCursor,
+    ) -> Task<'a, Option<DeltaBlock>> {
+        self.task(|window| cursor.next_delta_block(window))
     }
 
     fn below<'a>(&'a self, root: &'a Entry, max_depth: usize) -> Task<'a, Vec<Entry>> {

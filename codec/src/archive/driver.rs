@@ -12,10 +12,14 @@ use super::request::Request;
 use super::slice::AxisSlice;
 use super::source::ReadAt;
 use super::task::{Progress, Task};
-use crate::{Item, ItemPath, Limits, Preamble, Result, Summary, Tensor};
+use crate::{Delta, DeltaBlock, Item, ItemPath, Limits, Preamble, Result, Summary, Tensor};
 
-/// Runs some work on up to this many threads at once, the caller's included, and waits for them.
-type Spread = fn(usize, &(dyn Fn() + Sync));
+/// The threads that a caller lends to an [`Archive`].
+#[derive(Clone, Copy, Debug)]
+struct Threads {
+    allowed: fn() -> usize,
+    spread: fn(usize, &(dyn Fn() + Sync)),
+}
 
 /// What a thread takes at a time: a multiple of the huge page, so that two seldom fault in the same one.
 const SHARE_BYTES: u64 = 4 << 20;
@@ -36,7 +40,7 @@ const SHARE_BYTES: u64 = 4 << 20;
 pub struct Archive<R> {
     source: R,
     catalog: Catalog,
-    spread: Spread,
+    threads: Threads,
 }
 
 impl<R: ReadAt> Archive<R> {
@@ -47,17 +51,24 @@ impl<R: ReadAt> Archive<R> {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(source: R, limits: Limits) -> Result<Self> {
-        Self::with_threads(source, limits, |_, work| work())
+        Self::with_threads(source, limits, || 1, |_, work| work())
     }
 
-    /// As [`with_limits`](Self::with_limits), for a caller that lends threads. `spread` runs some
-    /// work on up to the given number of them, its own included, and waits for them all.
-    pub fn with_threads(source: R, limits: Limits, spread: Spread) -> Result<Self> {
+    /// As [`with_limits`](Self::with_limits), for a caller that lends threads. `allowed` says how
+    /// many may load or decode. `spread` runs some work on up to the given number, its own
+    /// included, and waits for them all.
+    pub fn with_threads(
+        source: R,
+        limits: Limits,
+        allowed: fn() -> usize,
+        spread: fn(usize, &(dyn Fn() + Sync)),
+    ) -> Result<Self> {
+        let threads = Threads { allowed, spread };
         let opening = match source.as_shared() {
             Some(stream) => Catalog::open_shared(stream.clone(), limits),
             None => Catalog::open(source.byte_len()?, source.pace(), limits),
         };
-        Ok(Self { catalog: Driver::new(&source, spread).run(opening)?, source, spread })
+        Ok(Self { catalog: Driver::new(&source, threads).run(opening)?, source, threads })
     }
 
     /// The stream's metadata and root kind.
@@ -123,6 +134,12 @@ impl<R: ReadAt> Archive<R> {
         self.driver().run(self.catalog.read_into(entry, buffer))
     }
 
+    /// All the blocks of a tensor whose [`coding`](Entry::coding) is a delta, to check against its
+    /// base and to apply. Every other read of such a tensor is `Unsupported`.
+    pub fn read_delta(&self, entry: &Entry) -> Result<Delta> {
+        self.driver().run(self.catalog.read_delta(entry))
+    }
+
     /// The item's payload from front to back, in bounded memory.
     pub fn blocks(&self, entry: &Entry) -> Result<Blocks<'_>> {
         let cursor = self.driver().run(self.catalog.payload(entry))?;
@@ -163,18 +180,19 @@ impl<R: ReadAt> Archive<R> {
         self.driver().run(self.catalog.read_slice_into(entry, axes, buffer))
     }
 
-    /// Every top-level item. This checks every byte of the stream, as a streaming reader does.
+    /// Every top-level item. This checks every byte of the stream, as a streaming reader does,
+    /// on the threads that are allowed.
     pub fn load(&self) -> Result<Vec<Item>> {
-        self.driver().run(self.catalog.load())
+        Driver { workers: Workers::Allowed, ..self.driver() }.run(self.catalog.load())
     }
 
     /// As [`load`](Self::load), on this many threads if they were lent, the caller's included.
     pub fn load_on(&self, threads: usize) -> Result<Vec<Item>> {
-        Driver { threads, ..self.driver() }.run(self.catalog.load())
+        Driver { workers: Workers::Exactly(threads), ..self.driver() }.run(self.catalog.load())
     }
 
     fn driver(&self) -> Driver<'_> {
-        Driver::new(&self.source, self.spread)
+        Driver::new(&self.source, self.threads)
     }
 }
 
@@ -196,6 +214,11 @@ impl Blocks<'_> {
         Ok(self.block.as_deref())
     }
 
+    /// The next block of a delta, or `None` at its end.
+    pub fn read_delta_block(&mut self) -> Result<Option<DeltaBlock>> {
+        self.driver.run(self.catalog.read_delta_block(&mut self.cursor))
+    }
+
     /// Fills `buffer` with the next bytes. After an error it holds unspecified bytes.
     pub fn read_payload(&mut self, buffer: &mut [u8]) -> Result<()> {
         self.driver.run(self.catalog.read_payload(&mut self.cursor, buffer))
@@ -210,13 +233,23 @@ impl fmt::Debug for Blocks<'_> {
 
 struct Driver<'a> {
     source: &'a dyn ReadAt,
-    spread: Spread,
-    threads: usize,
+    threads: Threads,
+    workers: Workers,
+}
+
+/// How many threads answer requests.
+#[derive(Clone, Copy)]
+enum Workers {
+    /// One for each request that may be in flight; as `Allowed` where blocks are decoded.
+    AsNeeded,
+    /// As many, or as are allowed if that is more.
+    Allowed,
+    Exactly(usize),
 }
 
 impl<'a> Driver<'a> {
-    fn new(source: &'a dyn ReadAt, spread: Spread) -> Self {
-        Self { source, spread, threads: source.pace().in_flight() }
+    fn new(source: &'a dyn ReadAt, threads: Threads) -> Self {
+        Self { source, threads, workers: Workers::AsNeeded }
     }
 
     fn run<T>(&self, mut task: Task<'_, T>) -> Result<T> {
@@ -229,8 +262,15 @@ impl<'a> Driver<'a> {
     }
 
     fn answer(&self, requests: Vec<Request<'_>>) {
-        let share = (SHARE_BYTES / self.source.pace().request_bytes()).max(1) as usize;
-        let threads = self.threads.min(requests.len().div_ceil(share));
+        let pace = self.source.pace();
+        let share = (SHARE_BYTES / pace.request_bytes()).max(1) as usize;
+        let shares = requests.len().div_ceil(share);
+        let threads = shares.min(match self.workers {
+            _ if shares <= 1 => 1,
+            Workers::Exactly(threads) => threads,
+            Workers::AsNeeded if !requests.iter().any(Request::decodes) => pace.in_flight(),
+            _ => pace.in_flight().max((self.threads.allowed)()),
+        });
         if threads <= 1 {
             return requests.into_iter().for_each(|request| request.read_from(self.source));
         }
@@ -240,7 +280,7 @@ impl<'a> Driver<'a> {
                 queue.lock().unwrap_or_else(PoisonError::into_inner).by_ref().take(share),
             )
         };
-        (self.spread)(threads, &|| {
+        (self.threads.spread)(threads, &|| {
             let shares = std::iter::repeat_with(next).take_while(|share| !share.is_empty());
             shares.flatten().for_each(|request| request.read_from(self.source));
         });

@@ -10,9 +10,12 @@ use super::stock;
 use super::window::Window;
 use crate::error::error;
 use crate::validate::nesting::Place;
-use crate::wire::frame::kind;
+use crate::wire::frame::{Prefix, kind};
+use crate::wire::index::BLOCK_RECORD_LEN;
 use crate::wire::parse::{self, Described};
-use crate::{Error, Head, ItemPath, Key, Limits, Outline, Result, TensorSpec, check_headroom};
+use crate::{
+    Coding, Error, Head, ItemPath, Key, Limits, Outline, Result, TensorSpec, check_headroom,
+};
 
 /// One item of an archive, at any depth, without its data.
 #[derive(Clone, Debug)]
@@ -75,6 +78,18 @@ impl Entry {
         self.described.buffer_lens().iter().sum()
     }
 
+    /// How a tensor's blocks are coded, unless they are stored as they are.
+    pub fn coding(&self) -> Option<Coding> {
+        self.described.coding()
+    }
+
+    /// The bytes that the payload takes as it is stored, without its frames' prefixes and padding.
+    pub fn stored_len(&self) -> u64 {
+        let records = self.record.blocks.as_chunks::<BLOCK_RECORD_LEN>().0.iter();
+        let lens = records.map(|record| u64::from((u128::from_le_bytes(*record) >> 64) as u32));
+        if self.coding().is_some() { lens.sum() } else { self.byte_len() }
+    }
+
     pub(super) fn locate(&self, error: Error) -> Error {
         error.with_offset(self.offset()).with_path(self.path.clone())
     }
@@ -82,6 +97,8 @@ impl Entry {
     /// Where the prefix of the item's first frame is likely to lie, unless it has been read.
     pub(super) fn unread_prefix(&self, window: &Window<'_>) -> Option<Range<u64>> {
         let first = self.described.buffer_lens().iter().copied().find(|&len| len > 0);
+        // A coded frame has one checksum.
+        let first = first.map(|len| if self.coding().is_some() { 1 } else { len });
         let len = stock::prefix_len(
             self.record.descriptor.len(),
             first.unwrap_or(0).min(window.setting.len),
@@ -93,15 +110,9 @@ impl Entry {
 
     /// Finds the item's frames, and checks that they are the ones that the index was made for.
     pub(super) async fn open(&self, window: &mut Window<'_>) -> Result<(BlockMap, Trail)> {
-        let header = window.header(self.offset()).await?;
-        let (prefix, mut map) = (window.prefix(header).await?, BlockMap::default());
-        if (header.kind, header.place, prefix.descriptor)
-            != (kind::ITEM, self.place, &self.record.descriptor)
-        {
-            return Err(spliced());
-        }
-        map.push(&prefix)?;
-        let trail = frames::follow(window, &mut map, header, self.described.buffer_lens()).await?;
+        let header = self.first_prefix(window).await?.header;
+        let (map, trail) =
+            frames::follow(window, header, self.described.framing(), self.coding()).await?;
         if trail.chain != self.record.chain {
             return Err(spliced());
         }
@@ -109,8 +120,14 @@ impl Entry {
         Ok((map, trail))
     }
 
-    /// As [`open`](Self::open), once for all partial reads.
+    /// The blocks for reads of the payload's bytes, which a delta has none of.
     pub(super) async fn map(&self, window: &mut Window<'_>) -> Result<Arc<BlockMap>> {
+        self.stored_map(window).await.and_then(|map| map.check_standalone().map(|()| map))
+    }
+
+    /// As [`open`](Self::open), once for all partial reads. Of a coded tensor, only the first frame
+    /// is compared with the index, which has the checksum of every block.
+    pub(super) async fn stored_map(&self, window: &mut Window<'_>) -> Result<Arc<BlockMap>> {
         if let Some(map) = self.map.get() {
             return Ok(map.clone());
         }
@@ -120,8 +137,34 @@ impl Entry {
             // A long block table would otherwise take a second request, after the header's.
             window.at_least(start, end - start).await?;
         }
-        let (map, _) = self.open(window).await?;
+        let map = match self.record.blocks.is_empty() {
+            true => self.open(window).await?.0,
+            false => self.recorded_map(window).await?,
+        };
         Ok(self.map.get_or_init(|| Arc::new(map)).clone())
+    }
+
+    async fn recorded_map(&self, window: &mut Window<'_>) -> Result<BlockMap> {
+        window.setting.limits.check_item_bytes("an item", self.byte_len())?;
+        let offsets = self.offset()..window.setting.len;
+        let map = BlockMap::from_records(&self.described, &self.record.blocks, offsets)?;
+        let (prefix, mut first) = (self.first_prefix(window).await?, BlockMap::default());
+        first.push(&prefix, self.described.framing().admit(&prefix.header)?)?;
+        if map.starts_with(&first) { Ok(map) } else { Err(spliced()) }
+    }
+
+    async fn first_prefix<'w>(&self, window: &'w mut Window<'_>) -> Result<Prefix<'w>> {
+        let (header, allowed) = (window.header(self.offset()).await?, window.setting.coding);
+        let prefix = window.prefix(header).await?;
+        if (header.kind, header.place, prefix.descriptor)
+            != (kind::ITEM, self.place, &self.record.descriptor)
+        {
+            return Err(spliced());
+        }
+        if self.coding() > allowed {
+            return Err(error!(Invalid, "the preamble does not allow the item's coding"));
+        }
+        Ok(prefix)
     }
 }
 

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::blocks::BlockMap;
+use super::blocks::{BlockMap, Run};
+use super::stock::Piece;
 use super::window::Window;
 use crate::error::error;
 use crate::memory::reserve;
@@ -12,7 +13,7 @@ use crate::validate::content::ContentCheck;
 use crate::wire::frame::{CRITICAL, Header, Prefix, kind};
 use crate::wire::framing::Framing;
 use crate::wire::parse::{self, Described};
-use crate::{Error, Head, Result, TensorSpec};
+use crate::{Coding, Error, Head, Result, TensorSpec};
 
 /// How many more prefixes are asked for at once, for each that has come where it was expected.
 const PREFIXES_AHEAD: u64 = 8;
@@ -47,37 +48,36 @@ impl Trail {
     }
 }
 
-/// Adds to `map`, which has the frame `first`, those that complete buffers of `lens`.
+/// The blocks of the item or index whose first frame this is, and the place after its last frame.
 pub(crate) async fn follow(
     window: &mut Window<'_>,
-    map: &mut BlockMap,
     first: Header,
-    lens: &[u64],
-) -> Result<Trail> {
-    let (mut framing, mut trail, mut last) = (Framing::new(lens), Trail::after(&first), first);
+    mut framing: Framing,
+    coding: Option<Coding>,
+) -> Result<(BlockMap, Trail)> {
+    let (mut map, mut trail) = (BlockMap::new(coding), Trail::after(&first));
     // How many data frames in a row have come with nothing between them.
-    let mut streak = 0;
+    let (mut prefix, mut streak) = (window.prefix(first).await?, 0);
     loop {
-        framing.admit(&last).map_err(|error| error.with_offset(last.offset))?;
+        let last = prefix.header;
+        map.push(&prefix, framing.admit(&last).map_err(|error| error.with_offset(last.offset))?)?;
         window.check_within(last.offset + last.prefix_len() as u64, last.payload_len)?;
         if framing.left() == 0 {
-            return Ok(trail);
+            return Ok((map, trail));
         }
-        if window.setting.pace.in_flight() > 1 && streak > 0 {
+        if window.setting.pace.in_flight() > 1 && streak > 0 && coding.is_none() {
             let count = framing.left().div_ceil(last.payload_len).min(PREFIXES_AHEAD * streak);
             prefetch_like(window, &last, count).await?;
         }
-        let prefix = trail.next(window).await?;
+        prefix = trail.next(window).await?;
         streak = if prefix.header.offset == last.end() { streak + 1 } else { 0 };
-        last = prefix.header;
-        if last.kind != kind::DATA {
-            return Err(unexpected(&last));
+        if prefix.header.kind != kind::DATA {
+            return Err(unexpected(&prefix.header));
         }
-        map.push(&prefix)?;
     }
 }
 
-/// A buffer's frames are equally long, so the prefixes of those after `last` need not wait for each
+/// A plain buffer's frames are equally long, so the prefixes of those after `last` need not wait for each
 /// other. A ping between them spoils the guess.
 async fn prefetch_like(window: &mut Window<'_>, last: &Header, count: u64) -> Result<()> {
     let (stride, len) = (last.end() - last.offset, last.prefix_len() as u64);
@@ -85,7 +85,11 @@ async fn prefetch_like(window: &mut Window<'_>, last: &Header, count: u64) -> Re
         return Ok(());
     }
     let starts = (last.end()..window.setting.len).step_by(stride as usize);
-    window.prefetch(starts.take(count as usize).map(|start| start..start + len).collect()).await
+    window
+        .prefetch(
+            starts.take(count as usize).map(|start| Piece::Stored(start..start + len)).collect(),
+        )
+        .await
 }
 
 /// Refuses a critical frame of an unknown kind.
@@ -110,21 +114,33 @@ pub(super) async fn read_block(
 ) -> Result<(Bytes, Range<u64>)> {
     let run = map.run(position, 0);
     let stored = window.exactly(run.offsets.clone()).await?;
-    Ok((stored.slice_ref(run.open(&stored)?), run.positions))
+    Ok((run.payload(stored)?, run.positions))
 }
 
 /// Gives `sink` each block of `positions` in turn, once it has been verified.
 pub(crate) async fn each_block(
     window: &mut Window<'_>,
     map: &BlockMap,
-    mut positions: Range<u64>,
+    positions: Range<u64>,
     mut sink: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    while !positions.is_empty() {
-        let (block, held) = read_block(window, map, positions.start).await?;
-        window.stock.release(map.extent(&held).end);
-        positions.start = held.end;
-        sink(&block)?;
+    each_stored(window, map, positions, |run, stored| {
+        sink(run.open(stored)?.as_deref().unwrap_or(stored))
+    })
+    .await
+}
+
+/// Gives `sink` each block of `positions` in turn as it is stored, unverified.
+pub(crate) async fn each_stored(
+    window: &mut Window<'_>,
+    map: &BlockMap,
+    positions: Range<u64>,
+    mut sink: impl FnMut(&Run<'_>, &[u8]) -> Result<()>,
+) -> Result<()> {
+    for run in map.blocks(positions) {
+        let stored = window.exactly(run.offsets.clone()).await?;
+        window.stock.release(run.offsets.end);
+        sink(&run, &stored)?;
     }
     Ok(())
 }
@@ -135,6 +151,9 @@ pub(crate) async fn check_tensor(
     map: &BlockMap,
     spec: &TensorSpec,
 ) -> Result<()> {
+    if map.coding == Some(Coding::Delta) {
+        return each_stored(window, map, 0..map.len(), |run, stored| run.verify(stored)).await;
+    }
     let mut check = ContentCheck::for_spec(spec);
     let feed = |block: &[u8]| check.as_mut().map_or(Ok(()), |check| check.feed(block));
     each_block(window, map, 0..map.len(), feed).await

@@ -63,6 +63,7 @@ impl<'a> Gathering<'a> {
         map: BlockMap,
         path: &ItemPath,
     ) -> Result<()> {
+        map.check_standalone()?;
         self.assembler.announce(&head)?;
         let (map, mut position, first) = (Arc::new(map), 0, self.reads.len());
         for &len in head.as_spec().map_or(&[][..], TensorSpec::buffer_lens) {
@@ -129,7 +130,13 @@ async fn place(
         if len >= LARGE {
             return Ok((buffer, Content::Unchecked(map.clone(), start)));
         }
-        map.run(start, len).open(&buffer)?;
+        map.run(start, len).verify(&buffer)?;
+        return Ok((buffer, Content::Ready));
+    }
+    if map.coding.is_some()
+        && len > 0
+        && let Some(buffer) = window.stock.take_decoded(map, &positions)
+    {
         return Ok((buffer, Content::Ready));
     }
     let mut buffer = Buffer::for_overwrite(len)?;

@@ -14,9 +14,12 @@ use super::window::Window;
 use crate::memory::reserve;
 use crate::validate::nesting::Place;
 use crate::wire::frame::{Header, kind};
-use crate::wire::index::{ENTRY_PREFIX_LEN, Ledger, SLOT_LEN, Slot, disagreement};
-use crate::wire::parse;
-use crate::{ALIGNMENT, Event, Result, Summary, check_headroom};
+use crate::wire::framing::Framing;
+use crate::wire::index::{
+    BLOCK_RECORD_LEN, ENTRY_PREFIX_LEN, Ledger, SLOT_LEN, Slot, disagreement,
+};
+use crate::wire::{parse, tag};
+use crate::{ALIGNMENT, Buffer, Event, Limits, Result, Summary, check_headroom};
 
 /// An index is fetched whole and kept if it is as short as this many gaps, or as one of its blocks.
 const KEPT_GAPS: u64 = 128;
@@ -46,13 +49,15 @@ pub(crate) struct Record {
     pub(crate) parent: u64,
     pub(crate) position: u64,
     pub(crate) descriptor: Vec<u8>,
+    /// The records of a coded tensor's blocks.
+    pub(super) blocks: Bytes,
     pub(crate) chain: u64,
 }
 
 impl Record {
     /// Where the next record starts.
     pub(crate) fn end(&self) -> u64 {
-        self.at + (ENTRY_PREFIX_LEN + self.descriptor.len() + 8) as u64
+        self.at + (ENTRY_PREFIX_LEN + self.descriptor.len() + self.blocks.len() + 8) as u64
     }
 }
 
@@ -88,40 +93,45 @@ impl Index {
         {
             return Err(unexpected(&first));
         }
-        let (prefix, mut map) = (window.prefix(first).await?, BlockMap::default());
-        let entries_len = parse::index(prefix.descriptor).map_err(|e| e.with_offset(offset))?;
-        map.push(&prefix)?;
-        let lens = [entries_len, count.saturating_mul(SLOT_LEN as u64)];
-        let trail = frames::follow(window, &mut map, first, &lens).await?;
+        let descriptor = window.prefix(first).await?.descriptor;
+        let entries_len = parse::index(descriptor).map_err(|e| e.with_offset(offset))?;
+        let framing = Framing::new(&[entries_len, count.saturating_mul(SLOT_LEN as u64)]);
+        let (map, trail) = frames::follow(window, first, framing, None).await?;
         Ok((Self { store: Store::InStream(map.into()), offset, entries_len, count }, trail))
     }
 
     /// Makes the index from the headers of the rest of the stream.
     pub(super) async fn from_scan(scan: &mut Scan<'_>) -> Result<(Self, Summary)> {
-        let (mut ledger, mut left, limits) = (Ledger::keeping(), 0, scan.window.setting.limits);
+        let (mut ledger, limits) = (Ledger::keeping(), scan.window.setting.limits);
+        // The frames of the item under way, and whether it is coded.
+        let mut item = None;
         let summary = loop {
             if let Some(Event::End(summary)) = scan.step().await? {
                 break summary;
             }
-            let Some(prefix) = scan.skip_frame().await? else { continue };
+            let Some((prefix, _)) = scan.skip_frame().await? else { continue };
             let header = &prefix.header;
             match header.kind {
                 kind::ITEM => {
                     let described = parse::item_within(prefix.descriptor, &limits)?;
                     ledger.make_room(prefix.descriptor.len())?;
                     ledger.begin(header, described.head.key(), prefix.descriptor);
-                    left = described.buffer_lens().iter().sum();
+                    item = Some((described.framing(), described.coded.is_some()));
                 }
-                kind::DATA if left > 0 => {}
+                kind::DATA => {}
                 kind::CANCEL => {
                     ledger.cancel();
-                    left = 0;
-                    continue;
+                    item = None;
                 }
                 _ => continue,
             }
-            left -= header.payload_len;
-            if left == 0 {
+            let Some((framing, is_coded)) = &mut item else { continue };
+            framing.admit(header)?;
+            if let (true, &[crc]) = (*is_coded, prefix.table) {
+                ledger.make_room(BLOCK_RECORD_LEN)?;
+                ledger.block(header, u32::from_le_bytes(crc));
+            }
+            if item.take_if(|(framing, _)| framing.left() == 0).is_some() {
                 ledger.end(header.chain);
             }
         };
@@ -178,11 +188,22 @@ impl Records {
             return Err(disagreement());
         }
         check_headroom(len)?;
-        let mut descriptor = vec![0; len as usize + 8];
-        self.read(window, at + ENTRY_PREFIX_LEN as u64, &mut descriptor).await?;
-        let chain = u64::from_le_bytes(*descriptor.last_chunk().expect("room for the chain value"));
-        descriptor.truncate(len as usize);
-        Ok(Some(Record { at, offset, parent, position, descriptor, chain }))
+        let (mut descriptor, mut blocks, mut chain) = (vec![0; len as usize], Bytes::new(), [0; 8]);
+        let mut next = at + ENTRY_PREFIX_LEN as u64;
+        self.read(window, next, &mut descriptor).await?;
+        next += len;
+        let count =
+            block_count(&descriptor, &window.setting.limits).map_err(|e| e.with_offset(offset))?;
+        if count > (room - len) / BLOCK_RECORD_LEN as u64 {
+            return Err(disagreement());
+        } else if count > 0 {
+            let mut records = Buffer::for_overwrite(count * BLOCK_RECORD_LEN as u64)?;
+            self.read(window, next, &mut records).await?;
+            (next, blocks) = (next + records.len() as u64, records.into());
+        }
+        self.read(window, next, &mut chain).await?;
+        let chain = u64::from_le_bytes(chain);
+        Ok(Some(Record { at, offset, parent, position, descriptor, blocks, chain }))
     }
 
     pub(super) async fn slot(&mut self, window: &mut Window<'_>, number: u64) -> Result<Slot> {
@@ -213,5 +234,15 @@ impl Records {
             (position, target) = (position + len as u64, &mut target[len..]);
         }
         Ok(())
+    }
+}
+
+/// How many records of blocks follow a descriptor. Only one with extension fields can have any.
+fn block_count(descriptor: &[u8], limits: &Limits) -> Result<u64> {
+    match descriptor.first() {
+        Some(parts) if parts & tag::EXTENSIONS != 0 => {
+            Ok(parse::item_within(descriptor, limits)?.block_count())
+        }
+        _ => Ok(0),
     }
 }

@@ -7,12 +7,13 @@
 //! |---|---|
 //! | The loop over a `ReadAt` | `driver` |
 //! | What a driver sees | `catalog`, `task`, `request`, `source` |
-//! | Operations | `read`, `gather`, `slice`, `payload`, `listing`, `search` |
+//! | Operations | `read`, `gather`, `slice`, `payload`, `delta`, `listing`, `search` |
 //! | The stream's structure | `entry`, `index`, `frames`, `scan`, `blocks` |
 //! | Bytes at hand | `window`, `stock` |
 
 pub(crate) mod blocks;
 mod catalog;
+pub(crate) mod delta;
 mod driver;
 mod entry;
 pub(crate) mod frames;

@@ -1,5 +1,6 @@
 //! Reads payloads without their items: from front to back, or ranges of them.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,14 +8,15 @@ use bytes::{Buf, Bytes};
 
 use super::blocks::BlockMap;
 use super::entry::Entry;
-use super::frames;
 use super::request::{Content, Memory, Read};
+use super::stock::Piece;
 use super::window::Window;
+use super::{delta, frames};
 use crate::error::error;
 use crate::memory::reserve;
 use crate::strided::runs::Runs;
 use crate::validate::content::ContentCheck;
-use crate::{Buffer, Error, Result};
+use crate::{Buffer, DeltaBlock, Error, Result};
 
 /// The most that a cursor reads ahead.
 const MAX_AHEAD: u64 = 32 << 20;
@@ -27,19 +29,29 @@ pub struct PayloadCursor {
     position: u64,
     /// The verified bytes from that position on, to the end of a block.
     ahead: Bytes,
+    /// Likewise, if the payload is a delta.
+    deltas: VecDeque<DeltaBlock>,
     check: Option<Box<ContentCheck>>,
     failure: Option<Error>,
 }
 
 impl PayloadCursor {
     pub(super) async fn new(window: &mut Window<'_>, entry: &Entry) -> Result<Self> {
-        let (map, ahead) = (entry.map(window).await?, Bytes::new());
+        let (map, ahead) = (entry.stored_map(window).await?, Bytes::new());
         let check = entry.head().as_spec().and_then(ContentCheck::for_spec);
-        Ok(Self { entry: entry.clone(), map, position: 0, ahead, check, failure: None })
+        Ok(Self {
+            entry: entry.clone(),
+            map,
+            position: 0,
+            ahead,
+            deltas: VecDeque::new(),
+            check,
+            failure: None,
+        })
     }
 
     pub(super) async fn next_block(&mut self, mut window: Window<'_>) -> Result<Option<Bytes>> {
-        self.failure.clone().map_or(Ok(()), Err)?;
+        self.check_readable()?;
         if self.position == self.map.len() {
             return Ok(None);
         }
@@ -52,13 +64,33 @@ impl PayloadCursor {
         mut window: Window<'a>,
         buffer: &'a mut [u8],
     ) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)?;
+        self.check_readable()?;
         check_range(&self.entry, self.position, buffer.len())?;
         // This stays only if the task is dropped, with an unknown part of the bytes handed over.
         self.failure = Some(error!(Misuse, "a read of this payload was given up midway"));
         let filled = self.pour(&mut window, buffer).await;
         self.failure = None;
         filled.map_err(|error| self.fail(error))
+    }
+
+    pub(super) async fn next_delta_block(
+        &mut self,
+        window: Window<'_>,
+    ) -> Result<Option<DeltaBlock>> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        if self.deltas.is_empty() {
+            let pace = window.setting.pace;
+            let most = if pace.is_dear() { pace.wave_bytes().min(MAX_AHEAD) } else { 0 };
+            let read =
+                delta::read_blocks(&window, &self.map, self.entry.path(), self.position, most);
+            self.deltas = read.await.map_err(|error| self.fail(error))?.into();
+        }
+        Ok(self.deltas.pop_front().inspect(|block| self.position = block.range().end as u64))
+    }
+
+    fn check_readable(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.map.check_standalone().map_err(|error| self.entry.locate(error))
     }
 
     async fn pour<'a>(&mut self, window: &mut Window<'a>, mut rest: &'a mut [u8]) -> Result<()> {
@@ -150,7 +182,7 @@ pub(super) async fn read_ranges<'a>(
         let mut prefixes: Vec<_> =
             prefixes.map(|at| at.start..at.end + 3 * (at.end - at.start)).collect();
         prefixes.dedup();
-        window.prefetch(prefixes).await?;
+        window.prefetch(prefixes.into_iter().map(Piece::Stored).collect()).await?;
     }
     let mut reads = Vec::new();
     reserve(&mut reads, ranges.len())?;

@@ -1,16 +1,19 @@
 //! Reads whole items: all of a stream as its decoder meets them, or one by the index.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::blocks::BlockMap;
 use super::entry::Entry;
 use super::frames::{self, Trail, unexpected};
 use super::gather::{Gathering, LARGE};
-use super::index::Index;
+use super::index::{Index, Record};
 use super::listing::Listing;
 use super::request::byte_len;
 use super::scan::Scan;
-use super::stock;
+use super::stock::{self, Piece};
 use super::task::damage;
 use super::window::Window;
 use crate::memory::reserve;
@@ -18,7 +21,7 @@ use crate::validate::nesting::Place;
 use crate::wire::frame::kind;
 use crate::wire::index::{NO_PARENT, disagreement};
 use crate::wire::parse;
-use crate::{Buffer, Event, Flat, Head, Item, Outline, Result, TensorSpec};
+use crate::{Buffer, Coding, Event, Flat, Head, Item, Limits, Outline, Result, TensorSpec};
 
 /// Every top-level item, with every byte of the stream checked.
 pub(super) async fn load(mut window: Window<'_>, index: &Index) -> Result<Vec<Item>> {
@@ -29,7 +32,11 @@ pub(super) async fn load(mut window: Window<'_>, index: &Index) -> Result<Vec<It
         let goes_on = match scan.step().await? {
             Some(Event::Head(head)) => match head.as_spec().map(TensorSpec::byte_len) {
                 None => gathering.push(head).map(|()| true)?,
-                Some(len) if len < LARGE && !scan.window.setting.is_shared => {
+                Some(len)
+                    if len < LARGE
+                        && !scan.window.setting.is_shared
+                        && scan.decoder.coding().is_none() =>
+                {
                     small(&mut scan, &mut gathering, head).await?
                 }
                 Some(_) => large(&mut scan, &mut gathering, head).await?,
@@ -68,10 +75,11 @@ async fn small(scan: &mut Scan<'_>, gathering: &mut Gathering<'_>, head: Head) -
 
 /// Steps over a tensor's blocks, and notes where they lie. Returns `false` as [`small`] does.
 async fn large(scan: &mut Scan<'_>, gathering: &mut Gathering<'_>, head: Head) -> Result<bool> {
-    let (path, mut map, mut is_own_frame) = (scan.decoder.path(), BlockMap::default(), true);
+    let (path, mut is_own_frame) = (scan.decoder.path(), true);
+    let mut map = BlockMap::new(scan.decoder.coding());
     let is_whole = loop {
-        if is_own_frame && let Some(prefix) = scan.skip_frame().await? {
-            map.push(&prefix)?;
+        if is_own_frame && let Some((prefix, len)) = scan.skip_frame().await? {
+            map.push(&prefix, len)?;
         }
         if scan.decoder.payload_left() == 0 {
             break true;
@@ -79,7 +87,7 @@ async fn large(scan: &mut Scan<'_>, gathering: &mut Gathering<'_>, head: Head) -
         if let Some(Event::Cancel) = scan.step().await? {
             break false;
         }
-        is_own_frame = scan.decoder.wants_block();
+        is_own_frame = scan.decoder.wants_block() || scan.decoder.wants_coded().is_some();
     };
     let taken = match head.as_spec() {
         Some(spec) if !is_whole => frames::check_tensor(&mut scan.window, &map, spec).await,
@@ -155,7 +163,7 @@ async fn expect(window: &mut Window<'_>, index: &Index, root: Option<&Entry>) ->
     }
     let (mut records, mut index_window) = (index.records_in_order(), window.fork());
     let (start, mut at) = root.map_or((0, 0), |root| (root.offset(), root.record.at));
-    let (mut end, mut last, mut guesses) = (start, None::<Vec<u8>>, Vec::new());
+    let (mut end, mut last, mut guesses) = (start, None::<Record>, Vec::new());
     let limits = window.setting.limits;
     // Guessed buffers are allocated before their frames are seen, so they too are held to the limit.
     let mut room = limits.max_item_bytes();
@@ -166,13 +174,11 @@ async fn expect(window: &mut Window<'_>, index: &Index, root: Option<&Entry>) ->
             break;
         }
         end = frames.end;
-        if let Some(descriptor) = last.filter(|_| byte_len(&frames) >= LARGE)
-            && let Some(left) = room.checked_sub(byte_len(&frames))
-            && let Ok(described) = parse::item_within(&descriptor, &limits)
-            && let Some(spec) = described.head.as_spec()
+        if let Some((pieces, len)) = last.and_then(|record| guess(&record, frames, &limits))
+            && let Some(left) = room.checked_sub(len)
         {
-            reserve(&mut guesses, spec.buffer_lens().len())?;
-            guesses.extend(stock::guess(frames, descriptor.len(), spec.buffer_lens()));
+            reserve(&mut guesses, pieces.len())?;
+            guesses.extend(pieces);
             room = left;
         }
         let is_inside = |parent| {
@@ -181,8 +187,31 @@ async fn expect(window: &mut Window<'_>, index: &Index, root: Option<&Entry>) ->
             })
         };
         let Some(record) = record.filter(|record| is_inside(record.parent)) else { break };
-        (at, last) = (record.end(), Some(record.descriptor));
+        (at, last) = (record.end(), Some(record));
     }
     window.stock.expect(start..end, guesses);
     Ok(())
+}
+
+/// The buffers of an item whose frames take these `offsets`, if they are worth memory of their own,
+/// and their length together.
+fn guess(record: &Record, offsets: Range<u64>, limits: &Limits) -> Option<(Vec<Piece>, u64)> {
+    (byte_len(&offsets) >= LARGE || !record.blocks.is_empty()).then_some(())?;
+    let described = parse::item_within(&record.descriptor, limits).ok()?;
+    let spec = described.head.as_spec()?;
+    let pieces = match described.coding() {
+        None => {
+            let buffers = stock::guess(offsets, record.descriptor.len(), spec.buffer_lens());
+            buffers.into_iter().map(Piece::Stored).collect()
+        }
+        Some(Coding::Compress) => {
+            let map = Arc::new(BlockMap::from_records(&described, &record.blocks, offsets).ok()?);
+            let next = |end: &mut u64, &len: &u64| Some(std::mem::replace(end, *end + len)..*end);
+            let buffers =
+                spec.buffer_lens().iter().scan(0, next).filter(|buffer| !buffer.is_empty());
+            buffers.map(|positions| Piece::Decoded(map.clone(), positions)).collect()
+        }
+        Some(_) => return None,
+    };
+    Some((pieces, spec.byte_len()))
 }

@@ -42,7 +42,7 @@ impl Request<'_> {
     }
 
     /// Where the bytes from the start of [`range`](Self::range) go, which is their final memory
-    /// unless neighbours were joined. If it is empty, there is nothing to read.
+    /// unless they are compressed or neighbours were joined. If it is empty, there is nothing to read.
     pub fn buffer(&mut self) -> &mut [u8] {
         let len = byte_len(&self.range());
         match &mut self.parts[..] {
@@ -90,6 +90,11 @@ impl Request<'_> {
         self.complete(read);
     }
 
+    /// Whether answering it takes decoding, which is worth a thread.
+    pub(super) fn decodes(&self) -> bool {
+        self.parts.iter().any(|part| matches!(&part.work, Work::Expand(run, _) | Work::Pick { run, .. } if !run.is_plain()))
+    }
+
     fn is_moot(&self) -> bool {
         self.tally.first_failed.load(Relaxed) <= self.number
     }
@@ -123,7 +128,11 @@ impl Request<'_> {
             io::ErrorKind::UnexpectedEof => {
                 error!(Truncated, "the input shrank, or a reply was cut short").with_cause(error)
             }
-            _ => error.into(),
+            _ => match Error::from(error) {
+                // Whatever the source calls its failure, it must not pass for damage to the stream.
+                ours if ours.io_error().is_none() => ours.clone().with_cause(io::Error::from(ours)),
+                error => error,
+            },
         })
     }
 
@@ -217,7 +226,8 @@ impl Read<'_> {
                     add(
                         run.offsets.clone(),
                         match len == byte_len(&run.positions) {
-                            true => Work::Land(Some(run), target),
+                            true if run.is_plain() => Work::Land(Some(run), target),
+                            true => Work::Expand(run, target),
                             false => Work::Pick { run, picks, at, target },
                         },
                     )?;
@@ -250,6 +260,8 @@ struct Part<'a> {
 enum Work<'a> {
     /// The stored bytes go to the target as they are.
     Land(Option<Run<'a>>, &'a mut [u8]),
+    /// They are decoded into it.
+    Expand(Run<'a>, &'a mut [u8]),
     /// Some of the run's bytes go there: the picks from `at` on.
     Pick { run: Run<'a>, picks: &'a Runs, at: u64, target: &'a mut [u8] },
     /// The stored bytes are here already.
@@ -258,27 +270,33 @@ enum Work<'a> {
 
 impl Part<'_> {
     fn take(&mut self, stored: &[u8]) -> Result<()> {
-        match &mut self.work {
-            Work::Land(_, target) => target.copy_from_slice(stored),
-            Work::Pick { run, picks, at, target } => {
-                let payload = run.open(stored);
-                let picked =
-                    payload.map(|bytes| picks.gather(*at, bytes, run.positions.start, target));
-                return picked.map_err(|error| self.locate(error));
+        let taken = match &mut self.work {
+            Work::Land(_, target) => {
+                target.copy_from_slice(stored);
+                return self.check();
             }
-            Work::Check(..) => {}
-        }
-        self.check()
+            Work::Check(..) => return self.check(),
+            Work::Expand(run, target) => run.expand(stored, target),
+            Work::Pick { run, picks, at, target } => run.open(stored).map(|decoded| {
+                picks.gather(
+                    *at,
+                    decoded.as_deref().unwrap_or(stored),
+                    run.positions.start,
+                    target,
+                );
+            }),
+        };
+        taken.map_err(|error| self.locate(error))
     }
 
     /// Verifies bytes that are in their final memory.
     fn check(&self) -> Result<()> {
         let checked = match &self.work {
-            Work::Land(Some(run), target) => run.open(target),
-            Work::Check(run, stored) => run.open(stored),
+            Work::Land(Some(run), target) => run.verify(target),
+            Work::Check(run, stored) => run.verify(stored),
             _ => return Ok(()),
         };
-        checked.map(drop).map_err(|error| self.locate(error))
+        checked.map_err(|error| self.locate(error))
     }
 
     fn locate(&self, error: Error) -> Error {

@@ -4,13 +4,15 @@
 use super::window::Window;
 use crate::error::error;
 use crate::wire::frame::{Prefix, SIGNATURE};
-use crate::{Decoder, Event, Result};
+use crate::{Coding, Decoder, Event, Result};
 
 pub(crate) struct Scan<'a> {
     pub(super) window: Window<'a>,
     pub(crate) decoder: Decoder,
     /// The offset of the frame whose prefix the last step took, if it took one.
     frame: Option<u64>,
+    /// Takes each compressed block that is not stepped over.
+    expanded: Vec<u8>,
 }
 
 impl<'a> Scan<'a> {
@@ -19,7 +21,12 @@ impl<'a> Scan<'a> {
         // refuse early by the length, and a cut gives the error that it would on a pipe.
         let mut limits = window.setting.limits;
         limits.input_len = None;
-        Self { decoder: Decoder::new(limits), window, frame: None }
+        Self {
+            decoder: Decoder::new(limits).with_codings(),
+            window,
+            frame: None,
+            expanded: Vec::new(),
+        }
     }
 
     /// Takes one step, which must not come after the end.
@@ -33,6 +40,12 @@ impl<'a> Scan<'a> {
             self.decoder.decode(&self.window.exactly(start).await?)?;
             self.decoder.finish((len - offset) as usize)?;
         }
+        if let Some((Coding::Compress, len)) = self.decoder.wants_coded() {
+            self.frame = None;
+            self.expanded.resize(len, 0);
+            let stored = self.window.at_least(offset, wants).await?;
+            return self.decoder.expand(stored, &mut self.expanded).map(|_| None);
+        }
         let at_frame = self.decoder.wants_prefix();
         let step = self.decoder.decode(self.window.at_least(offset, wants).await?)?;
         self.frame = (at_frame && step.consumed() > 0).then_some(offset);
@@ -45,14 +58,16 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// If the last step took a prefix, steps over that frame's blocks and returns the prefix.
-    pub(super) async fn skip_frame(&mut self) -> Result<Option<Prefix<'_>>> {
+    /// If the last step took a prefix, steps over that frame's blocks and returns the prefix, with
+    /// how many of a tensor's bytes the frame stands for.
+    pub(super) async fn skip_frame(&mut self) -> Result<Option<(Prefix<'_>, u64)>> {
         let Some(offset) = self.frame.take() else { return Ok(None) };
         let (header, len) = (self.window.header(offset).await?, self.window.setting.len);
         if header.end() - header.padding_len() as u64 > len {
             self.decoder.finish((len - self.decoder.offset()) as usize)?;
         }
+        let left = self.decoder.payload_left();
         self.decoder.skip_blocks();
-        self.window.prefix(header).await.map(Some)
+        Ok(Some((self.window.prefix(header).await?, left - self.decoder.payload_left())))
     }
 }

@@ -3,11 +3,14 @@
 //! Where a payload lies is known only from the frame's prefix before it, and a request for each
 //! prefix would cost more than the payloads do. So a long read fetches its whole stretch in waves,
 //! and the index gives a guess at each large buffer's place, which then arrives in memory of its
-//! own. Nothing here is trusted: the frames are checked as ever, and a wrong guess costs a copy.
+//! own. A compressed buffer is decoded there as its blocks arrive, by the index's records of them.
+//! Nothing here is trusted: the frames are checked as ever, and a wrong guess costs a copy.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::blocks::BlockMap;
 use super::request::byte_len;
 use super::source::Pace;
 use crate::Buffer;
@@ -16,19 +19,38 @@ use crate::wire::frame::Header;
 /// The block sizes of files and of checkpoints' shards, unless their writer chose another.
 const USUAL_BLOCK_LOG2: [u8; 2] = [18, 16];
 
+/// Something to fetch into memory of its own.
+pub(super) enum Piece {
+    /// The bytes at these offsets.
+    Stored(Range<u64>),
+    /// The compressed buffer at these positions, and apart from it what lies between its blocks.
+    Decoded(Arc<BlockMap>, Range<u64>),
+}
+
+impl Piece {
+    fn offsets(&self) -> Range<u64> {
+        match self {
+            Self::Stored(offsets) => offsets.clone(),
+            Self::Decoded(map, positions) => map.extent(positions),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Stock {
     /// By their offsets.
     pieces: BTreeMap<u64, Buffer>,
+    /// By the offsets of their first blocks, with the maps that they were decoded by.
+    decoded: BTreeMap<u64, (Arc<BlockMap>, Buffer)>,
     /// What is left to fetch of the stretch that will be read.
     due: Range<u64>,
     /// Where buffers are thought to lie in that stretch, in order.
-    guesses: VecDeque<Range<u64>>,
+    guesses: VecDeque<Piece>,
 }
 
 impl Stock {
     /// Says that `stretch` will be read from front to back.
-    pub(super) fn expect(&mut self, stretch: Range<u64>, guesses: Vec<Range<u64>>) {
+    pub(super) fn expect(&mut self, stretch: Range<u64>, guesses: Vec<Piece>) {
         (self.due, self.guesses) = (stretch, guesses.into());
     }
 
@@ -38,21 +60,48 @@ impl Stock {
     }
 
     /// The pieces to fetch next. A guessed buffer is final memory, so it does not count.
-    pub(super) fn next_wave(&mut self, pace: &Pace) -> Vec<Range<u64>> {
+    pub(super) fn next_wave(&mut self, pace: &Pace) -> Vec<Piece> {
         let (mut wave, mut room) = (Vec::new(), pace.wave_bytes());
         while room > 0 && !self.due.is_empty() {
             let start = self.due.start;
-            let piece =
-                self.guesses.pop_front_if(|guess| guess.start == start).unwrap_or_else(|| {
-                    let end = self.guesses.front().map_or(self.due.end, |guess| guess.start);
+            let piece = self
+                .guesses
+                .pop_front_if(|guess| guess.offsets().start == start)
+                .unwrap_or_else(|| {
+                    let end =
+                        self.guesses.front().map_or(self.due.end, |guess| guess.offsets().start);
                     let len = (end - start).min(pace.request_bytes);
                     room = room.saturating_sub(len);
-                    start..start + len
+                    Piece::Stored(start..start + len)
                 });
-            self.due.start = piece.end;
+            self.due.start = piece.offsets().end;
             wave.push(piece);
         }
         wave
+    }
+
+    /// The offset of the next wave.
+    pub(super) fn due_from(&self) -> u64 {
+        self.due.start
+    }
+
+    /// Goes back to `offset`, and guesses no more.
+    pub(super) fn retreat(&mut self, offset: u64) {
+        (self.due.start, self.guesses) = (offset, VecDeque::new());
+    }
+
+    pub(super) fn add_decoded(&mut self, map: Arc<BlockMap>, position: u64, buffer: Buffer) {
+        self.decoded.insert(map.run(position, 0).offsets.start, (map, buffer));
+    }
+
+    /// The buffer at `positions`, if it was decoded from just the blocks that the frames have shown.
+    pub(super) fn take_decoded(
+        &mut self,
+        map: &BlockMap,
+        positions: &Range<u64>,
+    ) -> Option<Buffer> {
+        let (guessed, buffer) = self.decoded.remove(&map.extent(positions).start)?;
+        (*guessed == *map && buffer.len() as u64 == byte_len(positions)).then_some(buffer)
     }
 
     pub(super) fn add(&mut self, offset: u64, piece: Buffer) {

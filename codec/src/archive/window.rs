@@ -5,14 +5,15 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::request::{Content, Read, byte_len};
+use super::request::{Content, Memory, Read, byte_len};
 use super::source::{Pace, ReadAt};
-use super::stock::Stock;
-use super::task::Port;
+use super::stock::{Piece, Stock};
+use super::task::{Port, damage};
 use crate::error::error;
 use crate::memory::reserve;
+use crate::strided::runs::Runs;
 use crate::wire::frame::{HEADER_LEN, Header, Prefix};
-use crate::{ALIGNMENT, Buffer, Limits, Result};
+use crate::{ALIGNMENT, Buffer, Coding, Limits, Result};
 
 /// How far a window reads ahead where requests are cheap. That doubles while reads follow each
 /// other, and a jump resets it.
@@ -24,6 +25,8 @@ pub(crate) struct Setting {
     pub(crate) len: u64,
     pub(crate) limits: Limits,
     pub(crate) pace: Pace,
+    /// What the preamble allows.
+    pub(super) coding: Option<Coding>,
     /// Bytes that need no request: a short index, or all of a stream that is in memory.
     pub(super) resident: View,
     /// Whether that is all, so that tensors may share it.
@@ -33,7 +36,7 @@ pub(crate) struct Setting {
 impl Setting {
     pub(super) fn new(len: u64, limits: Limits, pace: Pace) -> Self {
         let limits = limits.with_input_len(len);
-        Self { len, limits, pace, resident: View::default(), is_shared: false }
+        Self { len, limits, pace, coding: None, resident: View::default(), is_shared: false }
     }
 
     pub(super) fn shared(stream: Bytes, limits: Limits) -> Self {
@@ -152,18 +155,40 @@ impl<'a> Window<'a> {
     }
 
     /// Fetches these pieces together, for as far as the stream has them, and puts them in stock.
-    pub(super) async fn prefetch(&mut self, pieces: Vec<Range<u64>>) -> Result<()> {
-        let mut reads = Vec::new();
-        reserve(&mut reads, pieces.len())?;
-        for Range { start, end } in pieces {
+    pub(super) async fn prefetch(&mut self, pieces: Vec<Piece>) -> Result<()> {
+        let (mut reads, mut decoded) = (Vec::new(), Vec::new());
+        let mut add_stored = |Range { start, end }: Range<u64>| {
             let end = end.min(self.setting.len);
             if start < end && !self.setting.resident.holds(start, end - start) {
+                reserve(&mut reads, 1)?;
                 reads.push(Read::stored(start..end)?);
             }
+            Result::<()>::Ok(())
+        };
+        for piece in pieces {
+            match piece {
+                Piece::Stored(offsets) => add_stored(offsets)?,
+                Piece::Decoded(map, positions) => {
+                    let blocks = || map.blocks(positions.clone()).map(|run| run.offsets);
+                    blocks()
+                        .zip(blocks().skip(1))
+                        .try_for_each(|(a, b)| add_stored(a.end..b.start))?;
+                    reserve(&mut decoded, 1)?;
+                    let memory = Memory::Owned(Buffer::for_overwrite(byte_len(&positions))?);
+                    let picks = Runs::solid(positions.start, byte_len(&positions));
+                    decoded.push(Read { memory, content: Content::Picked(map, picks), path: None });
+                }
+            }
         }
+        reserve(&mut reads, decoded.len())?;
+        reads.extend(decoded);
         for Read { memory, content, .. } in self.fetch(reads).await? {
-            if let Content::Stored(offset) = content {
-                self.stock.add(offset, memory.into_buffer());
+            match content {
+                Content::Stored(offset) => self.stock.add(offset, memory.into_buffer()),
+                Content::Picked(map, picks) => {
+                    self.stock.add_decoded(map, picks.position(0) as u64, memory.into_buffer())
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -172,8 +197,11 @@ impl<'a> Window<'a> {
     /// Whether `offsets` are in stock, once all that is due up to their end has been fetched.
     pub(super) async fn has_in_stock(&mut self, offsets: Range<u64>) -> Result<bool> {
         while self.stock.is_due(offsets.end) {
-            let wave = self.stock.next_wave(&self.setting.pace);
-            self.prefetch(wave).await?;
+            let (start, wave) = (self.stock.due_from(), self.stock.next_wave(&self.setting.pace));
+            // Only decoding can find damage here. The walk over the frames will say whose it is.
+            if damage(self.prefetch(wave).await)?.is_err() {
+                self.stock.retreat(start);
+            }
         }
         Ok(self.stock.held(offsets.clone()) == byte_len(&offsets))
     }

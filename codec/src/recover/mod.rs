@@ -9,16 +9,20 @@ mod survey;
 use plan::{Part, Plan};
 use survey::Survey;
 
-use crate::archive::blocks::BlockMap;
+use crate::archive::blocks::{BlockMap, Run};
 use crate::archive::window::{Setting, Window};
-use crate::archive::{frames, task};
-use crate::{Error, Event, Limits, Preamble, ReadAt, Result};
+use crate::archive::{delta, frames, task};
+use crate::model::coded::Coded;
+use crate::{
+    Coding, DeltaBlock, Error, Head, ItemPath, Limits, Preamble, ReadAt, Result, WriteOptions,
+};
 
 /// What can be saved of a stream, and what cannot.
 ///
 /// - An item is kept if its own frames are intact and follow each other along the chain.
 /// - A group keeps its intact members. A lost one becomes null, unless its key is lost with it.
 /// - A lost top-level item is left out, unless items count by position: then it becomes null too.
+/// - A delta is kept only under its own path, where its base is found.
 /// - Members without a parent, and those of a torn partition or overlay, go into a last top-level
 ///   map, `lost+found`, under their names. A parent whose name is lost is called `@` and its offset.
 #[derive(Debug)]
@@ -26,6 +30,19 @@ pub struct Recovery<R> {
     source: R,
     setting: Setting,
     plan: Plan,
+}
+
+/// One step of the stream that a [`Recovery`] replays.
+#[derive(Debug)]
+pub enum Salvage<'a> {
+    /// The start of an item.
+    Head(Head),
+    /// The next bytes of a tensor's payload, decompressed.
+    Block(&'a [u8]),
+    /// The start of a tensor that is stored as a delta.
+    DeltaHead(Head),
+    /// The next of its blocks.
+    DeltaBlock(DeltaBlock),
 }
 
 impl<R: ReadAt> Recovery<R> {
@@ -45,22 +62,32 @@ impl<R: ReadAt> Recovery<R> {
     }
 
     /// Gives `sink` the heads and blocks of a valid stream that holds all that is kept.
-    pub fn replay(&self, mut sink: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
+    pub fn replay(&self, mut sink: impl FnMut(Salvage<'_>) -> Result<()>) -> Result<()> {
         task::run(&self.source, self.setting.pace, |port| async move {
             let window = &mut Window::new(port, self.setting.clone());
             for Part { described, offset } in &self.plan.parts {
-                let mut map = BlockMap::default();
-                if let Some(offset) = *offset {
-                    let header = window.header(offset).await?;
-                    map.push(&window.prefix(header).await?)?;
-                    frames::follow(window, &mut map, header, described.buffer_lens()).await?;
-                }
-                sink(Event::Head(frames::complete_head(window, &map, described.clone()).await?))?;
-                if described.head.as_spec().is_some() {
-                    frames::each_block(window, &map, 0..map.len(), |block| {
-                        sink(Event::Block(block))
-                    })
-                    .await?;
+                let (framing, coding) = (described.framing(), described.coding());
+                let map = match *offset {
+                    Some(offset) => {
+                        let header = window.header(offset).await?;
+                        frames::follow(window, header, framing, coding).await?.0
+                    }
+                    None => BlockMap::default(),
+                };
+                let (head, all) =
+                    (frames::complete_head(window, &map, described.clone()).await?, 0..map.len());
+                if coding == Some(Coding::Delta) {
+                    sink(Salvage::DeltaHead(head))?;
+                    let block = |run: &Run<'_>, stored: &[u8]| {
+                        sink(Salvage::DeltaBlock(delta::block(run, stored, &ItemPath::default())?))
+                    };
+                    frames::each_stored(window, &map, all, block).await?;
+                } else {
+                    sink(Salvage::Head(head))?;
+                    if described.head.as_spec().is_some() {
+                        frames::each_block(window, &map, all, |block| sink(Salvage::Block(block)))
+                            .await?;
+                    }
                 }
             }
             Ok(())
@@ -98,5 +125,30 @@ impl<R> Recovery<R> {
     /// The preamble for the new stream: the old one, or an empty one if that was lost.
     pub fn preamble(&self) -> &Preamble {
         &self.plan.preamble
+    }
+
+    /// The most that the kept tensors use: a delta if any is one, or else compression if any has it.
+    pub fn coding(&self) -> Option<Coding> {
+        self.coded().map(|coded| coded.coding)
+    }
+
+    /// Options for the new stream: that preamble, and the codings that the kept tensors have.
+    pub fn write_options(&self) -> WriteOptions {
+        let options = WriteOptions::default().with_preamble(self.preamble().clone());
+        match self.coded() {
+            None => options,
+            // A delta's blocks are passed on as they are, so their size must stay.
+            Some(coded) => (options.with_block_bytes(coded.block_len() as u32))
+                .with_compression(true)
+                .with_delta(coded.coding == Coding::Delta),
+        }
+    }
+
+    fn coded(&self) -> Option<Coded> {
+        self.plan
+            .parts
+            .iter()
+            .filter_map(|part| part.described.coded)
+            .max_by_key(|coded| coded.coding)
     }
 }

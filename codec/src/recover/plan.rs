@@ -11,7 +11,7 @@ use crate::memory::reserve;
 use crate::validate::members::MemberCheck;
 use crate::wire::parse::Described;
 use crate::{
-    ALIGNMENT, Error, Head, ItemPath, Key, Outline, Preamble, Result, Root, Rule, Value,
+    ALIGNMENT, Coding, Error, Head, ItemPath, Key, Outline, Preamble, Result, Root, Rule, Value,
     check_headroom,
 };
 
@@ -46,7 +46,14 @@ impl Plan {
         let top = members.remove(&0).unwrap_or_default();
         let plan = Self { faults: survey.faults.clone(), ..Self::default() };
         let nulls_left = len / ALIGNMENT as u64 + SPARE_NULLS;
-        let mut planner = Planner { survey: &survey, members: &members, plan, orphans, nulls_left };
+        let mut planner = Planner {
+            survey: &survey,
+            members: &members,
+            plan,
+            orphans,
+            nulls_left,
+            is_placing_orphans: false,
+        };
         planner.top_level(&top)?;
         planner.lost_and_found(&top)?;
         let mut plan = planner.plan;
@@ -131,6 +138,7 @@ struct Planner<'a> {
     plan: Plan,
     orphans: Orphans,
     nulls_left: u64,
+    is_placing_orphans: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -157,6 +165,7 @@ impl<'a> Planner<'a> {
 
     fn lost_and_found(&mut self, top: &[u64]) -> Result<()> {
         let (start, mut keys) = (self.plan.parts.len(), HashSet::new());
+        self.is_placing_orphans = true;
         // Placing an orphan may find more.
         for number in 0.. {
             let Some((offset, path)) = self.orphans.get(number).cloned() else { break };
@@ -183,8 +192,14 @@ impl<'a> Planner<'a> {
     fn item(&mut self, offset: u64, path: ItemPath) -> Result<bool> {
         let found = self.found(offset);
         let members = self.members.get(&offset).map_or(&[][..], Vec::as_slice);
-        if let Err(error) = &found.state {
-            self.lose(error.clone(), path.clone())?;
+        let is_group = matches!(found.described.head.body(), Outline::Composite(rule, _) if rule.spec().is_none());
+        let adrift =
+            (self.is_placing_orphans && !is_group && self.holds_delta(offset)).then(|| {
+                error!(Damaged, "a delta has lost its path, and with that its base")
+                    .with_offset(offset)
+            });
+        if let Some(error) = found.state.clone().err().or(adrift) {
+            self.lose(error, path.clone())?;
             for &member in members {
                 self.orphan(member, path.join(step(self.found(member))))?;
             }
@@ -280,6 +295,12 @@ impl<'a> Planner<'a> {
             Described { head: Head::new(outline).with_key(key), long_value: None, coded: None };
         reserve(&mut self.plan.parts, 1)
             .map(|()| self.plan.parts.push(Part { described, offset: None }))
+    }
+
+    fn holds_delta(&self, offset: u64) -> bool {
+        let mut members = self.members.get(&offset).into_iter().flatten();
+        self.found(offset).described.coding() == Some(Coding::Delta)
+            || members.any(|&member| self.holds_delta(member))
     }
 
     fn found(&self, offset: u64) -> &'a Found {

@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use crate::archive::blocks::BlockMap;
 use crate::archive::frames::{self, check_skippable};
 use crate::archive::index::Index;
 use crate::archive::scan::Scan;
@@ -141,11 +140,10 @@ impl Survey {
             self.top = Some((header.offset, header.place.position));
         }
         let limits = window.setting.limits;
-        let (prefix, mut map) = (window.prefix(header).await?, BlockMap::default());
-        map.push(&prefix)?;
+        let prefix = window.prefix(header).await?;
         match damage(parse::item_within(prefix.descriptor, &limits))? {
             Ok(described) => {
-                let state = damage(self.verify(window, &header, &described, map).await)?;
+                let state = damage(self.verify(window, &header, &described).await)?;
                 let memory = parsed_memory(header.descriptor_len as usize);
                 let state = state.map_err(|error| error.with_offset(header.offset));
                 self.items
@@ -165,7 +163,6 @@ impl Survey {
         window: &mut Window<'_>,
         header: &Header,
         described: &Described,
-        mut map: BlockMap,
     ) -> Result<u64> {
         let is_composite = matches!(described.head.body(), Outline::Composite(..));
         let limit = window.setting.limits.max_depth();
@@ -176,7 +173,8 @@ impl Survey {
             )
             .with_limit(Limit::Depth));
         }
-        let trail = frames::follow(window, &mut map, *header, described.buffer_lens()).await?;
+        let (map, trail) =
+            frames::follow(window, *header, described.framing(), described.coding()).await?;
         window.setting.limits.check_item_bytes("an item", map.len())?;
         match described.head.as_spec() {
             _ if trail.offset <= self.sound_until => {}

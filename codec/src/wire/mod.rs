@@ -13,14 +13,14 @@ pub(crate) mod small;
 pub const FORMAT_VERSION: u8 = 1;
 
 /// The numbers that descriptors use, shared by [`parse`] and [`print`].
-mod tag {
+pub(crate) mod tag {
     // An item's first byte says which parts of its label follow.
     pub(super) const STRING_KEY: u8 = 1;
     pub(super) const INTEGER_KEY: u8 = 2;
     pub(super) const ORIGIN: u8 = 4;
     pub(super) const TIE: u8 = 8;
     pub(super) const ATTRIBUTES: u8 = 16;
-    pub(super) const EXTENSIONS: u8 = 32;
+    pub(crate) const EXTENSIONS: u8 = 32;
 
     /// The name of the critical field that makes long bytes a packed list.
     pub(super) const PACKED_LIST: &str = "packed-list";

@@ -4,8 +4,9 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use tensorwire_blocking_driver::{Error, FileOptions, Limits, OutputFile, refuse_url};
+use tensorwire_blocking_driver::{Error, FileOptions, Limits, OutputFile};
 use tensorwire_convert::{ConvertOptions, Converted, Format, Input};
+use tensorwire_store::Place;
 
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
@@ -17,7 +18,7 @@ pub(crate) const STANDARD_STREAM: &str = "-";
 /// `IN`, and the limits on it.
 #[derive(Debug, clap::Args)]
 pub(crate) struct InputArgs {
-    /// A file in any format, a checkpoint's folder, or - for standard input
+    /// A file in any format, a checkpoint's folder, the URL of either, or - for standard input
     #[arg(value_name = "IN")]
     pub(crate) input: PathBuf,
     #[command(flatten)]
@@ -80,9 +81,10 @@ impl LimitArgs {
 
     /// The input at `path`, under these limits.
     pub(crate) fn open(self, path: &Path) -> Result<Input> {
-        refuse_url(path)?;
         if path != STANDARD_STREAM {
-            path.metadata().map_err(|error| Error::from(error).with_file(path))?;
+            if let Place::Local(path) = Place::of(path)? {
+                path.metadata().map_err(|error| Error::from(error).with_file(path))?;
+            }
         } else if io::stdin().is_terminal() {
             let failure = Failure::usage("standard input is a terminal, not a stream");
             return Err(failure.with_hint("pipe a stream in, or name a file in place of -"));
@@ -117,16 +119,25 @@ pub(crate) struct OutputArgs {
 impl OutputArgs {
     /// Finds out, before any work or waiting, whether the output can be written.
     pub(crate) fn check(&self) -> Result {
-        refuse_url(&self.output)?;
+        let place = Place::of(&self.output)?;
         if self.to.is_none() {
             Format::of_path(&self.output).map_err(|error| Failure::from(error).into_usage())?;
         }
         if self.is_folder() && self.no_atomic {
             return Err(Failure::usage("--to hf renames its files, so it cannot take --no-atomic"));
         }
+        let output = match place {
+            Place::Local(output) => output,
+            // Nothing is sent until there is something to write.
+            Place::Remote(remote) => {
+                return Ok(remote
+                    .create(if self.is_folder() { "model.safetensors" } else { "" })
+                    .map(drop)?);
+            }
+        };
         if self.is_folder() {
-            let is_file = self.output == *STANDARD_STREAM
-                || self.output.metadata().is_ok_and(|old| !old.is_dir());
+            let is_file =
+                self.output == *STANDARD_STREAM || output.metadata().is_ok_and(|old| !old.is_dir());
             return if is_file {
                 Err(Failure::usage("with --to hf, OUT must be a folder"))
             } else {
@@ -138,7 +149,7 @@ impl OutputArgs {
             return Err(failure.with_hint("redirect standard output, or name a file as OUT"));
         }
         if self.output != *STANDARD_STREAM {
-            OutputFile::probe(&self.output, self.file_options())?;
+            OutputFile::probe(output, self.file_options())?;
         }
         Ok(())
     }

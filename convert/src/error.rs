@@ -58,7 +58,11 @@ impl Error {
     /// Names the file, folder or archive member that holds the places named so far.
     #[must_use]
     pub fn within(mut self, place: impl AsRef<Path>) -> Self {
-        self.places.insert(0, place.as_ref().into());
+        let place = tensorwire_store::Place::shown(place);
+        // The cause may name this place already, or a file in it.
+        if !self.cause.file().is_some_and(|file| file.starts_with(&place)) {
+            self.places.insert(0, place);
+        }
         self
     }
 

@@ -9,14 +9,17 @@ use std::io::{self, Cursor, Read, Seek};
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use tensorwire_blocking_driver::{ReadAt, refuse_url};
+use tensorwire_blocking_driver::ReadAt;
 use tensorwire_codec::{Key, Limits, Summary, WriteOptions, check_headroom};
+use tensorwire_store::{Object, Place, Remote};
 
 use crate::context::{Context, Progress};
 use crate::error::error;
 use crate::memory::attribute_bytes;
 use crate::numpy::{self, npy, npz};
+use crate::place::Folder;
 use crate::pump::pump;
 use crate::safetensors::{self, folder};
 pub(crate) use crate::twr::Access;
@@ -35,6 +38,10 @@ pub struct Input {
 
 enum Origin {
     Path(PathBuf),
+    /// With its object once that is open, so that every pass reads one version.
+    Url(PathBuf, Arc<dyn Remote>, Option<Arc<dyn Object>>),
+    /// A path that cannot be used.
+    Refused(tensorwire_codec::Error),
     /// Any format, to the end of the input.
     Pipe(Box<dyn Read>),
     /// A tensorwire stream, to its end frame.
@@ -49,11 +56,17 @@ enum Origin {
 }
 
 impl Input {
-    /// A file, a folder or, for `-`, standard input.
+    /// A file or a folder, by its path or URL, or, for `-`, standard input.
     pub fn new(path: impl AsRef<Path>) -> Self {
         match path.as_ref() {
             path if path == "-" => Self::pipe("standard input", io::stdin()),
-            path => Self::named(path, Origin::Path(path.into())),
+            path => match Place::of(path) {
+                Ok(Place::Local(path)) => Self::named(&path, Origin::Path(path.clone())),
+                Ok(Place::Remote(remote)) => {
+                    Self::named(Place::shown(path), Origin::Url(path.into(), remote, None))
+                }
+                Err(refusal) => Self::named("", Origin::Refused(refusal)),
+            },
         }
     }
 
@@ -113,8 +126,8 @@ impl Input {
 
     /// Starts a pass.
     pub(crate) fn open(&mut self, access: Access) -> Result<Walk> {
-        if let Origin::Path(path) = &self.origin {
-            refuse_url(path)?;
+        if let Origin::Refused(refusal) = &self.origin {
+            return Err(refusal.clone().into());
         }
         let source = self.source(access).map_err(|error| self.context.locate(error))?;
         // Selections and writers take copies of the preamble as soon as they start.
@@ -135,6 +148,7 @@ impl Input {
     pub(crate) fn is_pipe(&self) -> bool {
         match &self.origin {
             Origin::Path(path) => path.metadata().is_ok_and(|m| !m.is_file() && !m.is_dir()),
+            Origin::Url(..) | Origin::Refused(_) => false,
             Origin::Seekable(_) | Origin::Copied(_) | Origin::Spooled(_) => false,
             Origin::Pipe(_) | Origin::Connection(_) | Origin::Spent => true,
         }
@@ -185,8 +199,29 @@ impl Input {
 
     fn source(&mut self, access: Access) -> Result<Box<dyn Source>> {
         let limits = self.context.limits;
+        if let Origin::Url(url, remote, object) = &mut self.origin {
+            let as_folder = || open_folder(url, &Folder::remote(remote.clone()), limits);
+            let object = match object
+                .clone()
+                .map_or_else(|| remote.open(""), |known| Ok(Some(known)))
+            {
+                Ok(Some(found)) => object.insert(found).clone(),
+                Ok(None) => return as_folder(),
+                // A web server may answer for a folder with a page, or with a refusal.
+                Err(error) if is_answer(&error) => return as_folder().map_err(|_| error.into()),
+                Err(error) => return Err(error.into()),
+            };
+            if twr::recognise(&sniff::read_start(object.reader())?) {
+                return twr::open_object(object, access, limits);
+            }
+            let (parent, name) = remote.split();
+            let home = (Folder::remote(parent), name.as_ref());
+            return open_foreign(Window::new(object.in_order())?, Some(home), limits);
+        }
         match &self.origin {
-            Origin::Path(path) if path.is_dir() => return open_folder(path, limits),
+            Origin::Path(path) if path.is_dir() => {
+                return open_folder(path, &Folder::local(path)?, limits);
+            }
             Origin::Path(path) if !self.is_pipe() => {
                 return open_file(File::open(path)?, Some(path), access, limits);
             }
@@ -267,16 +302,18 @@ impl Kind {
     }
 }
 
-fn open_folder(path: &Path, limits: Limits) -> Result<Box<dyn Source>> {
+fn is_answer(error: &tensorwire_codec::Error) -> bool {
+    error.kind() == tensorwire_codec::ErrorKind::Unsupported
+        || error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+}
+
+fn open_folder(path: &Path, folder: &Folder, limits: Limits) -> Result<Box<dyn Source>> {
     if let Some(source) = checkpoint::open(path, limits)? {
         return Ok(source);
     }
-    let name = folder::main_file(path)?;
-    let main = path.join(&name);
-    let source = File::open(&main)
-        .map_err(Into::into)
-        .and_then(|file| open_file(file, Some(&main), Access::Random, limits));
-    source.map_err(|error| error.within(name))
+    let name = folder::main_file(folder)?;
+    let open = |file| open_foreign(file, Some((folder.clone(), name.as_ref())), limits);
+    folder.open_listed(&name).and_then(open).map_err(|error| error.within(&name))
 }
 
 fn open_file(
@@ -290,12 +327,19 @@ fn open_file(
         file.rewind()?;
         return twr::open_file(file, access, limits);
     }
-    open_foreign(Window::of_file(file)?, path, limits)
+    let parent = path.and_then(Path::parent).map(Folder::local).transpose()?;
+    open_foreign(Window::of_file(file)?, parent.zip(path), limits)
 }
 
-fn open_foreign(file: Window, path: Option<&Path>, limits: Limits) -> Result<Box<dyn Source>> {
+/// `home` is the file's folder and name, if it has them.
+fn open_foreign(
+    file: Window,
+    home: Option<(Folder, &Path)>,
+    limits: Limits,
+) -> Result<Box<dyn Source>> {
+    let (parent, path) = home.unzip();
     let start = sniff::read_start(file.clone())?;
-    let table = match (Kind::of(&start), path.and_then(Path::parent)) {
+    let table = match (Kind::of(&start), parent) {
         (Some(Kind::Hurray), _) => return hurray::open_file(file, limits),
         (Some(Kind::Npy), _) => {
             let stem = path.and_then(Path::file_stem);
@@ -303,7 +347,7 @@ fn open_foreign(file: Window, path: Option<&Path>, limits: Limits) -> Result<Box
         }
         (Some(Kind::Npz), _) => npz::open(file)?,
         (Some(Kind::Safetensors), _) => safetensors::open(file, &limits)?,
-        (Some(Kind::Index), Some(parent)) => folder::open_index(file, parent, &limits)?,
+        (Some(Kind::Index), Some(parent)) => folder::open_index(file, &parent, &limits)?,
         _ if path.and_then(Path::extension).is_some_and(|extension| extension == "json") => {
             return Err(sniff::refusal(&start, "a valid JSON index of safetensors shards"));
         }

@@ -28,6 +28,7 @@ mod limits;
 mod memory;
 mod numpy;
 mod ops;
+mod place;
 mod pump;
 mod random;
 mod recast;

@@ -208,7 +208,7 @@ def test_a_file_keeps_its_access_control_list(path):
     assert os.getxattr(path, "system.posix_acl_access") == listed
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/key", Path("gs://bucket/key"), b"other://host"])
+@pytest.mark.parametrize("url", ["hdfs://host/key", Path("gs://bucket/key"), b"other://host"])
 def test_a_url_is_not_taken_for_a_path(url, path, monkeypatch):
     monkeypatch.chdir(path.parent)
     tw.save(1, path)

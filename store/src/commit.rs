@@ -3,19 +3,22 @@
 //! A save makes its claim before any other file, and can commit only while that exists. So once a
 //! save's claim is gone, either the manifest names that save, or no manifest ever will again. Every
 //! removal rests on this: delete the claim, *then* read the manifest, and spare the save it names.
+//!
+//! In a bucket, a save can commit only over the manifest that it began with. So one commit ends all
+//! saves that had begun, and their files are those that were listed before it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind::{NotFound, StaleNetworkFileHandle};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use tensorwire_blocking_driver::{Error, Owner, Result};
+use tensorwire_blocking_driver::{Error, ErrorKind, Owner, Result};
 use tensorwire_checkpoint::{MANIFEST, SaveId, SavePlan, Seal, Share};
 
-use crate::folder::store_at;
 use crate::options::SaveOptions;
+use crate::place::store_at;
 use crate::shard::{ShardWriter, marked_save};
 use crate::store::{Store, error};
 
@@ -37,8 +40,9 @@ pub fn write_shard(
 
 /// A save that takes over may remove the file before it has its name.
 pub(crate) fn finish_shard(store: &dyn Store, id: SaveId, shard: ShardWriter) -> Result<Seal> {
-    shard.finish().map_err(|error| match (error.io_error(), store.head(&claim_name(id))) {
-        (Some(cause), Ok(None)) if matches!(cause.kind(), NotFound | StaleNetworkFileHandle) => {
+    let is_unclaimed = || !store.is_remote() && matches!(store.head(&claim_name(id)), Ok(None));
+    shard.finish().map_err(|error| match error.io_error().map(std::io::Error::kind) {
+        Some(NotFound | StaleNetworkFileHandle) if is_unclaimed() => {
             overtaken(store).with_cause(error)
         }
         _ => error,
@@ -59,13 +63,14 @@ pub struct PendingSave {
     id: SaveId,
     options: SaveOptions,
     previous: Option<SaveId>,
-    is_committed: bool,
+    /// Whether it has committed, or a request to may still arrive.
+    may_stand: bool,
     owner: Owner,
 }
 
 impl PendingSave {
-    /// Begins a save to `folder`, which is created if need be. Earlier saves to it that have not
-    /// committed now never will, and their files are removed.
+    /// Begins a save to `folder`, which is created if need be. In a local folder, earlier saves that
+    /// have not committed now never will. In a bucket, the first to commit wins.
     pub fn begin(folder: impl AsRef<Path>, options: &SaveOptions) -> Result<Self> {
         Self::begin_in(store_at(folder.as_ref())?, options)
     }
@@ -73,17 +78,20 @@ impl PendingSave {
     pub(crate) fn begin_in(store: Arc<dyn Store>, options: &SaveOptions) -> Result<Self> {
         // A forked child has its parent's keys, and may have its time.
         let id = SaveId(RandomState::new().hash_one((SystemTime::now(), std::process::id())));
-        let previous = marked_save(&*store, MANIFEST).map_err(|error| match error.io_error() {
-            Some(_) => error,
-            None => error!(Invalid, "will not replace it: {}", error.message())
+        let previous = marked_save(&*store, MANIFEST).map_err(|error| match error.kind() {
+            // These say nothing of what is there.
+            ErrorKind::Io | ErrorKind::Misuse | ErrorKind::Replaced | ErrorKind::TimedOut => error,
+            _ => error!(Invalid, "will not replace it: {}", error.message())
                 .with_file(store.locate(MANIFEST))
                 .with_cause(error),
         })?;
         store.claim(&claim_name(id), MANIFEST, options.sync)?;
         let (options, owner) = (options.clone(), Owner::current());
-        let save = Self { store, id, options, previous, is_committed: false, owner };
-        // Saves that are killed again and again must not fill the disk.
-        save.sweep(|other, _| other != id);
+        let save = Self { store, id, options, previous, may_stand: false, owner };
+        if !save.store.is_remote() {
+            // Saves that are killed again and again must not fill the disk.
+            save.sweep(save.store.list(), |other, _| other != id);
+        }
         Ok(save)
     }
 
@@ -93,7 +101,7 @@ impl PendingSave {
     }
 
     /// Makes this the folder's checkpoint, given the seal of each rank's file, and removes the
-    /// previous one's files. Fails as `Replaced` if a later save has taken over.
+    /// previous one's files. Fails as `Replaced` if another save has taken over.
     pub fn commit(self, plan: &SavePlan, seals: &[Seal]) -> Result<()> {
         let manifest = plan.manifest(self.id, &self.options.preamble, seals)?;
         self.commit_bytes(&manifest, seals)
@@ -102,27 +110,51 @@ impl PendingSave {
     pub(crate) fn commit_bytes(mut self, manifest: &[u8], seals: &[Seal]) -> Result<()> {
         self.owner.check("save")?;
         let (store, claim, sync) = (&*self.store, claim_name(self.id), self.options.sync);
-        for (rank, seal) in seals.iter().enumerate() {
-            let name = self.id.shard_name(rank);
-            if store.head(&name)? != Some(seal.byte_len()) {
-                store.head(&claim)?.ok_or_else(|| overtaken(store))?;
-                let error = error!(Damaged, "the file is missing; all ranks must share the folder");
-                return Err(error.with_file(store.locate(&name)));
-            }
-        }
+        let before = store.is_remote().then(|| store.list()).transpose()?;
+        self.check_files(seals, before.as_deref())?;
         match store.commit(&claim, MANIFEST, manifest, sync) {
             Ok(true) => {}
-            // A network file system may do a rename and lose the reply.
+            // A server may do it and lose the reply.
             _ if marked_save(store, MANIFEST).is_ok_and(|found| found == Some(self.id)) => {}
             Ok(false) => return Err(overtaken(store)),
-            Err(error) => return Err(error),
+            Err(error) => {
+                self.may_stand = store.is_remote();
+                return Err(error);
+            }
         }
-        self.is_committed = true;
+        self.may_stand = true;
         if sync {
             store.sync()?;
         }
         // Whoever has a claim now began after this save, and goes on.
-        self.sweep(|other, has_claim| other != self.id && !has_claim);
+        let names = before.map_or_else(|| store.list(), Ok);
+        self.sweep(names, |other, has_claim| other != self.id && !has_claim);
+        Ok(())
+    }
+
+    /// Finds each rank's file in the `listing`, or else in the store.
+    fn check_files(&self, seals: &[Seal], listing: Option<&[String]>) -> Result<()> {
+        let (store, listing) = (&*self.store, listing.map(HashSet::<_>::from_iter));
+        for (rank, seal) in seals.iter().enumerate() {
+            let name = self.id.shard_name(rank);
+            let is_there = match &listing {
+                Some(listing) => listing.contains(&name),
+                None => store.head(&name)? == Some(seal.byte_len()),
+            };
+            if is_there {
+                continue;
+            }
+            let is_overtaken = match listing {
+                Some(_) => marked_save(store, MANIFEST)? != self.previous,
+                None => store.head(&claim_name(self.id))?.is_none(),
+            };
+            let error = error!(Damaged, "the file is missing; all ranks must share the folder");
+            return Err(if is_overtaken {
+                overtaken(store)
+            } else {
+                error.with_file(store.locate(&name))
+            });
+        }
         Ok(())
     }
 
@@ -140,9 +172,9 @@ impl PendingSave {
 
     /// Ends the saves that are `chosen`, given whether each has a claim, and removes their files.
     /// What cannot be removed harms nobody, and is tried again by the next save.
-    fn sweep(&self, chosen: impl Fn(SaveId, bool) -> bool) {
+    fn sweep(&self, names: Result<Vec<String>>, chosen: impl Fn(SaveId, bool) -> bool) {
         let (store, mut ended) = (&*self.store, Vec::new());
-        for (id, Traces { has_claim, files }) in traces(store) {
+        for (id, Traces { has_claim, files }) in traces(store, names.unwrap_or_default()) {
             // A name is proof only if it holds an id that is known to be a save's.
             let is_proof = |name: &String| {
                 store.head(name).is_ok_and(|len| len == Some(0))
@@ -151,7 +183,7 @@ impl PendingSave {
             let is_known = has_claim || id == self.id || Some(id) == self.previous;
             if chosen(id, has_claim)
                 && (is_known || files.iter().any(is_proof))
-                && store.delete(&claim_name(id)).is_ok()
+                && (store.is_remote() || store.delete(&[claim_name(id)]).is_ok())
             {
                 ended.push((id, files));
             }
@@ -165,14 +197,14 @@ impl PendingSave {
         if ended.is_empty() || (self.options.sync && store.sync().is_err()) {
             return;
         }
-        ended.iter().flat_map(|(_, files)| files).for_each(|name| _ = store.delete(name));
+        _ = store.delete(&Vec::from_iter(ended.into_iter().flat_map(|(_, files)| files)));
     }
 }
 
 impl Drop for PendingSave {
     fn drop(&mut self) {
-        if !self.is_committed && !self.owner.is_inherited() {
-            self.sweep(|id, _| id == self.id);
+        if !self.may_stand && !self.owner.is_inherited() {
+            self.sweep(self.store.list(), |id, _| id == self.id);
         }
     }
 }
@@ -187,10 +219,10 @@ struct Traces {
     files: Vec<String>,
 }
 
-/// What the store holds of each save, going by names.
-fn traces(store: &dyn Store) -> BTreeMap<SaveId, Traces> {
+/// What the objects with these `names` are of each save.
+fn traces(store: &dyn Store, names: Vec<String>) -> BTreeMap<SaveId, Traces> {
     let mut saves = BTreeMap::<_, Traces>::new();
-    for name in store.list().unwrap_or_default() {
+    for name in names {
         let hidden = name.strip_prefix(HIDDEN);
         let claimed =
             hidden.and_then(|rest| u64::from_str_radix(rest.strip_suffix(CLAIM)?, 16).ok());

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tensorwire_blocking_driver::{
-    self as driver, Error, FileOptions, InputFile, Pace, ReadAt, Result, WriteOptions, refuse_url,
+    self as driver, Error, FileOptions, InputFile, Pace, ReadAt, Result, WriteOptions,
 };
 
 use crate::options::SaveOptions;
@@ -16,15 +16,8 @@ use crate::store::{Store, Stream, Upload, error};
 /// Files beyond this many take turns on one descriptor, to stay within the least usual limit.
 const KEPT_OPEN: usize = 64;
 
-/// The store at a place that a user has named.
-pub(crate) fn store_at(place: &Path) -> Result<Arc<dyn Store>> {
-    refuse_url(place)?;
-    let root = std::path::absolute(place).map_err(about(place))?;
-    Ok(Arc::new(Folder { root, opened: 0.into(), last: Arc::default() }))
-}
-
 #[derive(Debug)]
-struct Folder {
+pub(crate) struct Folder {
     root: PathBuf,
     opened: AtomicUsize,
     last: Arc<Slot>,
@@ -45,6 +38,10 @@ fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 impl Store for Folder {
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     fn locate(&self, name: &str) -> PathBuf {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
     }
@@ -85,12 +82,15 @@ impl Store for Folder {
     fn put(&self, name: &str, write: WriteOptions, save: &SaveOptions) -> Result<Box<dyn Upload>> {
         let file = FileOptions::default().with_sync(save.sync);
         let writer = driver::Writer::create_with(self.locate(name), write, file)?;
-        Ok(Box::new(Stream { writer, copies: save.copies }))
+        Ok(Box::new(Stream { writer, copies: save.copies, commit: |_| Ok(()) }))
     }
 
-    fn delete(&self, name: &str) -> Result<()> {
-        let path = self.locate(name);
-        if_found(fs::remove_file(&path)).map(drop).map_err(about(&path))
+    fn delete(&self, names: &[String]) -> Result<()> {
+        let remove =
+            |path: PathBuf| if_found(fs::remove_file(&path)).map(drop).map_err(about(&path));
+        // One that cannot be removed does not keep the rest.
+        let outcomes = Vec::from_iter(names.iter().map(|name| remove(self.locate(name))));
+        outcomes.into_iter().collect()
     }
 
     fn claim(&self, claim: &str, name: &str, sync: bool) -> Result<()> {
@@ -139,6 +139,11 @@ impl Store for Folder {
 }
 
 impl Folder {
+    pub(crate) fn new(path: &Path) -> Result<Self> {
+        let root = std::path::absolute(path).map_err(about(path))?;
+        Ok(Self { root, opened: 0.into(), last: Arc::default() })
+    }
+
     /// Anything but a regular file is refused unopened, since opening a FIFO would block.
     fn open(&self, name: &str) -> Result<Option<File>> {
         let path = self.locate(name);

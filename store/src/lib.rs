@@ -1,14 +1,16 @@
 //! Where sharded checkpoints are kept: reading them, writing their files, and replacing one with
-//! the next so that a whole one always stands. The place is a local folder.
+//! the next so that a whole one always stands. A place is a local folder or, with the feature
+//! `cloud`, a URL. All calls block, so keep them off an async runtime's own threads.
 //!
 //! | To | Use |
 //! |---|---|
 //! | list, read, load or verify in one process | [`Checkpoint`] |
 //! | write all ranks' files from one process | [`Writer`] |
 //! | run a save's steps on several ranks | [`PendingSave`] on one, [`write_shard`] on each |
+//! | read or write any object by its URL | [`Place`], [`StorageOptions`] |
 //!
 //! The plans come from `tensorwire-checkpoint`, and `tensorwire-exchange` runs them in a job.
-//! Nothing is locked. Of two saves to one folder, the later takes over and the earlier fails.
+//! Nothing is locked. Of two saves to one place, one wins whole and the other fails.
 //!
 //! ```
 //! use tensorwire_blocking_driver::{DType, Item, Tensor};
@@ -28,12 +30,18 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "cloud")]
+mod cloud;
 mod commit;
 mod entry;
 mod folder;
 mod load;
 mod options;
+mod parallel;
+mod place;
 mod reader;
+#[cfg_attr(not(feature = "cloud"), allow(dead_code))]
+mod remote;
 mod shard;
 mod spool;
 mod store;
@@ -44,5 +52,13 @@ mod writer;
 pub use commit::{PendingSave, write_shard};
 pub use entry::Entry;
 pub use options::SaveOptions;
+pub use place::Place;
 pub use reader::Checkpoint;
+pub use remote::{NewObject, Object, Remote, StorageOptions, for_upload, set_interrupt_check};
 pub use writer::Writer;
+
+/// Aborts this process's unfinished uploads, for a program that is about to die of a signal.
+pub fn abort_uploads() {
+    #[cfg(feature = "cloud")]
+    cloud::abort_uploads();
+}

@@ -10,12 +10,15 @@ use tensorwire_checkpoint::{Horizon, LoadPlan, Read, Target, Wants};
 use tensorwire_mesh::{DistArray, Region};
 
 use crate::entry::{Entry, Home};
+use crate::parallel;
 use crate::reader::Checkpoint;
 use crate::shard::Counted;
 use crate::store::error;
 
 /// Bytes that cannot be read into place pass through a buffer of this size, which stays in cache.
 const BOUNCE_BYTES: usize = 256 << 10;
+/// Where each read is a request, it holds a whole band.
+const REMOTE_BOUNCE_BYTES: usize = 4 << 20;
 
 impl Checkpoint {
     /// Fills `targets`, reading each block that they need once.
@@ -49,17 +52,18 @@ impl Checkpoint {
 
     /// Does the reads of one round, and verifies them.
     pub fn fill(&self, reads: Vec<Read<'_>>) -> Result<()> {
-        let (mut by_file, mut bounce) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        let mut by_file = BTreeMap::<_, Vec<_>>::new();
         reads.into_iter().for_each(|read| by_file.entry(read.piece.rank()).or_default().push(read));
-        for (rank, mut reads) in by_file {
+        let bounce_bytes =
+            if self.store().is_remote() { REMOTE_BOUNCE_BYTES } else { BOUNCE_BYTES };
+        parallel::for_each(self.store(), by_file.into_iter(), |(rank, mut reads)| {
             let (shard, pieces) =
                 (self.shard(rank)?, Vec::from_iter(reads.iter().map(|r| r.piece)));
             let entries =
                 pieces.iter().map(|piece| shard.item(piece)).collect::<Result<Vec<_>>>()?;
             let path = |key: &_| Some(pieces.iter().find(|piece| piece.key() == *key)?.path());
-            shard.read(path, |archive| read_all(archive, &entries, &mut reads, &mut bounce))?;
-        }
-        Ok(())
+            shard.read(path, |archive| read_all(archive, &entries, &mut reads, bounce_bytes))
+        })
     }
 
     /// The last step of a load: reads what this rank wants of the tensors that are stored whole.
@@ -113,17 +117,18 @@ fn read_all(
     archive: &Archive<Counted>,
     entries: &[&StoredEntry],
     reads: &mut [Read<'_>],
-    bounce: &mut Vec<u8>,
+    bounce_bytes: usize,
 ) -> Result<()> {
     let in_place =
         entries.iter().zip(&mut *reads).filter_map(|(&entry, Read { position, sink, .. })| {
             Some((entry, *position, sink.take_contiguous(sink.left())?))
         });
     archive.read_ranges(in_place)?;
+    let mut bounce = Vec::new();
     for (entry, Read { position, sink, .. }) in entries.iter().zip(reads) {
         while sink.left() > 0 {
-            bounce.resize(BOUNCE_BYTES, 0);
-            let chunk = &mut bounce[..sink.left().min(BOUNCE_BYTES)];
+            bounce.resize(bounce.len().max(sink.left().min(bounce_bytes)), 0);
+            let chunk = &mut bounce[..sink.left().min(bounce_bytes)];
             archive.read_range(entry, *position, chunk).map(|()| sink.write(chunk))?;
             *position += chunk.len() as u64;
         }

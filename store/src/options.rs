@@ -8,11 +8,12 @@ pub struct SaveOptions {
     pub(crate) preamble: Preamble,
     pub(crate) sync: bool,
     pub(crate) copies: bool,
+    pub(crate) compression: Option<bool>,
 }
 
 impl Default for SaveOptions {
     fn default() -> Self {
-        Self { preamble: Preamble::default(), sync: true, copies: false }
+        Self { preamble: Preamble::default(), sync: true, copies: false, compression: None }
     }
 }
 
@@ -28,6 +29,12 @@ impl SaveOptions {
     #[must_use]
     pub fn with_sync(self, sync: bool) -> Self {
         Self { sync, ..self }
+    }
+
+    /// Says whether tensors are compressed. With `None`, the default, they are only in a bucket.
+    #[must_use]
+    pub fn with_compression(self, compression: impl Into<Option<bool>>) -> Self {
+        Self { compression: compression.into(), ..self }
     }
 
     /// With `true`, others may write to the state's memory during the save, as Python's threads

@@ -12,7 +12,8 @@ use tensorwire_blocking_driver::{
 use tensorwire_checkpoint::{Listed, MANIFEST, Manifest, Stored};
 
 use crate::entry::{Entry, Home};
-use crate::folder::store_at;
+use crate::parallel;
+use crate::place::store_at;
 use crate::shard::{Counted, Shard, Shelf};
 use crate::store::{Store, error};
 
@@ -32,7 +33,7 @@ impl Checkpoint {
     pub fn exists(folder: impl AsRef<Path>) -> bool {
         let has_manifest = |store: Arc<dyn Store>| match store.head(MANIFEST) {
             Ok(len) => len.is_some(),
-            Err(error) => error.io_error().is_none(),
+            Err(error) => error.kind() == driver::ErrorKind::Damaged,
         };
         store_at(folder.as_ref()).is_ok_and(has_manifest)
     }
@@ -77,7 +78,7 @@ impl Checkpoint {
         let shards: Vec<_> = manifest.seals().iter().enumerate().map(shard).collect();
         // A run of files, as a rank's part of a tensor lies in a run of them.
         let [start, end] = [rank, rank + 1].map(|n| (n * shards.len()).div_ceil(rank_count.max(1)));
-        shards.iter().take(end).skip(start).try_for_each(Shard::check_seal)?;
+        parallel::for_each(&*shelf.store, shards.iter().take(end).skip(start), Shard::check_seal)?;
         Ok(Self { manifest, shards, shelf })
     }
 
@@ -208,6 +209,10 @@ impl Checkpoint {
         })
     }
 
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.shelf.store
+    }
+
     pub(crate) fn item(&self, number: usize) -> Result<Listed<'_>> {
         self.manifest.item(number).ok_or_else(foreign_entry)
     }
@@ -265,8 +270,12 @@ impl Checkpoint {
 }
 
 pub(crate) fn fetch(store: &dyn Store) -> Result<Vec<u8>> {
-    let none = || error!(NotFound, "no checkpoint is here: there is no {MANIFEST}");
-    let (len, source) = store.get(MANIFEST)?.ok_or_else(|| none().with_file(store.locate("")))?;
+    let Some((len, source)) = store.get(MANIFEST)? else {
+        // Only a listing tells that the bucket itself is missing.
+        store.is_remote().then(|| store.list()).transpose()?;
+        let none = error!(NotFound, "no checkpoint is here: there is no {MANIFEST}");
+        return Err(none.with_file(store.locate("")));
+    };
     let read = || {
         let mut bytes = Vec::new();
         Manifest::check_len(len)?;

@@ -38,8 +38,10 @@ impl ShardWriter {
         rank: usize,
         options: &SaveOptions,
     ) -> Result<Self> {
-        let (name, write) =
-            (id.shard_name(rank), WriteOptions::default().with_block_bytes(BLOCK_BYTES));
+        let (name, compresses) =
+            (id.shard_name(rank), options.compression.unwrap_or(store.is_remote()));
+        let write =
+            WriteOptions::default().with_block_bytes(BLOCK_BYTES).with_compression(compresses);
         let mut shard =
             Self { file: store.locate(&name), upload: store.put(&name, write, options)? };
         shard.write(Event::Head(id.mark()))?;
@@ -171,7 +173,10 @@ impl Shard {
     pub(crate) fn blame(&self, error: Error) -> Error {
         let Shelf { store, id, .. } = &*self.shelf;
         let is_gone = || store.head(&self.name()).is_ok_and(|len| len.is_none());
-        if is_gone()
+        // An interrupt, or a store that cannot be reached, is not worth another request.
+        let may_be_gone = error.io_error().is_none() || !store.is_remote();
+        if may_be_gone
+            && is_gone()
             && marked_save(&**store, MANIFEST).is_ok_and(|now| now.is_some_and(|now| now != *id))
         {
             let replaced = error!(

@@ -39,8 +39,16 @@ impl Spool {
         if let Event::Head(head) = &event {
             self.ranks.entry(rank).or_default().ties.extend(head.tie());
         }
-        let begin =
-            || (rank, Stream { writer: driver::Writer::new(self.file.clone()), copies: false });
+        let begin = || {
+            (
+                rank,
+                Stream {
+                    writer: driver::Writer::new(self.file.clone()),
+                    copies: false,
+                    commit: |_| Ok(()),
+                },
+            )
+        };
         self.current.get_or_insert_with(begin).1.write(event)
     }
 

@@ -12,6 +12,9 @@ use crate::options::SaveOptions;
 
 /// Objects by name. An error says which one it concerns, and one that is missing is no error.
 pub(crate) trait Store: Debug + Send + Sync {
+    /// Whether each call is a request. Such a store keeps no claims: there a commit ends them all.
+    fn is_remote(&self) -> bool;
+
     /// What errors call an object, or with an empty name the store.
     fn locate(&self, name: &str) -> PathBuf;
 
@@ -30,9 +33,10 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Starts a stream that appears under `name` when it is finished.
     fn put(&self, name: &str, write: WriteOptions, save: &SaveOptions) -> Result<Box<dyn Upload>>;
 
-    fn delete(&self, name: &str) -> Result<()>;
+    fn delete(&self, names: &[String]) -> Result<()>;
 
-    /// Claims the right to replace `name`. It lasts until someone deletes the object `claim`.
+    /// Claims the right to replace `name`. It lasts until someone deletes the object `claim`, or
+    /// in a remote store until another save commits.
     fn claim(&self, claim: &str, name: &str, sync: bool) -> Result<()>;
 
     /// Replaces `name` with `bytes` and ends the claim, both or neither. Gives `false` if the claim
@@ -55,12 +59,14 @@ pub(crate) trait Upload: Debug + Send + Sync {
     fn finish(&mut self) -> Result<Summary>;
 }
 
-/// The upload of any sink that its writer completes.
+/// The upload to any sink.
 #[derive(Debug)]
 pub(crate) struct Stream<W> {
     pub(crate) writer: driver::Writer<W>,
     /// Whether payloads may change while they are read.
     pub(crate) copies: bool,
+    /// Completes a sink that the writer does not.
+    pub(crate) commit: fn(&mut W) -> Result<()>,
 }
 
 impl<W: Write + Debug + Send + Sync + 'static> Upload for Stream<W> {
@@ -79,7 +85,8 @@ impl<W: Write + Debug + Send + Sync + 'static> Upload for Stream<W> {
     }
 
     fn finish(&mut self) -> Result<Summary> {
-        self.writer.finish()
+        let summary = self.writer.finish()?;
+        (self.commit)(self.writer.get_mut()).map(|()| summary)
     }
 }
 

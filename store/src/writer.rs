@@ -8,8 +8,8 @@ use tensorwire_checkpoint::{Cutter, Seal};
 use tensorwire_mesh::DistArray;
 
 use crate::commit::{PendingSave, finish_shard};
-use crate::folder::store_at;
 use crate::options::SaveOptions;
+use crate::place::store_at;
 use crate::shard::ShardWriter;
 use crate::spool::Spool;
 use crate::store::{Store, error};

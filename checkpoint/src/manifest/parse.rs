@@ -18,6 +18,9 @@ use crate::seating::{Cut, Cuts, Seat, Seating};
 use crate::tree::step;
 use crate::wire::{self, Line, out_of_memory, to_numbers};
 
+/// No compressed stream holds more than this many times its length.
+const MAX_EXPANSION: u64 = 2048;
+
 #[derive(Debug)]
 pub(super) struct Contents {
     pub(super) preamble: Preamble,
@@ -49,12 +52,14 @@ fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
     let (preamble, mut lines) = wire::read(bytes, limits, |mark| read_mark(Some(mark)).map(drop))?;
     let (id, version) = read_mark(lines.first().map(|line| &line.head))?;
     let seals = seals(lines.pop())?;
+    let expansion = if version == 1 { 1 } else { MAX_EXPANSION };
+    let room = Vec::from_iter(seals.iter().map(|seal| seal.byte_len.saturating_mul(expansion)));
     let mut ledger = Ledger {
         has_positions: version == 1,
         seatings: if version == 1 { Vec::new() } else { seatings(lines.pop(), seals.len())? },
         taken: HashSet::new(),
-        room: seals.iter().map(|seal| seal.byte_len).collect(),
-        total_room: seals.iter().fold(0, |sum, seal| sum.saturating_add(seal.byte_len)),
+        total_room: room.iter().fold(0, |sum, &bytes| sum.saturating_add(bytes)),
+        room,
     };
     let (mut items, mut open) = (Items::default(), Vec::new());
     for Line { head, payload, depth } in lines.into_iter().skip(1) {

@@ -7,6 +7,7 @@ use std::thread;
 
 use tensorwire_blocking_driver::{InputFile, Limits, ReadAt, Recovery, WriteOptions, Writer};
 use tensorwire_convert::{ConvertOptions, Converted, Error, Input, counted};
+use tensorwire_store::Place;
 
 use crate::args::{LimitArgs, OutputArgs, STANDARD_STREAM};
 use crate::failure::{Failure, Result};
@@ -61,16 +62,21 @@ impl Args {
         name(&self.input, "standard input")
     }
 
-    /// Recovery reads its input twice, so a pipe is spooled.
+    /// Recovery reads its input twice, so a pipe or a URL is spooled.
     fn seekable_input(&self) -> Result<InputFile> {
         let mut pipe: Box<dyn Read> = if self.input == *STANDARD_STREAM {
             Box::new(io::stdin())
         } else {
-            let mut file = File::open(&self.input)?;
-            if file.stream_position().is_ok() {
-                return Ok(InputFile::open(&self.input)?);
+            match Place::of(&self.input)? {
+                Place::Local(path) => {
+                    let mut file = File::open(&path)?;
+                    if file.stream_position().is_ok() {
+                        return Ok(InputFile::open(path)?);
+                    }
+                    Box::new(file)
+                }
+                Place::Remote(remote) => remote.open_existing()?.reader(),
             }
-            Box::new(file)
         };
         let mut spool = tempfile::tempfile()?;
         io::copy(&mut pipe, &mut spool)?;
@@ -104,7 +110,7 @@ impl Args {
 
 /// What messages call `path`, which may stand for the standard `stream`.
 fn name(path: &Path, stream: &str) -> String {
-    if path == STANDARD_STREAM { stream.into() } else { path.display().to_string() }
+    if path == STANDARD_STREAM { stream.into() } else { Place::shown(path).display().to_string() }
 }
 
 fn report(out: &mut dyn Write, recovery: &Recovery<InputFile>) -> io::Result<()> {

@@ -5,9 +5,11 @@
 
 use std::io::{BufWriter, Write};
 use std::path::{self, Path};
+use std::sync::Arc;
 
-use tensorwire_blocking_driver::{self as driver, FileOptions, OutputFile, Writer};
+use tensorwire_blocking_driver::{FileOptions, OutputFile, Writer};
 use tensorwire_codec::{DType, Summary, WriteOptions};
+use tensorwire_store::{Place, Remote, for_upload};
 
 use crate::error::error;
 use crate::flat::{Abilities, Export};
@@ -92,9 +94,12 @@ pub fn convert(
     output: impl AsRef<Path>,
     options: &ConvertOptions,
 ) -> Result<Converted> {
-    let output = output.as_ref();
+    let place = Place::of(&output)?;
+    let output = match &place {
+        Place::Local(output) => output.as_path(),
+        Place::Remote(remote) => return upload(input, output.as_ref(), remote, options),
+    };
     let folder = if options.format.is_some_and(|format| format.is_folder()) {
-        driver::refuse_url(output)?;
         path::absolute(output)?.ancestors().find(|above| above.is_dir()).map(Path::to_owned)
     } else {
         OutputFile::probe(output, options.file)?
@@ -109,7 +114,7 @@ pub fn convert(
     }
     let job = Job::new(input, options);
     let converted = match format.family {
-        Family::Folder => job.write_folder(format, output, options),
+        Family::Folder => job.write_folder(format, &place, options),
         Family::Twr => job.write_twr(|stream| Writer::create_with(output, stream, options.file)),
         _ => {
             let mut file = OutputFile::create(output, options.file)?;
@@ -118,6 +123,28 @@ pub fn convert(
         }
     };
     converted.map_err(|error| error.blame_output(output))
+}
+
+/// As [`convert`], to the bucket at `url`.
+fn upload(
+    input: Input,
+    url: &Path,
+    remote: &Arc<dyn Remote>,
+    options: &ConvertOptions,
+) -> Result<Converted> {
+    let (format, job) =
+        (options.format.map_or_else(|| Format::of_path(url), Ok)?, Job::new(input, options));
+    if format.is_folder() {
+        return job.write_folder(format, &Place::Remote(remote.clone()), options);
+    }
+    let mut object = remote.create("")?;
+    let converted = match format.family {
+        Family::Twr => {
+            job.write_twr(|stream| Writer::with_options(&mut object, for_upload(stream)))
+        }
+        _ => job.write(format, &mut object),
+    }?;
+    Ok(object.commit().map(|()| converted)?)
 }
 
 /// Converts `input` to a pipe or socket, by default as a tensorwire stream. On a failure such a
@@ -181,7 +208,7 @@ impl Job {
     fn write_folder(
         mut self,
         format: Format,
-        folder: &Path,
+        folder: &Place,
         options: &ConvertOptions,
     ) -> Result<Converted> {
         let mut export = self.export(format, Abilities { column_major: false, ties: true })?;

@@ -7,7 +7,7 @@ use std::path::{self, Path};
 use tensorwire_checkpoint::PER_RANK;
 use tensorwire_codec::{Flat, Head, Layout, Outline, TensorSpec, Value};
 use tensorwire_mesh::{DistArray, MeshShape, Placement};
-use tensorwire_store::{SaveOptions, Writer};
+use tensorwire_store::{Place, SaveOptions, Writer};
 
 use crate::error::error;
 use crate::flat::stored_spec;
@@ -32,12 +32,13 @@ pub fn shard(
     places: &[(String, Vec<Placement>)],
 ) -> Result<Totals> {
     let folder = folder.as_ref();
-    tensorwire_blocking_driver::refuse_url(folder)?;
     if mesh.size() > MAX_RANKS {
         return Err(error!(OverLimit, "the mesh {mesh} is over the limit of {MAX_RANKS} ranks"));
     }
-    let absolute = path::absolute(folder)?;
-    input.spool_in(absolute.ancestors().find(|path| path.is_dir()).unwrap_or(folder));
+    if let Place::Local(folder) = Place::of(folder)? {
+        let absolute = path::absolute(&folder)?;
+        input.spool_in(absolute.ancestors().find(|path| path.is_dir()).unwrap_or(&folder));
+    }
     input.spool_pipe()?;
     let totals = Placer::new(mesh, places).survey(&mut input.survey()?)?;
 

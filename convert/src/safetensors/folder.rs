@@ -3,8 +3,7 @@
 //! Every shard's header is read and checked against the index before any tensor is handed out.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
@@ -16,7 +15,8 @@ use super::rules::{INDEX_FILE, SINGLE_FILE};
 use crate::error::{DOWNLOAD_AGAIN, error};
 use crate::memory::Grow;
 use crate::numpy::npz;
-use crate::table::{Entry, Shard, Table};
+use crate::place::{Folder, Shard};
+use crate::table::{Entry, Table};
 use crate::{Result, sniff};
 
 const INDEX_SUFFIX: &str = ".safetensors.index.json";
@@ -24,10 +24,8 @@ const MAX_INDEX_BYTES: u64 = 256 << 20;
 const NAME_THE_FILE: &str = "name the file that you mean instead of its folder";
 
 /// The name of the file that stands for the model in `folder`: its index, or its only weights.
-pub(crate) fn main_file(folder: &Path) -> Result<String> {
-    let names =
-        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+pub(crate) fn main_file(folder: &Folder) -> Result<String> {
+    let mut names = folder.names(&[INDEX_FILE, SINGLE_FILE])?;
     // macOS leaves a hidden `._NAME` beside each file on a foreign disk.
     names.retain(|name| !name.starts_with('.'));
     names.sort();
@@ -43,7 +41,7 @@ pub(crate) fn main_file(folder: &Path) -> Result<String> {
     let candidates = match usual {
         [Some(index), Some(single)] => {
             let mut is_shard = false;
-            let listed = read_index(File::open(folder.join(index))?, |_, shard| {
+            let listed = read_index(folder.open_listed(index)?, |_, shard| {
                 is_shard |= shard == Path::new(single);
                 Ok(())
             });
@@ -83,7 +81,7 @@ pub(crate) fn main_file(folder: &Path) -> Result<String> {
 }
 
 /// Opens the shards in `folder` that `index` names, in the order of their names.
-pub(crate) fn open_index(index: impl Read, folder: &Path, limits: &Limits) -> Result<Table> {
+pub(crate) fn open_index(index: impl Read, folder: &Folder, limits: &Limits) -> Result<Table> {
     // A shard is read when it is first named, so nothing is kept for a tensor that does not exist.
     let (mut opened, mut names) = (BTreeMap::new(), HashSet::new());
     read_index(index, |name, file| {
@@ -117,7 +115,7 @@ pub(crate) fn open_index(index: impl Read, folder: &Path, limits: &Limits) -> Re
         shards.grow(0)?.push(shard);
     }
     let preamble = Preamble::default().with_metadata(Attributes::from_entries(merged.entries)?);
-    Ok(Table::sharded(preamble, all, std::path::absolute(folder.join("."))?, shards))
+    Ok(Table::sharded(preamble, all, folder.clone(), shards))
 }
 
 /// Calls `visit` with each tensor's name and its shard's, which stays within the folder.
@@ -176,12 +174,11 @@ struct Opened {
 }
 
 impl Opened {
-    fn read(folder: &Path, name: &Path, limits: &Limits) -> Result<Self> {
-        if !folder.join(name).is_file() {
+    fn read(folder: &Folder, name: &Path, limits: &Limits) -> Result<Self> {
+        let Some((shard, file)) = folder.open(name)? else {
             return Err(error!(NotFound, "the index names this file, but the shard is missing")
                 .with_hint(DOWNLOAD_AGAIN));
-        }
-        let (shard, file) = Shard::open(folder, name)?;
+        };
         let start = sniff::read_start(file.clone())?;
         if !recognise(&start) {
             if sniff::is_zip(&start) {

@@ -9,6 +9,7 @@ pub(crate) mod pretrained;
 mod read;
 mod rules;
 pub(crate) mod stage;
+mod upload;
 mod write;
 
 pub(crate) use read::{open, recognise};

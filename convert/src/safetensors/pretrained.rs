@@ -1,13 +1,14 @@
 //! Writes a Hugging Face folder, as `from_pretrained` reads it: one file, or shards and an index.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
 
 use serde::{Serialize, Serializer};
 use tensorwire_blocking_driver::{FileOptions, OutputFile};
+use tensorwire_store::Place;
 
 use super::rules::{INDEX_FILE, SINGLE_FILE};
 use super::stage::Stage;
+use super::upload::Uploads;
 use super::write::{header, metadata, write_part};
 use crate::flat::{Export, Planned};
 use crate::memory::Grow;
@@ -16,13 +17,44 @@ use crate::{PIECE_BYTES, Result};
 /// A file's name, and the tensors that go in it.
 type Shard<'a> = (String, &'a [Planned]);
 
+/// New weights that are not in their places yet.
+#[derive(Debug)]
+pub(crate) enum Staged {
+    Files(Stage, FileOptions),
+    Objects(Uploads),
+}
+
+impl Staged {
+    pub(crate) fn commit(self) -> Result<()> {
+        match self {
+            Self::Files(stage, _) => stage.commit(),
+            Self::Objects(uploads) => uploads.commit(),
+        }
+    }
+
+    fn put(
+        &mut self,
+        name: &str,
+        content: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        let file = match self {
+            Self::Files(stage, options) => OutputFile::create(stage.add(name)?, *options)?,
+            Self::Objects(uploads) => return uploads.put(name, content),
+        };
+        let mut file = BufWriter::with_capacity(PIECE_BYTES, file);
+        content(&mut file)?;
+        file.flush()?;
+        Ok(file.get_mut().commit()?)
+    }
+}
+
 /// Writes every tensor of `export` beside the weights in `folder`, which stay until the stage's commit.
 pub(crate) fn write(
     export: &mut Export,
-    folder: &Path,
+    folder: &Place,
     max_shard_bytes: u64,
     options: FileOptions,
-) -> Result<Stage> {
+) -> Result<Staged> {
     let (mut metadata, tensors) = (metadata(export)?, export.tensors());
     // transformers refuses a file that does not name one of its frameworks.
     let named = metadata.get("format").map(|value| value.as_str().unwrap_or_default());
@@ -35,19 +67,15 @@ pub(crate) fn write(
     let shards = cut(&tensors, max_shard_bytes)?;
     shards.iter().try_for_each(|(_, tensors)| header(&metadata, tensors).map(drop))?;
 
-    let mut stage = Stage::begin(folder)?;
-    let mut put = |name: &str, content: &mut dyn FnMut(&mut dyn Write) -> Result<()>| {
-        let file = OutputFile::create(stage.add(name)?, options)?;
-        let mut file = BufWriter::with_capacity(PIECE_BYTES, file);
-        content(&mut file)?;
-        file.flush()?;
-        Ok::<_, crate::Error>(file.get_mut().commit()?)
+    let mut stage = match folder {
+        Place::Local(folder) => Staged::Files(Stage::begin(folder)?, options),
+        Place::Remote(folder) => Staged::Objects(Uploads::new(folder.clone())),
     };
     for (name, tensors) in &shards {
-        put(name, &mut |out| write_part(export, &metadata, tensors, out))?;
+        stage.put(name, |out| write_part(export, &metadata, tensors, out))?;
     }
     if shards.len() > 1 {
-        put(INDEX_FILE, &mut |out| Ok(write_index(&shards, out)?))?;
+        stage.put(INDEX_FILE, |out| Ok(write_index(&shards, out)?))?;
     }
     Ok(stage)
 }

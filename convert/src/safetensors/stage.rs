@@ -46,6 +46,7 @@ pub fn discard_outputs(exit: impl FnOnce()) {
     let folders = unfinished();
     OutputFile::discard_all(|| {
         folders.iter().for_each(|hidden| _ = fs::remove_dir_all(hidden));
+        tensorwire_store::abort_uploads();
         exit();
     });
 }
@@ -171,7 +172,7 @@ fn old_weights(folder: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
     Ok(old)
 }
 
-fn is_usual_name(name: &str) -> bool {
+pub(super) fn is_usual_name(name: &str) -> bool {
     let numbers = name.strip_prefix("model-").and_then(|rest| rest.strip_suffix(".safetensors"));
     let numbers = numbers.and_then(|numbers| numbers.split_once("-of-"));
     [INDEX_FILE, SINGLE_FILE].contains(&name)

@@ -5,12 +5,12 @@ mod random;
 mod stored;
 
 use std::fmt::{self, Debug};
-use std::path::PathBuf;
 
 use tensorwire_codec::{Flat, Preamble};
 
-pub(crate) use self::stored::{ENTRY_BYTES, Entry, Member, Shard};
+pub(crate) use self::stored::{ENTRY_BYTES, Entry, Member};
 use self::stored::{Files, Payload, Stored};
+use crate::place::{Folder, Shard};
 use crate::random::Random;
 use crate::window::Window;
 use crate::{PIECE_BYTES, Result, Source};
@@ -34,7 +34,7 @@ impl Table {
     pub(crate) fn sharded(
         preamble: Preamble,
         entries: Vec<Entry>,
-        folder: PathBuf,
+        folder: Folder,
         shards: Vec<Shard>,
     ) -> Self {
         Self::of(preamble, Stored { entries, files: Files::Shards(folder, shards) })

@@ -1,15 +1,13 @@
 //! Where a table's tensors lie, and how their bytes are read: inflated, checked against a CRC and
 //! swapped to little-endian where an entry says so.
 
-use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use tensorwire_codec::{Head, TensorSpec};
 
 use crate::error::error;
+use crate::place::{Folder, Shard};
 use crate::window::{Window, read_error};
 use crate::{Error, Result};
 
@@ -54,30 +52,6 @@ impl Entry {
     }
 }
 
-/// One of a folder's files, as it was when its header was read.
-#[derive(Debug)]
-pub(crate) struct Shard {
-    pub(crate) name: PathBuf,
-    version: (u64, Option<SystemTime>),
-}
-
-impl Shard {
-    pub(crate) fn open(folder: &Path, name: &Path) -> Result<(Self, Window)> {
-        let file = File::open(folder.join(name))?;
-        let found = file.metadata()?;
-        let version = (found.len(), found.modified().ok());
-        Ok((Self { name: name.into(), version }, Window::of_file(file)?))
-    }
-
-    /// Without checksums, only this keeps a later export's bytes from passing for the listed ones.
-    fn reopen(&self, folder: &Path) -> Result<Window> {
-        match Self::open(folder, &self.name)? {
-            (now, file) if now.version == self.version => Ok(file),
-            _ => Err(error!(Mismatch, "the shard was changed while the folder was being read")),
-        }
-    }
-}
-
 /// A table's entries, and their files.
 #[derive(Debug)]
 pub(super) struct Stored {
@@ -89,7 +63,7 @@ pub(super) struct Stored {
 pub(super) enum Files {
     One(Window),
     /// A folder's. Each is open only while it is read, so there may be any number.
-    Shards(PathBuf, Vec<Shard>),
+    Shards(Folder, Vec<Shard>),
 }
 
 impl Stored {
@@ -98,7 +72,7 @@ impl Stored {
         Ok(match &self.files {
             Files::One(file) => file.slice(entry.span.clone()),
             Files::Shards(folder, shards) => {
-                shards[entry.shard].reopen(folder)?.slice(entry.span.clone())
+                folder.reopen(&shards[entry.shard])?.slice(entry.span.clone())
             }
         })
     }

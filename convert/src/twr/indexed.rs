@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug};
 
-use tensorwire_blocking_driver::{Archive, Blocks};
+use tensorwire_blocking_driver::{Blocks, ReadAt};
 use tensorwire_codec::{
     AxisSlice, Body, Entry, Flat, Item, Key, Limits, Outline, Preamble, Tensor, check_headroom,
 };
@@ -11,6 +11,8 @@ use tensorwire_mesh::{Region, Span};
 use crate::memory::{Grow, head_bytes};
 use crate::random::Random;
 use crate::{Result, Source};
+
+pub(super) type Archive = tensorwire_blocking_driver::Archive<Box<dyn ReadAt>>;
 
 self_cell::self_cell! {
     pub(super) struct Indexed {
@@ -133,7 +135,6 @@ impl Source for Indexed {
     }
 }
 
-#[derive(Debug)]
 struct Numbered {
     archive: Archive,
     entries: Vec<Entry>,
@@ -153,6 +154,12 @@ impl Random for Numbered {
 
 impl Debug for Indexed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.borrow_owner().fmt(f)
+        f.debug_tuple("Indexed").field(&self.borrow_owner().summary()).finish()
+    }
+}
+
+impl Debug for Numbered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Numbered").field(&self.archive.summary()).finish()
     }
 }

@@ -5,16 +5,18 @@ mod stream;
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
+use std::sync::Arc;
 
-use tensorwire_blocking_driver::{Archive, Reader, Writer};
+use tensorwire_blocking_driver::{InputFile, ReadAt, Reader, Writer};
 use tensorwire_codec::{Head, ItemPath, Limits, SIGNATURE};
+use tensorwire_store::Object;
 
 use crate::memory::Grow;
 use crate::pump::pump;
 use crate::walk::Walk;
 use crate::{Result, Sink, Source};
-use indexed::Indexed;
+use indexed::{Archive, Indexed};
 use stream::Stream;
 
 /// What a pass needs of a `.twr` input. Other formats are read in one way only.
@@ -33,16 +35,34 @@ pub(crate) fn recognise(start: &[u8]) -> bool {
 }
 
 pub(crate) fn open_file(mut file: File, access: Access, limits: Limits) -> Result<Box<dyn Source>> {
-    let len = file.metadata()?.len();
+    let ranges = InputFile::from(file.try_clone()?);
+    open(Box::new(ranges), || file.rewind().map(|()| Box::new(file) as _), access, limits)
+}
+
+pub(crate) fn open_object(
+    object: Arc<dyn Object>,
+    access: Access,
+    limits: Limits,
+) -> Result<Box<dyn Source>> {
+    open(Box::new(object.clone()), || Ok(object.reader()), access, limits)
+}
+
+/// Opens a stream that can be read by `ranges`, and from its `start`.
+fn open(
+    ranges: Box<dyn ReadAt>,
+    start: impl FnOnce() -> io::Result<Box<dyn Read>>,
+    access: Access,
+    limits: Limits,
+) -> Result<Box<dyn Source>> {
+    let len = ranges.byte_len()?;
     let limits = limits.with_input_len(len);
-    let archive = |file: File| Archive::with_limits(file.into(), limits);
+    let archive = || Archive::with_limits(ranges, limits);
     let kept = match access {
-        Access::Random => return Ok(Box::new(Indexed::open(archive(file)?))),
-        Access::Settled => Some(top_level_offsets(&archive(file.try_clone()?)?)?),
+        Access::Random => return Ok(Box::new(Indexed::open(archive()?))),
+        Access::Settled => Some(top_level_offsets(&archive()?)?),
         Access::Stream => None,
     };
-    file.rewind()?;
-    let reader = Reader::with_limits(Box::new(file) as Box<dyn Read>, limits).expecting_eof();
+    let reader = Reader::with_limits(start()?, limits).expecting_eof();
     Ok(Box::new(Stream::new(reader, Some(len))?.keeping(kept)))
 }
 

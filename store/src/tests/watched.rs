@@ -9,8 +9,8 @@ use std::{fmt, ops};
 
 use tensorwire_blocking_driver::{Event, Pace, ReadAt, Result, Summary, WriteOptions};
 
-use crate::folder::store_at;
 use crate::options::SaveOptions;
+use crate::place::store_at;
 use crate::store::{Store, Upload};
 
 /// Is given the call's name, and for a commit is asked again with `"reply"` once that is done.
@@ -51,6 +51,10 @@ impl<T> fmt::Debug for Watched<T> {
 }
 
 impl Store for Watched {
+    fn is_remote(&self) -> bool {
+        self.inner.is_remote()
+    }
+
     fn locate(&self, name: &str) -> PathBuf {
         self.inner.locate(name)
     }
@@ -76,8 +80,8 @@ impl Store for Watched {
         Ok(self.around(self.call("put")?.put(name, write, &save.clone().with_sync(false))?))
     }
 
-    fn delete(&self, name: &str) -> Result<()> {
-        self.call("delete")?.delete(name)
+    fn delete(&self, names: &[String]) -> Result<()> {
+        names.chunks(1).try_for_each(|name| self.call("delete")?.delete(name))
     }
 
     fn claim(&self, claim: &str, name: &str, _: bool) -> Result<()> {

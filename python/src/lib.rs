@@ -6,6 +6,7 @@
 mod archive;
 mod contents;
 mod cost;
+mod delta;
 mod endpoint;
 mod error;
 mod formats;
@@ -32,6 +33,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_DEPTH", tensorwire_blocking_driver::MAX_DEPTH)?;
     module.add_class::<archive::Archive>()?;
     module.add_class::<archive::Entry>()?;
+    module.add_class::<delta::Delta>()?;
     module.add_class::<lease::Lease>()?;
     module.add_class::<memory::Memory>()?;
     module.add_class::<node::Node>()?;
@@ -49,9 +51,23 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(formats::is_cast, module)?)?;
     module.add_function(wrap_pyfunction!(formats::cast, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_function(wrap_pyfunction!(set_threads, module)?)?;
     module.add_function(wrap_pyfunction!(refuse_url, module)?)?;
     module.add_wrapped(pyo3::wrap_pymodule!(mesh::module))?;
     module.add_wrapped(pyo3::wrap_pymodule!(ranks::module))?;
+    Ok(())
+}
+
+/// Sets how many threads may code or load one large tensor or file, for the calls that follow.
+///
+/// The default is `TENSORWIRE_THREADS`, or else this process's share of the cores.
+#[pyfunction]
+fn set_threads(count: i64) -> error::Result<()> {
+    use tensorwire_blocking_driver::{Error, ErrorKind};
+
+    let refusal = || Error::new(ErrorKind::Misuse, format!("cannot use {count} threads"));
+    let count = usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(refusal)?;
+    tensorwire_blocking_driver::set_threads(count);
     Ok(())
 }
 

@@ -240,6 +240,12 @@ impl Node {
         Ok((index_type.dtype().name().into(), counts))
     }
 
+    /// Whether `new` can be stored as a delta from this tensor.
+    fn takes_delta_to(&self, new: &Self) -> bool {
+        let spec = self.head.as_spec().filter(|spec| spec.takes_delta() && spec.byte_len() > 0);
+        spec.is_some() && spec == new.head.as_spec()
+    }
+
     fn take_members(&mut self) -> Result<Vec<Self>> {
         let item = self.body.take().map(Item::<Body>::new);
         if let Some(item) = item.as_ref().filter(|_| !self.is_counted) {

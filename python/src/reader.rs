@@ -5,16 +5,18 @@
 //! which is how asyncio drives it.
 
 use std::io::{self, Cursor, Read};
+use std::mem;
 use std::path::PathBuf;
 use std::task::{Poll, ready};
 
 use pyo3::prelude::*;
 use tensorwire_blocking_driver::{
-    self as wire, After, Budget, Error, ErrorKind, Flat, Inbox, Limits, Outline,
+    self as wire, After, Budget, Coding, DeltaBlock, Error, ErrorKind, Flat, Inbox, Limits, Outline,
 };
 
 use crate::archive::open;
 use crate::cost;
+use crate::delta::Delta;
 use crate::endpoint::{Channel, Pulse, channel};
 use crate::error::Result;
 use crate::memory::{Borrowed, BorrowedMut};
@@ -29,6 +31,8 @@ pub(crate) struct Reader {
     origin: Origin,
     /// That of the tree which Python is building from heads.
     budget: Budget,
+    /// As much of a delta as has come.
+    blocks: Vec<DeltaBlock>,
 }
 
 enum Source {
@@ -78,6 +82,7 @@ impl Reader {
         let Some(Flat::Head(head)) = self.drive(py, &mut [], |inbox, _| inbox.poll_head())? else {
             return Ok(None);
         };
+        self.blocks.clear();
         cost::charge_head(&head, &mut self.budget).map_err(|error| self.locate(error))?;
         Ok(Some(Node::of_head(head).counted()))
     }
@@ -110,6 +115,34 @@ impl Reader {
         self.drive(py, buffer.as_mut(), Inbox::poll_payload)
     }
 
+    /// The changes that are stored for the last head's tensor.
+    fn read_delta(&mut self, py: Python<'_>, node: &Node) -> Result<Delta> {
+        let mut blocks = mem::take(&mut self.blocks);
+        let read = self.drive(py, &mut [], |inbox, _| {
+            while let Some(block) = ready!(inbox.poll_delta_block())? {
+                blocks.push(block);
+            }
+            Poll::Ready(Ok(()))
+        });
+        self.blocks = blocks;
+        read.and_then(|()| {
+            Delta::new(node.head.clone(), mem::take(&mut self.blocks), self.origin.clone())
+        })
+    }
+
+    /// Whether the last head's tensor is stored as a delta.
+    #[getter]
+    fn at_delta(&self) -> bool {
+        let decoder = self.inbox.decoder();
+        decoder.coding() == Some(Coding::Delta) && decoder.payload_left() > 0
+    }
+
+    /// Whether the preamble, once it has been read, says that the stream is a delta.
+    #[getter]
+    fn is_delta(&self) -> bool {
+        self.inbox.preamble().is_some_and(|preamble| preamble.coding() == Some(Coding::Delta))
+    }
+
     #[getter]
     fn depth(&self) -> usize {
         self.inbox.decoder().depth()
@@ -127,6 +160,7 @@ impl Reader {
             inbox,
             origin: Origin { limits, mapping: None },
             budget: Budget::new(limits),
+            blocks: Vec::new(),
         }
     }
 

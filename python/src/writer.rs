@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 use tensorwire_blocking_driver::{
     self as wire, Error, ErrorKind, FileOptions, Head, OutputFile, WriteOptions,
 };
@@ -23,8 +23,19 @@ use crate::value::preamble_from_python;
 #[pyclass(module = "tensorwire._native")]
 pub(crate) struct Writer {
     sink: Sink,
-    /// The leased bytes of one call.
+    /// The bytes of one call that had to be copied whole.
     copies: Vec<u8>,
+    /// Whether blocks are coded, which is done several at a time.
+    is_coded: bool,
+}
+
+/// How a stream is written: `tensorwire._writer.Settings`.
+#[derive(FromPyObject)]
+pub(crate) struct Settings<'py> {
+    root: Option<String>,
+    metadata: Bound<'py, PyDict>,
+    compress: Option<bool>,
+    delta: bool,
 }
 
 enum Sink {
@@ -37,8 +48,11 @@ enum Part {
     Head(Head),
     /// Memory that stays in place, and is copied a block at a time.
     Pinned(Borrowed),
-    /// A lease, which had to be copied before the GIL was released.
+    /// Bytes to be coded, or a lease, which has to be copied before the GIL is released.
     Copied(Range<usize>),
+    DeltaHead(Head),
+    /// The same bytes of a base and of the new tensor.
+    Delta(Range<usize>, Range<usize>),
 }
 
 /// Runs `$action` on whichever writer this is, with the GIL released.
@@ -58,33 +72,28 @@ macro_rules! detached {
 #[pymethods]
 impl Writer {
     #[new]
-    fn new(
-        endpoint: Bound<'_, PyAny>,
-        root: Option<&str>,
-        metadata: &Bound<'_, PyDict>,
-    ) -> Result<Self> {
-        let options = WriteOptions::default().with_preamble(preamble_from_python(root, metadata)?);
-        let sink = Sink::Channel(wire::Writer::with_options(channel(endpoint)?, options)?);
-        Ok(Self { sink, copies: Vec::new() })
+    fn new(endpoint: Bound<'_, PyAny>, settings: Settings<'_>) -> Result<Self> {
+        let writer = wire::Writer::with_options(channel(endpoint)?, settings.options()?)?;
+        Ok(settings.start(Sink::Channel(writer)))
     }
 
     #[staticmethod]
     fn of_file(
+        py: Python<'_>,
         path: PathBuf,
-        root: Option<&str>,
-        metadata: &Bound<'_, PyDict>,
+        settings: Settings<'_>,
         sync: bool,
         atomic: bool,
     ) -> Result<Self> {
-        let options = WriteOptions::default().with_preamble(preamble_from_python(root, metadata)?);
+        let options = settings.options()?;
         let file_options = FileOptions::default().with_sync(sync).with_atomic(atomic);
-        let writer =
-            metadata.py().detach(|| wire::Writer::create_with(path, options, file_options));
-        Ok(Self { sink: Sink::File(writer?), copies: Vec::new() })
+        let writer = py.detach(|| wire::Writer::create_with(path, options, file_options))?;
+        Ok(settings.start(Sink::File(writer)))
     }
 
-    /// Writes heads and pieces of payload, all for one release of the GIL. `check` is called once
-    /// the leases have been read, and may refuse before any of this is written.
+    /// Writes heads and pieces of payload, all for one release of the GIL. Those of a delta come in
+    /// pairs, the base's first. `check` is called once the leases have been read, and may refuse
+    /// before any of this is written.
     #[pyo3(signature = (parts, flush, check = None))]
     fn write(
         &mut self,
@@ -102,6 +111,10 @@ impl Writer {
                 Part::Head(head) => writer.write_head(head),
                 Part::Pinned(bytes) => writer.write_changing(bytes.as_ref()),
                 Part::Copied(range) => writer.write_payload(&copies[range.clone()]),
+                Part::DeltaHead(head) => writer.write_delta_head(head),
+                Part::Delta(old, new) => {
+                    writer.write_delta_payload(&copies[old.clone()], &copies[new.clone()])
+                }
             })?;
             if flush { writer.flush() } else { Ok(()) }
         })
@@ -129,7 +142,7 @@ impl Writer {
 
     /// Discards a file that was not committed, which a traceback could otherwise keep on the disk.
     fn close(&mut self) {
-        *self = Self { sink: Sink::Closed, copies: Vec::new() };
+        (self.sink, self.copies) = (Sink::Closed, Vec::new());
     }
 }
 
@@ -138,13 +151,39 @@ impl Writer {
         if let Ok(node) = part.cast::<Node>() {
             return Ok(Part::Head(node.try_borrow()?.head.clone()));
         }
-        let bytes: Borrowed = part.extract()?;
-        if !part.is_instance_of::<Lease>() {
-            return Ok(Part::Pinned(bytes));
+        if let Ok(pair) = part.cast::<PyTuple>() {
+            let (old, new) = (pair.get_item(0)?, pair.get_item(1)?);
+            return Ok(match new.cast::<Node>() {
+                Ok(node) => Part::DeltaHead(node.try_borrow()?.head.clone()),
+                Err(_) => Part::Delta(self.copy(&old)?, self.copy(&new)?),
+            });
         }
-        let start = self.copies.len();
+        Ok(match self.is_coded || part.is_instance_of::<Lease>() {
+            true => Part::Copied(self.copy(part)?),
+            false => Part::Pinned(part.extract()?),
+        })
+    }
+
+    fn copy(&mut self, buffer: &Bound<'_, PyAny>) -> PyResult<Range<usize>> {
+        let (bytes, start) = (buffer.extract::<Borrowed>()?, self.copies.len());
         self.copies.try_reserve(bytes.as_ref().len()).map_err(|_| PyMemoryError::new_err(()))?;
         self.copies.extend_from_slice(bytes.as_ref());
-        Ok(Part::Copied(start..self.copies.len()))
+        Ok(start..self.copies.len())
+    }
+}
+
+impl Settings<'_> {
+    fn options(&self) -> Result<WriteOptions> {
+        let preamble = preamble_from_python(self.root.as_deref(), &self.metadata)?;
+        let options = WriteOptions::default().with_preamble(preamble);
+        Ok(if self.delta {
+            options.with_delta(true)
+        } else {
+            options.with_compression(self.compress == Some(true))
+        })
+    }
+
+    fn start(&self, sink: Sink) -> Writer {
+        Writer { sink, copies: Vec::new(), is_coded: self.compress == Some(true) || self.delta }
     }
 }

@@ -9,7 +9,9 @@ import tensorwire
 from support import REPOSITORY, python, require
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/python.md", "docs/migrating.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/python.md", "docs/compression.md", "docs/migrating.md"]
+)
 def test_the_manual_runs(name, tmp_path):
     require("torch")
     page = (REPOSITORY / name).read_text("utf-8")

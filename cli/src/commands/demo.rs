@@ -101,7 +101,7 @@ fn transfer(model: &[u8], path: &Path) -> Result<String> {
         receive(sender, &output, LimitArgs::default(), Bar::hidden())
     })?;
     let model = model.to_vec();
-    let totals = send(move || Ok(input(&model)), &address, options)?;
+    let totals = send(move || Ok(input(&model)), &address, options, false)?;
     receiver.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
     Ok(format!("sent to {address} and confirmed: {totals}"))
 }

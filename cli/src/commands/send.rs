@@ -37,6 +37,12 @@ pub(crate) struct Args {
     /// Where `recv` listens
     #[arg(value_name = "HOST:PORT", value_parser = link::address)]
     address: String,
+    /// Compress the tensors on the way; `recv` stores them as it would have
+    #[arg(long, overrides_with = "no_compress")]
+    compress: bool,
+    /// Send the tensors as they are, which is the default
+    #[arg(long)]
+    no_compress: bool,
     #[command(flatten)]
     link: LinkArgs,
 }
@@ -47,7 +53,7 @@ impl Args {
         let progress = bar.clone();
         // The user has named the receiver, so it is the receiver that decides who may connect.
         let options = self.link.options().with_insecure(true);
-        let sent = send(move || self.input.open(progress), &self.address, options);
+        let sent = send(move || self.input.open(progress), &self.address, options, self.compress);
         bar.clear();
         note!("sent to {} and confirmed: {}", escaped(&self.address), sent?);
         Ok(())
@@ -67,11 +73,13 @@ pub(super) fn send(
     open: impl FnOnce() -> Result<Input> + Send + 'static,
     address: &str,
     options: NetOptions,
+    compress: bool,
 ) -> Result<Totals> {
     let (events, next) = mpsc::channel();
     let address = address.to_owned();
     thread::Builder::new().spawn(move || {
-        if let Err(failure) = open().and_then(|input| transmit(input, &address, &options, &events))
+        if let Err(failure) =
+            open().and_then(|input| transmit(input, &address, &options, compress, &events))
         {
             let _ = events.send(Event::Failed(failure));
         }
@@ -100,7 +108,13 @@ pub(super) fn send(
     }
 }
 
-fn transmit(input: Input, address: &str, options: &NetOptions, events: &Sender<Event>) -> Result {
+fn transmit(
+    input: Input,
+    address: &str,
+    options: &NetOptions,
+    compress: bool,
+    events: &Sender<Event>,
+) -> Result {
     let items = input.into_items().map_err(Failure::from);
     let socket = match dial(address, options) {
         Ok(socket) => socket,
@@ -110,7 +124,10 @@ fn transmit(input: Input, address: &str, options: &NetOptions, events: &Sender<E
     socket.set_write_timeout(None)?;
     let stream =
         items.as_ref().map_or_else(|_| WriteOptions::default(), |items| items.write_options());
-    let mut sink = Socket { stream: Outgoing::start(&socket, stream)?, broken: false };
+    let mut sink = Socket {
+        stream: Outgoing::start(&socket, stream.with_compression(compress))?,
+        broken: false,
+    };
     await_reply(socket, events.clone())?;
 
     let sent = items.and_then(|items| {

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use tensorwire_blocking_driver::net::{Listener, NetOptions};
-use tensorwire_blocking_driver::{Item, Reader, Value, Writer};
+use tensorwire_blocking_driver::{Coding, Item, Reader, Value, Writer};
 
 use crate::support::{Job, Sandbox, model};
 
@@ -30,6 +30,25 @@ fn recv_stores_what_convert_would() {
         sandbox
             .run(&format!("tensorwire convert {input} c.{format}; cmp {{c,received}}.{format}"))
             .ok();
+    }
+}
+
+#[test]
+fn compression_is_for_the_wire_alone() {
+    let sandbox = Sandbox::with_model(1);
+    let recv = sandbox.recv("out.twr");
+    sandbox.run(&format!("tensorwire send model.twr {} --compress", recv.address())).ok();
+    recv.wait().ok();
+    sandbox.run("tensorwire convert model.twr plain.twr; cmp out.twr plain.twr").ok();
+
+    let listener = Listener::bind("127.0.0.1:0", &NetOptions::default()).unwrap();
+    for (flags, coding) in
+        [("--compress", Some(Coding::Compress)), ("--compress --no-compress", None)]
+    {
+        let _send =
+            sandbox.start(&format!("tensorwire send model.twr {} {flags}", listener.local_addr()));
+        let mut reader = Reader::new(listener.accept().unwrap().into_stream());
+        assert_eq!(reader.preamble().unwrap().coding(), coding);
     }
 }
 

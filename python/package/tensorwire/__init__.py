@@ -33,6 +33,7 @@ from ._file import File, StoredTensor, open
 from ._integrity import NoChecksumsWarning, Recovery, recover, verify
 from ._limits import Limits
 from ._native import VERSION as _VERSION
+from ._native import set_threads
 from ._pages import Pages
 from ._reader import Head, Reader
 from ._state import dumps, load, loads, save
@@ -78,5 +79,6 @@ __all__ = [
     "open",
     "recover",
     "save",
+    "set_threads",
     "verify",
 ]

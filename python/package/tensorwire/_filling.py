@@ -1,5 +1,10 @@
 """The state of `into` while a stream fills it, in whatever order the stream has its items."""
 
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +13,8 @@ from . import _arrays
 from ._aliases import checksum, overlapping, ties
 from ._errors import MismatchError, Path, name_of, names_of
 from ._pages import Pages
-from ._shells import as_container, is_shell
+from ._shells import as_container, is_shell, refilled
+from ._stateful import is_stateful
 from ._targets import Targets, put
 
 
@@ -46,6 +52,11 @@ class Filling:
         """Whether there is anything to fill."""
         return bool(self._targets.tensors or self._targets.objects)
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether some targets share memory without being tied."""
+        return self._checksums is not None
+
     def is_object(self, path: Path) -> bool:
         """Whether the item at `path` is an object's state."""
         return path[len(self.root) :] in self._targets.objects
@@ -67,8 +78,12 @@ class Filling:
         if self._checksums is not None:
             self._checksums[own] = checksum(self._targets.tensors[own])
 
-    def finish(self, state: Any) -> Any:
-        """Gives the objects their part of the `state` that was read, and puts them in its place."""
+    def finish(self, state: Any, write: Callable[[ExitStack], None] | None = None) -> Any:
+        """Gives the objects their part of the `state` that was read, and puts them in its place.
+
+        `write` fills the tensors once `state` has been accepted, and notes how to undo that. Then
+        any failure leaves all the targets as they were.
+        """
         missing: list[Path] = []
         for path, target in self._waiting.items():
             if self.twin_of((*self.root, *path)) is None:
@@ -78,15 +93,45 @@ class Filling:
             error = MismatchError(f"the stream has no tensor for {names_of(missing)}")
             error.path = missing[0]
             raise error
+        state, hand_over = self._targets.accept(state, wholly=True)
+        with ExitStack() as objects, ExitStack() as tensors:
+            restore = self._restorers() if write else []
+            if write:
+                write(tensors)
+            self._check_overlaps()
+            for step in restore:
+                objects.callback(_if_possible, step)
+            hand_over()
+            objects.pop_all()
+            tensors.pop_all()
+        return state
+
+    def _check_overlaps(self) -> None:
         for path, expected in (self._checksums or {}).items():
             if checksum(self._targets.tensors[path]) != expected:
                 name = name_of((*self.root, *path))
                 raise MismatchError(
                     f"{name} overlaps another target, and the stream has other values for that one"
                 )
-        state, hand_over = self._targets.accept(state, wholly=True)
-        hand_over()
-        return state
+
+    def _restorers(self) -> list[Callable[[], object]]:
+        """Steps that give the objects and records the state that they have now."""
+        steps: list[Callable[[], object]] = []
+        for path, wrapper in self._targets._wrappers:
+            if is_stateful(wrapper):
+                now = copy.copy(wrapper.state_dict())
+                steps.append(functools.partial(wrapper.load_state_dict, now))
+            elif dataclasses.is_dataclass(wrapper) and (
+                fill := refilled(wrapper, as_container(wrapper), path)[1]
+            ):
+                steps.append(fill)
+        return steps
+
+
+def _if_possible(step: Callable[[], object]) -> None:
+    """The error that is being undone is the one to report."""
+    with suppress(Exception):
+        step()
 
 
 def _is_tensor(value: object) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self, TypeVar
 
 from . import _native
+from ._base import Base
 from ._decode import Decoder, Framework, key_of
 from ._dtypes import shown
 from ._endpoints import (
@@ -15,9 +16,10 @@ from ._endpoints import (
     open_special,
     path_of,
 )
-from ._errors import CancelledError, Key, MisuseError
+from ._errors import CancelledError, Key, MisuseError, UnsupportedError
 from ._limits import Limits
 from ._receive import Receiver, Step, wait_for
+from ._update import Updater
 
 T = TypeVar("T")
 Entry = tuple[Key | None, Any]
@@ -39,10 +41,11 @@ class Head(NamedTuple):
 class Inlet:
     """What the blocking reader and the one for asyncio share: all but the waiting."""
 
-    def __init__(self, native: _native.Reader, decoder: Decoder) -> None:
+    def __init__(self, native: _native.Reader, decoder: Decoder, base: object = None) -> None:
         self._native: _native.Reader | None = native
         self._owner = Owner()
         self._decoder = decoder
+        self._base = None if base is None else Base(base)
         self._position = 0
         self._peeked: _native.Node | None = None
         self._paused: tuple[Step[Entry | None], object] | None = None
@@ -51,7 +54,11 @@ class Inlet:
         return wait_for(self._open().read_preamble)
 
     def state(self, into: object) -> Step[Any]:
-        return Receiver(self._open(), self._decoder, into).state()
+        receiver = self._receiver(self._decoder, into)
+        yield from self.preamble()
+        if self._base is None and self._open().is_delta:
+            raise UnsupportedError("the stream is a delta, and needs its base: pass base=")
+        return (yield from receiver.state())
 
     def skip_all(self) -> Step[None]:
         return wait_for(self._open().skip_all)
@@ -75,7 +82,7 @@ class Inlet:
         if self._paused is None:
             if native.depth and self._peeked is None:
                 raise MisuseError("an earlier read failed in the middle of an item")
-            receiver = Receiver(native, self._decoder.fresh(), into)
+            receiver = self._receiver(self._decoder.fresh(), into)
             self._paused, self._peeked = (receiver.item(self._position, self._peeked), into), None
         step, target = self._paused
         if target is not into:
@@ -94,7 +101,12 @@ class Inlet:
             yield pause
 
     def close(self) -> None:
-        self._native = self._paused = None
+        self._native = self._paused = self._base = None
+
+    def _receiver(self, decoder: Decoder, into: object) -> Receiver:
+        if self._base is None:
+            return Receiver(self._open(), decoder, into)
+        return Updater(self._open(), decoder, into, self._base)
 
     def _open(self) -> _native.Reader:
         self._owner.check("reader")
@@ -126,7 +138,7 @@ class Reader:
     stream's end, so another stream, or any other data, may follow on a socket or file object. A
     read that timed out can be repeated.
 
-    `framework`, `device`, `limits` and `timeout` are as for `load`.
+    `framework`, `device`, `base`, `limits` and `timeout` are as for `load`.
     """
 
     def __init__(
@@ -135,6 +147,7 @@ class Reader:
         *,
         framework: Framework | None = None,
         device: Any = None,
+        base: object = None,
         limits: Limits | None = None,
         timeout: float | None = None,
     ) -> None:
@@ -150,7 +163,7 @@ class Reader:
                 self._close_file = file.close
             self._endpoint = endpoint_of(source, "read", timeout)
             native = _native.Reader(self._endpoint, limits)
-        self._inlet = Inlet(native, decoder)
+        self._inlet = Inlet(native, decoder, base)
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ so; its driver raises that or awaits more input, and may run it again later.
 """
 
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,6 +41,8 @@ class Receiver:
         self._reader, self._decoder, self._filling = reader, decoder, Filling(into, decoder.device)
         # Whole items pass cancelled ones over, and leave all partial work in the native reader.
         self._by_heads = self._filling.has_targets or decoder.device is not None
+        self._passed_over: tuple[type[Error], ...] = ()
+        """The errors that end an item and not the call."""
 
     def item(self, position: int, head: Node | None) -> Step[tuple[Key | None, Any] | None]:
         """The key and object of the next top-level item, or None at the stream's end.
@@ -47,11 +50,12 @@ class Receiver:
         `head` is that item's, if it has been read already.
         """
         self._by_heads |= head is not None
-        node = head or (yield from self._next())
-        if node is None:
-            return None
-        path = self._filling.root = child((), node, position)
-        return key_of(node), self._filling.finish((yield from self._top_level(node, path)))
+        while node := head or (yield from self._next()):
+            head, path = None, child((), node, position)
+            self._filling.root = path
+            with suppress(*self._passed_over):
+                return key_of(node), self._finish((yield from self._top_level(node, path)))
+        return None
 
     def state(self) -> Step[Any]:
         """What the whole stream holds."""
@@ -61,10 +65,14 @@ class Receiver:
         if self._filling.is_object(()):
             self._decoder = Decoder(dtype=self._decoder.dtype)
         while node := (yield from self._next()):
-            first = first or node
             path = () if kind == "single" else child((), node, len(members))
-            members.append((key_of(node), (yield from self._top_level(node, path))))
-        return self._filling.finish(self._decoder.root(kind, first, members))
+            with suppress(*self._passed_over):
+                members.append((key_of(node), (yield from self._top_level(node, path))))
+                first = first or node
+        return self._finish(self._decoder.root(kind, first, members))
+
+    def _finish(self, state: Any) -> Any:
+        return self._filling.finish(state)
 
     def _next(self) -> Step[Node | None]:
         return wait_for(self._reader.read_head if self._by_heads else self._reader.read_item)
@@ -125,8 +133,7 @@ class Receiver:
             for array in arrays:
                 yield from self._read_payload(array)
             return _pages.received(head, target, *arrays[:2])
-        dtype = self._decoder.dtype_of(head) if head.kind == "tensor" else None
-        check_matches(head, target, dtype)
+        dtype = self._check_fits(head, target)
         twin = self._filling.twin_of(path)
         if head.layout in ("row-major", "column-major") and head.dtype == dtype not in SUB_BYTE:
             ordered = target if head.layout == "row-major" else _arrays.transposed(target)
@@ -135,15 +142,25 @@ class Receiver:
             elif not (yield from self._payload_equals(ordered)):
                 raise unequal_twins(twin, path)
         else:
-            build = _arrays.to_numpy if isinstance(target, np.ndarray) else _arrays.to_torch
-            data = self._decoder.cast(head, (yield from self._rest(head)).take_dense())
-            dense = build(data, dtype or head.dtype, head.shape)
+            dense = self._dense_like(target, (yield from self._rest(head)))
             if twin is None:
                 _arrays.assign(target, dense)
             elif not same_bits(target, dense):
                 raise unequal_twins(twin, path)
         self._filling.filled(path)
         return target
+
+    def _check_fits(self, head: Node, target: Array) -> str | None:
+        """Refuses an item that does not fit `target`. Gives the type that it is to have."""
+        dtype = self._decoder.dtype_of(head) if head.kind == "tensor" else None
+        check_matches(head, target, dtype)
+        return dtype
+
+    def _dense_like(self, target: Array, node: Node) -> Array:
+        """The elements of a tensor that was read whole, in the framework of `target`."""
+        build = _arrays.to_numpy if isinstance(target, np.ndarray) else _arrays.to_torch
+        data = self._decoder.cast(node, node.take_dense())
+        return build(data, self._decoder.dtype_of(node), node.shape)
 
     def _payload_equals(self, array: Array) -> Step[bool]:
         for piece in _arrays.pieces(array):

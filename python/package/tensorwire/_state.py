@@ -22,6 +22,8 @@ def save(
     path: Sink,
     metadata: Mapping[str, Any] | None = None,
     *,
+    compress: bool | None = None,
+    base: object = None,
     sync: bool = True,
     atomic: bool = True,
     timeout: float | None = None,
@@ -32,9 +34,13 @@ def save(
     one; with `sync=False` that does not wait for the disk. An object that cannot be saved raises a
     `TypeError` that names its path, before anything is written. A tensor that PyTorch shows to have
     changed meanwhile raises `MisuseError`. `atomic` and `timeout` are as for `Writer`.
+
+    `compress=True` compresses the tensors. `base`, a copy of an earlier state, makes the stream a
+    delta from that, which only `load(base=...)` reads.
     """
     root, plan = plan_root(state)
-    with Writer(path, metadata, sync=sync, atomic=atomic, timeout=timeout, _root=root) as writer:
+    options: dict[str, Any] = {"sync": sync, "atomic": atomic, "timeout": timeout}
+    with Writer(path, metadata, compress=compress, base=base, _root=root, **options) as writer:
         writer._write(plan)
 
 
@@ -44,6 +50,7 @@ def load(
     *,
     device: Any = None,
     dtype: Any = None,
+    base: object = None,
     into: object = None,
     mmap: bool = False,
     limits: Limits | None = None,
@@ -62,24 +69,37 @@ def load(
     `load_state_dict` gets its state. Those appear in the result, and the rest is loaded anew. After
     an error their contents are unspecified.
 
+    `base` is the state that a delta was made from. It may be `into` as well, to update it in place.
+    With a base, any error leaves `into` as it was.
+
     With `mmap=True`, arrays from a file share the page cache until they are written to; see `open`.
     `timeout` bounds each wait for a socket or pipe, in seconds.
     """
     name, decoder = path_of(path), Decoder(framework, device, dtype)
-    is_other = name is not None and _native.is_other_format(name)
-    if name is not None and (is_other or (into is None and device is None and is_regular(name))):
+    is_plain = into is None and device is None
+    if (
+        name is not None
+        and base is None
+        and (_native.is_other_format(name) or (is_plain and is_regular(name)))
+    ):
         archive = _native.Archive(name, mmap, limits)
-        if into is None and device is None:
+        if is_plain:
             return decoder.state(archive.preamble[0], archive.load())
         return run(Receiver(InOrder(archive), decoder, into).state())
     with Reader(path, limits=limits, timeout=timeout) as reader:
-        return run(Inlet(reader._inlet._open(), decoder).state(into))
+        return run(Inlet(reader._inlet._open(), decoder, base).state(into))
 
 
-def dumps(state: object, metadata: Mapping[str, Any] | None = None) -> bytes:
+def dumps(
+    state: object,
+    metadata: Mapping[str, Any] | None = None,
+    *,
+    compress: bool | None = None,
+    base: object = None,
+) -> bytes:
     """As `save`, to bytes."""
     file = io.BytesIO()
-    save(state, file, metadata)
+    save(state, file, metadata, compress=compress, base=base)
     return file.getvalue()
 
 
@@ -89,9 +109,10 @@ def loads(
     *,
     device: Any = None,
     dtype: Any = None,
+    base: object = None,
     into: object = None,
     limits: Limits | None = None,
 ) -> Any:
     """As `load`, from a bytes-like object that holds one stream and nothing else."""
     native = _native.Reader.of_bytes(np.frombuffer(data, np.uint8), limits)
-    return run(Inlet(native, Decoder(framework, device, dtype)).state(into))
+    return run(Inlet(native, Decoder(framework, device, dtype), base).state(into))

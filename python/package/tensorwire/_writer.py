@@ -6,11 +6,13 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from . import _arrays, _native
+from ._arrays import Array
+from ._base import Base, in_step, walk
 from ._encode import Plan, checked_key, checked_metadata, plan_item
 from ._endpoints import Endpoint, Owner, Sink, endpoint_of, is_regular, open_special, path_of
 from ._errors import Error, Key, MisuseError, Path
@@ -28,6 +30,15 @@ if not sys.warnoptions:
     warnings.filterwarnings("default", category=UnfinishedWarning)
 
 
+class Settings(NamedTuple):
+    """What a stream's preamble says."""
+
+    root: str | None
+    metadata: dict[str, Any]
+    compress: bool | None
+    delta: bool
+
+
 class Writer:
     """Writes one stream to a path, a socket, a pipe or a binary file object.
 
@@ -38,6 +49,9 @@ class Writer:
     `metadata` maps names to None, bools, numbers, strings or bytes. For a path, `sync=False` does
     not wait for the disk, and `atomic=False` writes in place, which needs no rename and lets others
     follow the file. `timeout` bounds each wait for a socket or pipe, in seconds.
+
+    `compress=True` compresses the tensors. With `base`, an earlier state, the stream is a delta:
+    a tensor that `base` has at the same path is stored as its changes, and the rest compressed.
     """
 
     def __init__(
@@ -45,23 +59,28 @@ class Writer:
         sink: Sink | Endpoint,
         metadata: Mapping[str, Any] | None = None,
         *,
+        compress: bool | None = None,
+        base: object = None,
         sync: bool = True,
         atomic: bool = True,
         timeout: float | None = None,
         _root: str | None = None,
     ) -> None:
-        entries, path = checked_metadata(metadata), path_of(sink)
+        settings = Settings(_root, checked_metadata(metadata), compress, base is not None)
+        path, self._base = path_of(sink), None if base is None else Base(base)
+        self._places: list[tuple[Path, int]] = [((), 0)]
+        """For the top level and each open group, its path and the position of its next member."""
         self._native: _native.Writer | None
         self._owner, self._turn = Owner(), threading.RLock()
         self._eager, self._is_one_state = True, _root is not None
         with contextlib.ExitStack() as owned:
             if path is not None and (not os.path.exists(path) or is_regular(path)):
-                self._native = _native.Writer.of_file(path, _root, entries, sync, atomic)
+                self._native = _native.Writer.of_file(path, settings, sync, atomic)
                 self._eager = not atomic
             else:
                 if path is not None:
                     sink = owned.enter_context(open_special(path, "w", timeout))
-                self._native = _native.Writer(endpoint_of(sink, "write", timeout), _root, entries)
+                self._native = _native.Writer(endpoint_of(sink, "write", timeout), settings)
             owned.callback(self._native.close)
             self._owned = owned.pop_all()
 
@@ -80,12 +99,17 @@ class Writer:
         """Opens a container whose members are written one by one, until `close_group`."""
         head = _native.Node.group(kind, None)
         head.key = None if key is None else checked_key(key, ())
-        self._write([(head, [])])
+        with self._using():
+            ((path, _, _),) = walk([(head, [])], *self._places[-1])
+            self._write([(head, [])], members=0)
+            self._places.append((path, 0))
 
     def close_group(self) -> None:
         """Closes the innermost group."""
         with self._using() as native:
             native.close_group()
+            self._places.pop()
+            self._advance(1)
             native.write([], self._eager)
 
     def flush(self) -> None:
@@ -101,6 +125,7 @@ class Writer:
     def cancel(self) -> None:
         """Withdraws the open group with all that is in it. The stream goes on."""
         with self._using() as native:
+            del self._places[1:]
             native.cancel()
 
     def abort(self, reason: object = "no reason given") -> None:
@@ -135,16 +160,17 @@ class Writer:
             message = "a tensorwire.Writer was dropped before finish(), so its stream is lost"
             warnings.warn(message, UnfinishedWarning, stacklevel=2)
 
-    def _write(self, plan: Plan) -> None:
-        for _ in self._steps(plan, BATCH_BYTES):
+    def _write(self, plan: Plan, members: int = 1) -> None:
+        for _ in self._steps(plan, BATCH_BYTES, members):
             pass
 
-    def _steps(self, plan: Plan, size: int) -> Generator[None, None, None]:
+    def _steps(self, plan: Plan, size: int, members: int = 1) -> Generator[None, None, None]:
         """Writes a plan, and yields between batches. If it is not run to its end, it cancels."""
-        versions = Versions(_leaves(plan))
         with self._using() as native:
+            olds = self._bases(plan)
+            versions = Versions(_leaves(walk(plan, *self._places[-1]), olds))
             try:
-                for batch, last in _batches(plan, size):
+                for batch, last in _batches(plan, olds, size):
                     # An item can be withdrawn only until its last batch, and a state until its end.
                     native.write(batch, last and self._eager, versions.check if last else None)
                     if not last:
@@ -152,14 +178,28 @@ class Writer:
                 if self._is_one_state:
                     versions.check()
             except BaseException:
+                del self._places[1:]
                 with contextlib.suppress(Error, OSError):
                     native.cancel()
                 raise
+            self._advance(members)
+
+    def _bases(self, plan: Plan) -> dict[int, Array]:
+        """The base of each step of a plan that has one, by its number."""
+        if self._base is None:
+            return {}
+        steps = enumerate(walk(plan, *self._places[-1]))
+        found = ((number, self._base.like(path, head)) for number, (path, head, _) in steps)
+        return {number: old for number, old in found if old is not None}
+
+    def _advance(self, members: int) -> None:
+        path, position = self._places[-1]
+        self._places[-1] = path, position + members
 
     @contextlib.contextmanager
     def _ending(self) -> Iterator[_native.Writer]:
         with self._using() as native, self._owned:
-            self._native = None
+            self._native = self._base = None
             yield native
 
     @contextlib.contextmanager
@@ -171,34 +211,34 @@ class Writer:
             yield self._native
 
 
-def _batches(plan: Plan, size: int) -> Iterator[tuple[list[object], bool]]:
-    """A plan's heads and bytes, about `size` bytes at a time, and whether each batch ends it."""
+def _batches(plan: Plan, olds: dict[int, Array], size: int) -> Iterator[tuple[list[object], bool]]:
+    """A plan's heads and bytes, up to `size` bytes at a time, and whether each batch ends it."""
     batch: list[object] = []
     held = 0
-    for head, arrays in plan:
-        batch.append(head)
+    for number, (head, arrays) in enumerate(plan):
         held += 64
-        for data in itertools.chain.from_iterable(map(_arrays.payload, arrays)):
-            for start in range(0, len(data), size):
-                piece = data[start : start + size]
-                if held + len(piece) > size:
-                    yield batch, False
-                    batch, held = [], 0
-                batch.append(piece)
-                held += len(piece)
+        pieces: Iterable[tuple[object, int]]
+        if (old := olds.get(number)) is None:
+            batch.append(head)
+            whole = itertools.chain.from_iterable(map(_arrays.payload, arrays))
+            cut = (data[at : at + size] for data in whole for at in range(0, len(data), size))
+            pieces = ((piece, len(piece)) for piece in cut)
+        else:
+            batch.append((None, head))
+            pieces = ((pair, 2 * len(pair[1])) for pair in in_step(old, arrays[0], size // 2))
+        for piece, length in pieces:
+            if held + length > size:
+                yield batch, False
+                batch, held = [], 0
+            batch.append(piece)
+            held += length
     yield batch, True
 
 
-def _leaves(plan: Plan) -> Iterator[tuple[Path, object]]:
-    """A plan's arrays with their paths, but for pools, whose other pages are meant to change."""
-    groups: list[tuple[Path, Iterator[int], int | None]] = [((), itertools.count(), None)]
-    for head, arrays in plan:
-        parent, positions, count = groups[-1]
-        position = next(positions)
-        path = (*parent, position if head.key is None else head.key)
-        if position + 1 == count:
-            groups.pop()
-        if head.count:
-            groups.append((path, itertools.count(), head.count))
-        elif head.layout != "paged":
-            yield from ((path, array) for array in arrays)
+def _leaves(
+    steps: Iterable[tuple[Path, _native.Node, list[Array]]], olds: dict[int, Array]
+) -> Iterator[tuple[Path, object]]:
+    """The arrays that are read, with their paths, but for pools, whose other pages may change."""
+    for number, (path, head, arrays) in enumerate(steps):
+        if arrays and head.layout != "paged":
+            yield from ((path, array) for array in (*arrays, olds.get(number)))

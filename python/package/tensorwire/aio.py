@@ -38,11 +38,13 @@ class Reader:
         *,
         framework: Framework | None = None,
         device: Any = None,
+        base: object = None,
         limits: Limits | None = None,
         timeout: float | None = None,
     ) -> None:
         self._source, self._timeout = source_of(source), checked_timeout(timeout)
-        self._inlet = Inlet(_native.Reader(self._source, limits), Decoder(framework, device))
+        native = _native.Reader(self._source, limits)
+        self._inlet = Inlet(native, Decoder(framework, device), base)
         self._turn = asyncio.Lock()
 
     async def metadata(self) -> dict[str, Any]:
@@ -107,11 +109,15 @@ class Writer:
         sink: asyncio.StreamWriter | socket.socket,
         metadata: Mapping[str, Any] | None = None,
         *,
+        compress: bool | None = None,
+        base: object = None,
         timeout: float | None = None,
         _root: str | None = None,
     ) -> None:
         self._sink, self._timeout = sink_of(sink), checked_timeout(timeout)
-        self._writer = _writer.Writer(self._sink, metadata, _root=_root)
+        self._writer = _writer.Writer(
+            self._sink, metadata, compress=compress, base=base, _root=_root
+        )
         self._turn = asyncio.Lock()
 
     async def write(self, item: object, key: Key | None = None) -> None:
@@ -198,6 +204,8 @@ async def save(
     path: asyncio.StreamWriter | Sink,
     metadata: Mapping[str, Any] | None = None,
     *,
+    compress: bool | None = None,
+    base: object = None,
     sync: bool = True,
     atomic: bool = True,
     timeout: float | None = None,
@@ -206,11 +214,12 @@ async def save(
 
     Cancelling it aborts a stream, but does not stop that thread.
     """
+    options: dict[str, Any] = {"compress": compress, "base": base, "timeout": timeout}
     if not isinstance(path, asyncio.StreamWriter | socket.socket):
-        options: dict[str, Any] = {"sync": sync, "atomic": atomic, "timeout": timeout}
+        options |= {"sync": sync, "atomic": atomic}
         return await asyncio.to_thread(_state.save, state, path, metadata, **options)
     root, plan = plan_root(state)
-    async with Writer(path, metadata, timeout=timeout, _root=root) as writer:
+    async with Writer(path, metadata, _root=root, **options) as writer:
         await writer._write(plan)
 
 
@@ -219,6 +228,7 @@ async def load(
     framework: Framework | None = None,
     *,
     device: Any = None,
+    base: object = None,
     into: object = None,
     limits: Limits | None = None,
     timeout: float | None = None,
@@ -228,7 +238,8 @@ async def load(
     Cancelling it abandons a stream, but does not stop that thread.
     """
     options: dict[str, Any] = {"framework": framework, "device": device, "limits": limits}
+    options |= {"base": base, "timeout": timeout}
     if not isinstance(path, asyncio.StreamReader | socket.socket):
-        return await asyncio.to_thread(_state.load, path, into=into, timeout=timeout, **options)
-    reader = Reader(path, timeout=timeout, **options)
+        return await asyncio.to_thread(_state.load, path, into=into, **options)
+    reader = Reader(path, **options)
     return await reader._run(reader._inlet.state(into))

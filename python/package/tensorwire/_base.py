@@ -1,0 +1,73 @@
+"""The earlier state that a delta is made from, or applied to."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from . import _arrays
+from ._arrays import Array
+from ._dtypes import shown
+from ._encode import Plan, plan_root
+from ._errors import MismatchError, Path
+from ._native import Node
+
+_DENSE = "row-major", "column-major"
+
+
+class Base:
+    """The dense tensors of a state, under the paths that they would have if it were saved."""
+
+    def __init__(self, state: object) -> None:
+        try:
+            root, plan = plan_root(state)
+        except TypeError as error:
+            raise TypeError(f"cannot use the base: {error}") from None
+        self._tensors = {
+            path: (head, arrays[0]) for path, head, arrays in walk(plan) if head.layout in _DENSE
+        }
+        if root == "single" and self._tensors:
+            # `load` knows a lone tensor as the root, and a stream as its first item.
+            self._tensors[()] = self._tensors[0,]
+
+    def like(self, path: Path, head: Node) -> Array | None:
+        """The array to make a delta from for `head`, if one has its type, shape and layout."""
+        own, array = self._tensors.get(path, (None, None))
+        return array if own and own.takes_delta_to(head) else None
+
+    def of(self, path: Path, head: Node) -> Array:
+        """The array that the delta for `head` applies to, with its axes in their stored order."""
+        own, array = self._tensors.get(path, (None, None))
+        if own is None or head.layout not in _DENSE or _kind(own) != _kind(head):
+            found = "no dense tensor" if own is None else _kind(own)
+            raise MismatchError(f"the delta is for {_kind(head)}, and the base has {found} there")
+        return array if own.layout == head.layout else _arrays.transposed(array)
+
+
+def walk(plan: Plan, parent: Path = (), first: int = 0) -> Iterator[tuple[Path, Node, list[Array]]]:
+    """A plan's steps with their paths, if it begins at the position `first` in `parent`."""
+    groups: list[tuple[Path, Iterator[int], int | None]] = [(parent, itertools.count(first), None)]
+    for head, arrays in plan:
+        parent, positions, count = groups[-1]
+        position = next(positions)
+        path = (*parent, position if head.key is None else head.key)
+        if position + 1 == count:
+            groups.pop()
+        if head.count:
+            groups.append((path, itertools.count(), head.count))
+        yield path, head, arrays
+
+
+def in_step(old: Array, new: Array, size: int) -> Iterator[tuple[Any, Any]]:
+    """The payloads of two arrays of one type and shape, cut alike into at most `size` bytes."""
+    old_pieces = _arrays.payload(old)
+    spare: Any = b""
+    for data in _arrays.payload(new):
+        while len(data):
+            spare = spare if len(spare) else next(old_pieces)
+            cut = min(len(spare), len(data), size)
+            yield spare[:cut], data[:cut]
+            spare, data = spare[cut:], data[cut:]
+
+
+def _kind(head: Node) -> str:
+    return f"{shown(head.dtype)} {list(head.shape)}"

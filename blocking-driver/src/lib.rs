@@ -58,6 +58,7 @@ pub use writer::Writer;
 pub use {
     owner::Owner,
     tensorwire_codec::{Brief, Budget, SIGNATURE, check_headroom, coding, ranges, strided},
+    threads::spread,
     url::refuse_url,
 };
 

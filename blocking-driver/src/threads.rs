@@ -28,7 +28,7 @@ pub fn set_threads(count: usize) {
 }
 
 /// Runs `task` on this thread and `threads - 1` others, and waits for all.
-pub(crate) fn spread(threads: usize, task: &(dyn Fn() + Sync)) {
+pub fn spread(threads: usize, task: &(dyn Fn() + Sync)) {
     thread::scope(|scope| {
         for _ in 1..threads {
             // A thread that cannot start leaves its share to the others.

@@ -66,6 +66,11 @@ impl Traffic {
         let cell = &mut self.cells[row + receiver / self.receivers.ranks_per_cell];
         *cell = cell.saturating_add(bytes);
     }
+
+    /// The bytes in each cell, so that ranks that have each counted their own can add them up.
+    pub fn cells_mut(&mut self) -> &mut [u64] {
+        &mut self.cells
+    }
 }
 
 impl fmt::Display for Traffic {

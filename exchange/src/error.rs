@@ -75,10 +75,12 @@ pub enum ErrorKind {
     OverLimit,
     /// Another save replaced the checkpoint that was being read, or took over from this one.
     Replaced,
+    /// A publisher has closed, and no version is left to apply.
+    Closed,
 }
 
 /// Each kind's place here is its number between ranks, so new kinds go last.
-const KINDS: [ErrorKind; 15] = {
+const KINDS: [ErrorKind; 16] = {
     use ErrorKind::*;
     [
         Other,
@@ -96,6 +98,7 @@ const KINDS: [ErrorKind; 15] = {
         Io,
         OverLimit,
         Replaced,
+        Closed,
     ]
 };
 

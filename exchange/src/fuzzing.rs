@@ -3,6 +3,7 @@
 use tensorwire_blocking_driver::{DType, Head, Value};
 use tensorwire_mesh::{DistArray, Placement};
 
+pub use crate::live::fuzzing::{live_replies, live_requests, live_seeds};
 use crate::protocol::{Arrival, Identity, Note, decode, read_note};
 use crate::reshard::{Catalog, Member};
 use crate::{Result, Sharded, Tile, TileMut};
@@ -41,5 +42,5 @@ pub fn catalog(bytes: &[u8], is_childs: bool) -> Result<()> {
     let member = Member { rank: 1, job_rank: 1, group_size: 4, sources, destinations };
     let told: Catalog = decode(bytes)?;
     let share = member.share(&if is_childs { member.catalog()?.merge(told)? } else { told })?;
-    share.bind(&[Tile::new(&[0; 8])], &mut [TileMut::new(&mut [0; 8])]).map(drop)
+    share.bind(&[Tile::new(&[0; 8])], &[], &mut [TileMut::new(&mut [0; 8])]).map(drop)
 }

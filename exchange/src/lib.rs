@@ -5,6 +5,7 @@
 //! | join over TCP, the caller's streams or MPI | [`JoinOptions`], [`Job`] |
 //! | send, receive, gather and agree | [`Group`] |
 //! | move a set of tensors from one mesh to another | [`Reshard`] |
+//! | publish versions of tensors to workers that come and go | [`live`] |
 //! | assign one view of a distributed array to another | [`Group::assign`] |
 //! | fill ghost cells, or trade items with neighbours | [`HaloExchange`], [`NeighborExchange`] |
 //! | exchange messages that only their senders know of | [`SparseExchange`] |
@@ -48,6 +49,7 @@ pub mod fuzzing;
 mod group;
 mod job;
 mod join;
+pub mod live;
 mod neighbors;
 mod node;
 mod protocol;

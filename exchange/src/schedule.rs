@@ -76,6 +76,13 @@ impl Schedule {
         Moves { sends: sends.collect(), receives: receives.collect() }
     }
 
+    /// The bytes that go to each member, given those of an element of each source tile.
+    pub(crate) fn bytes_sent(&self, widths: Vec<u64>) -> impl Iterator<Item = (usize, u64)> {
+        self.sends.iter().map(move |(&to, spots)| {
+            (to, spots.iter().map(|spot| spot.region.len() * widths[spot.tile]).sum())
+        })
+    }
+
     /// The destination tiles that `moves`, from [`bind`](Self::bind), have begun to write.
     pub(crate) fn written_tiles<'a>(&'a self, moves: &'a Moves<'_>) -> impl Iterator<Item = usize> {
         let begun = moves.receives.iter().map(|(_, sink)| sink.pieces_begun());

@@ -27,6 +27,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     texts.into_iter().try_for_each(|seed| save("messages", seed))?;
     save("messages", &[vec![5], manifest()?].concat())?;
     save("messages", &[vec![4], catalog()?].concat())?;
+    for (end, seed) in (0..).zip(tensorwire_exchange::fuzzing::live_seeds()?) {
+        save("live", &[vec![end], seed].concat())?;
+    }
     let testdata = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata");
     for source in ["cases", "cases/tiny-llm", "conformance/valid", "conformance/invalid"] {
         for entry in fs::read_dir(testdata.join(source))? {

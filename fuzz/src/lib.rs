@@ -6,6 +6,7 @@ mod archive;
 mod coding;
 mod dense;
 mod formats;
+mod live;
 mod messages;
 mod recovery;
 mod reference;
@@ -19,6 +20,7 @@ use tensorwire_codec::Limits;
 pub use self::archive::archive;
 pub use self::coding::{block_compress, block_delta};
 pub use self::formats::{hurray, numpy, safetensors};
+pub use self::live::live;
 pub use self::messages::messages;
 pub use self::round_trip::round_trip;
 
@@ -99,6 +101,7 @@ mod tests {
         block_delta,
         decoder,
         hurray,
+        live,
         messages,
         numpy,
         repaired,

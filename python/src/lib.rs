@@ -11,6 +11,7 @@ mod endpoint;
 mod error;
 mod formats;
 mod lease;
+mod log;
 mod mapping;
 mod memory;
 mod mesh;

@@ -83,8 +83,13 @@ impl NetOptions {
         Self { insecure, ..self }
     }
 
+    /// Whether a secret has been set.
+    pub fn has_secret(&self) -> bool {
+        !self.secret.is_empty()
+    }
+
     fn trusts_only_own_user(&self) -> bool {
-        self.secret.is_empty() && !self.insecure
+        !self.has_secret() && !self.insecure
     }
 
     fn open(&self, stream: TcpStream, side: Side) -> Result<Connection> {
@@ -101,9 +106,8 @@ impl NetOptions {
 
 impl fmt::Debug for NetOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let has_secret = !self.secret.is_empty();
         f.debug_struct("NetOptions")
-            .field("has_secret", &has_secret)
+            .field("has_secret", &self.has_secret())
             .field("timeout", &self.timeout)
             .finish_non_exhaustive()
     }

@@ -88,6 +88,22 @@ impl<'a> Piece<'a, false> {
             unsafe { copier.copy(self.first.offset(position as isize), block[done..].as_mut_ptr()) }
         });
     }
+
+    /// The `len` bytes from `at`: where they lie if that is side by side, or else copied to `scratch`.
+    ///
+    /// # Panics
+    /// If they are none, or reach past the piece.
+    pub fn view<'b>(&self, at: usize, len: usize, scratch: &'b mut Vec<u8>) -> &'b [u8]
+    where
+        'a: 'b,
+    {
+        if len <= self.run_left(at) {
+            return self.bytes(at, len);
+        }
+        scratch.resize(scratch.len().max(len), 0);
+        self.read(at, &mut scratch[..len]);
+        &scratch[..len]
+    }
 }
 
 impl Piece<'_, true> {

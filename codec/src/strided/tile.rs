@@ -40,6 +40,9 @@ pub struct Placed<'a, const WRITABLE: bool> {
     borrow: PhantomData<&'a [u8]>,
 }
 
+// SAFETY: it stands for a borrow of plain bytes, and no safe method writes through `&self`.
+unsafe impl<const W: bool> Sync for Placed<'_, W> {}
+
 impl<'a> Tile<'a> {
     /// A row-major tile that fills `bytes` exactly.
     pub fn new(bytes: &'a [u8]) -> Self {
@@ -167,6 +170,11 @@ impl<'a> Placed<'a, true> {
     /// If the region is empty or reaches past the tile.
     pub fn piece(&mut self, region: &Region) -> Piece<'_, true> {
         self.cut(region)
+    }
+
+    /// As [`piece`](Self::piece), for reading only.
+    pub fn read(&self, region: &Region) -> Piece<'_, false> {
+        self.cut(region).into()
     }
 
     /// As [`piece`](Self::piece), for pieces that are in use at one time.

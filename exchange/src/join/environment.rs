@@ -173,10 +173,11 @@ fn options(
     let unread = &mut options.settings.max_unread_bytes;
     *unread = env.number("TENSORWIRE_MAX_UNREAD_BYTES")?.unwrap_or(*unread);
     options.epoch = env.number("TENSORWIRE_EPOCH")?.unwrap_or(options.epoch);
-    options.timeout = env.seconds("TENSORWIRE_TIMEOUT")?.unwrap_or(options.timeout);
+    options.settings.timeout =
+        env.seconds("TENSORWIRE_TIMEOUT")?.unwrap_or(options.settings.timeout);
     options.join_timeout = env.seconds("TENSORWIRE_JOIN_TIMEOUT")?.unwrap_or(options.join_timeout);
-    options.listen = env.text("TENSORWIRE_LISTEN");
-    options.host = env.text("TENSORWIRE_HOST");
+    options.settings.listen = env.text("TENSORWIRE_LISTEN");
+    options.settings.host = env.text("TENSORWIRE_HOST");
     // Neither a secret nor a path need be UTF-8.
     if let Some(secret) = env.raw("TENSORWIRE_SECRET") {
         options = options.with_secret(secret.into_encoded_bytes());

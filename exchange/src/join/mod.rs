@@ -42,7 +42,7 @@ impl JoinOptions {
                 (listener, Directory::publish(folder, &identity, &card)?)
             }
             Some(Meeting::Addresses(list)) if list.len() == self.size => {
-                let address = self.listen.as_ref().unwrap_or(&list[self.rank]);
+                let address = self.settings.listen.as_ref().unwrap_or(&list[self.rank]);
                 (bind(address, &net)?, Directory::List(list.clone()))
             }
             Some(Meeting::Addresses(list)) => {
@@ -108,29 +108,20 @@ impl JoinOptions {
         if size > MAX_SIZE {
             return Err(error!(OverLimit, "a job has at most {MAX_SIZE} ranks, not {size}"));
         }
-        let timeout_ms = u64::try_from(self.timeout.as_millis()).unwrap_or(u64::MAX);
+        let timeout_ms = u64::try_from(self.settings.timeout.as_millis()).unwrap_or(u64::MAX);
         if timeout_ms < MIN_TIMEOUT_MS {
-            let timeout = self.timeout;
+            let timeout = self.settings.timeout;
             return Err(error!(Invalid, "a time-out of {timeout:?} is under {MIN_TIMEOUT_MS} ms"));
         }
         let identity = Identity { job: self.job.clone(), epoch, size, rank, timeout_ms };
-        let net = self.net.clone().with_greeting(identity.greeting()?);
+        let net = self.settings.net.clone().with_greeting(identity.greeting()?);
         Ok((identity, net.with_timeout(Duration::from_millis(timeout_ms))))
     }
 
     /// A listener, and the card that leads to it.
     fn listen(&self, identity: &Identity, net: &NetOptions) -> Result<(Listener, Vec<u8>)> {
-        let listener = bind(self.listen.as_deref().unwrap_or("127.0.0.1:0"), net)?;
-        let bound = listener.local_addr();
-        let host = match &self.host {
-            Some(host) => host.clone(),
-            None if bound.ip().is_unspecified() => gethostname::gethostname().display().to_string(),
-            None => bound.ip().to_string(),
-        };
-        let address = match host.parse() {
-            Ok(ip) => SocketAddr::new(ip, bound.port()).to_string(),
-            Err(_) => format!("{host}:{}", bound.port()),
-        };
+        let listener = bind(self.settings.listen.as_deref().unwrap_or("127.0.0.1:0"), net)?;
+        let address = advertised(&listener, self.settings.host.as_deref());
         Ok((listener, directory::card(identity, &address)?))
     }
 
@@ -170,7 +161,21 @@ fn merge_arrivals(
     Ok((lot ^ other_lot, launches))
 }
 
-fn bind(address: &str, net: &NetOptions) -> Result<Listener> {
+/// The `HOST:PORT` by which others reach `listener`.
+pub(crate) fn advertised(listener: &Listener, host: Option<&str>) -> String {
+    let bound = listener.local_addr();
+    let host = match host {
+        Some(host) => host.to_owned(),
+        None if bound.ip().is_unspecified() => gethostname::gethostname().display().to_string(),
+        None => bound.ip().to_string(),
+    };
+    match host.parse() {
+        Ok(ip) => SocketAddr::new(ip, bound.port()).to_string(),
+        Err(_) => format!("{host}:{}", bound.port()),
+    }
+}
+
+pub(crate) fn bind(address: &str, net: &NetOptions) -> Result<Listener> {
     Listener::bind(address, net).map_err(|fault| {
         Error::from(fault).noting(format_args!("the address to listen on is {address:?}"))
     })

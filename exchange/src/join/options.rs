@@ -21,13 +21,9 @@ pub struct JoinOptions {
     /// In a job of several launches with no name, this one's first rank and what tells it apart.
     pub(super) part: Option<(usize, String)>,
     pub(super) epoch: u64,
-    pub(super) net: NetOptions,
-    pub(super) listen: Option<String>,
-    pub(super) host: Option<String>,
     pub(super) meeting: Option<Meeting>,
-    pub(super) timeout: Duration,
     pub(super) join_timeout: Duration,
-    pub(super) settings: Settings,
+    pub(crate) settings: Settings,
 }
 
 #[derive(Clone, Debug)]
@@ -46,13 +42,13 @@ impl JoinOptions {
             launch: String::new(),
             part: None,
             epoch: 0,
-            net: NetOptions::default(),
-            listen: None,
-            host: None,
             meeting: None,
-            timeout: Duration::from_secs(60),
             join_timeout: Duration::from_secs(300),
             settings: Settings {
+                net: NetOptions::default(),
+                listen: None,
+                host: None,
+                timeout: Duration::from_secs(60),
                 limits: Limits::default(),
                 max_unread_bytes: 4 << 30,
                 memory_may_change: false,
@@ -85,29 +81,33 @@ impl JoinOptions {
 
     /// Sets the secret that every rank must prove.
     #[must_use]
-    pub fn with_secret(self, secret: impl Into<Vec<u8>>) -> Self {
-        Self { net: self.net.with_secret(secret), ..self }
+    pub fn with_secret(mut self, secret: impl Into<Vec<u8>>) -> Self {
+        self.settings.net = self.settings.net.with_secret(secret);
+        self
     }
 
     /// With `true` and no secret, anyone may join, and this rank may listen on any address.
     /// Otherwise a job without a secret is on loopback, and only for this user and root.
     #[must_use]
-    pub fn with_insecure(self, insecure: bool) -> Self {
-        Self { net: self.net.with_insecure(insecure), ..self }
+    pub fn with_insecure(mut self, insecure: bool) -> Self {
+        self.settings.net = self.settings.net.with_insecure(insecure);
+        self
     }
 
     /// Sets the `HOST:PORT` to listen on; port 0 picks one. The default is this rank's entry in
     /// the list of addresses, or else loopback. Any other than loopback needs a secret.
     #[must_use]
-    pub fn with_listen(self, address: impl Into<String>) -> Self {
-        Self { listen: Some(address.into()), ..self }
+    pub fn with_listen(mut self, address: impl Into<String>) -> Self {
+        self.settings.listen = Some(address.into());
+        self
     }
 
     /// Sets the name or IP address by which others reach this rank. The default is the address
     /// that it listens on or, if that is a wildcard, the machine's name.
     #[must_use]
-    pub fn with_host(self, host: impl Into<String>) -> Self {
-        Self { host: Some(host.into()), ..self }
+    pub fn with_host(mut self, host: impl Into<String>) -> Self {
+        self.settings.host = Some(host.into());
+        self
     }
 
     /// Has [`join`](Self::join) find the others through a folder that all can write to.
@@ -127,8 +127,9 @@ impl JoinOptions {
     /// 10 ms. A rank that is computing still gives them, so this is no limit on a call's wait:
     /// [`within`](crate::within) is.
     #[must_use]
-    pub fn with_timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
     }
 
     /// Sets how long [`join`](Self::join) waits for a rank to appear; the default is 5 minutes.

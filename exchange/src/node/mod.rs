@@ -24,6 +24,7 @@ pub(crate) use ends::{Inlet, Outlet};
 pub(crate) use scope::Scope;
 pub(crate) use state::Purpose;
 use state::{Link, Order, Stage, State, Wait};
+use tensorwire_blocking_driver::net::NetOptions;
 use tensorwire_blocking_driver::{Item, Limits, Owner};
 
 use crate::deadline;
@@ -35,13 +36,19 @@ use crate::transport::Transport;
 /// How long the true cause of a failure may take to get here, or from here to the other ranks.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// The options that still count once a rank has joined.
+pub(crate) type Interrupt = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// The options that still count once a rank has joined, if only for a publisher or subscriber on it.
 #[derive(Clone)]
 pub(crate) struct Settings {
+    pub(crate) net: NetOptions,
+    pub(crate) listen: Option<String>,
+    pub(crate) host: Option<String>,
+    pub(crate) timeout: Duration,
     pub(crate) limits: Limits,
     pub(crate) max_unread_bytes: u64,
     pub(crate) memory_may_change: bool,
-    pub(crate) interrupt: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    pub(crate) interrupt: Option<Interrupt>,
 }
 
 pub(crate) struct Node {
@@ -50,7 +57,7 @@ pub(crate) struct Node {
     pub(crate) bytes_received: Arc<AtomicU64>,
     pub(crate) owner: Owner,
     transport: Box<dyn Transport>,
-    settings: Settings,
+    pub(crate) settings: Settings,
     state: Mutex<State>,
     /// Signalled when anything that a caller may wait for has happened.
     changed: Condvar,

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use tensorwire_blocking_driver::DType;
 use tensorwire_mesh::{DistArray, Region, Span};
 
 use super::Sharded;
@@ -23,6 +24,8 @@ pub(crate) struct Catalog {
     pub(super) sources: BTreeMap<String, Listing>,
     pub(super) destinations: BTreeMap<String, Listing>,
     pub(super) meshes: Meshes,
+    /// Some rank allows a destination's floating-point type to differ from its source's.
+    pub(super) may_cast: bool,
 }
 
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -36,20 +39,20 @@ pub(super) struct Listing {
 /// What all ranks that declare a tensor must agree on.
 #[derive(PartialEq, BorshSerialize, BorshDeserialize)]
 pub(super) struct Form {
-    pub(super) dtype: String,
-    pub(super) element_bytes: usize,
+    dtype: String,
+    element_bytes: usize,
     shape: Vec<u64>,
     /// A source's own name and view, or the name of each source of a destination and its view there.
     pub(super) views: Vec<(String, View)>,
 }
 
 /// The start, stop and step on each axis.
-#[derive(PartialEq, BorshSerialize, BorshDeserialize)]
-pub(super) struct View(Vec<[u64; 3]>);
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct View(Vec<[u64; 3]>);
 
 impl Catalog {
     /// What the job's `rank` declares to a group of `size`.
-    pub(super) fn new<'a>(
+    pub(crate) fn new<'a>(
         rank: usize,
         size: usize,
         sources: &'a [Sharded],
@@ -72,11 +75,12 @@ impl Catalog {
             Ok(listings)
         };
         let (sources, destinations) = (list(sources)?, list(destinations)?);
-        Ok(Self { sources, destinations, meshes: describer.meshes })
+        Ok(Self { sources, destinations, meshes: describer.meshes, may_cast: false })
     }
 
     pub(crate) fn merge(mut self, other: Self) -> Result<Self> {
         self.meshes.extend(other.meshes);
+        self.may_cast |= other.may_cast;
         let sides =
             [(&mut self.sources, other.sources), (&mut self.destinations, other.destinations)];
         for (ours, theirs) in sides {
@@ -99,9 +103,19 @@ impl Catalog {
         Ok(self)
     }
 
+    /// What the sources offer, in the order of their names, over a group of `size`.
+    pub(crate) fn sources(&self, size: usize) -> Result<Vec<Sharded>> {
+        let rebuilder = &mut Rebuilder::new(size, &self.meshes);
+        let source = |(name, listing): (&String, &Listing)| {
+            let array = listing.offered(rebuilder).map_err(about(name))?;
+            Ok(Sharded::new(name, listing.form.dtype()?, array))
+        };
+        self.sources.iter().map(source).collect()
+    }
+
     /// Checks that the merges left this rank's `own` declarations as they were. Its buffers are cut
     /// by this list, so one that said otherwise would reach past them, or write a byte twice.
-    pub(super) fn check_includes(&self, own: &Self) -> Result<()> {
+    pub(crate) fn check_includes(&self, own: &Self) -> Result<()> {
         if own.meshes.iter().any(|(id, mesh)| self.meshes.get(id) != Some(mesh)) {
             return Err(broken());
         }
@@ -119,24 +133,15 @@ impl Catalog {
 }
 
 /// Adds a tensor's name to an error.
-pub(super) fn about<E: Into<Error>>(name: &str) -> impl Fn(E) -> Error {
+pub(crate) fn about<E: Into<Error>>(name: &str) -> impl Fn(E) -> Error {
     move |error| error.into().noting(format_args!("the tensor is {name:?}"))
 }
 
 impl Listing {
     fn new(rank: usize, tensor: &Sharded, layout: Layout) -> Result<Self> {
-        let Sharded { name, dtype, array, sources } = tensor;
-        let whole = [(name.clone(), Vec::new())];
-        let mut views: Vec<(_, Region)> = Vec::new();
-        for (source, spans) in if sources.is_empty() { &whole[..] } else { sources } {
-            let view = array.view().slice(spans)?;
-            if let Some((other, _)) = views.iter().find(|(_, other)| may_overlap(&view, other)) {
-                return Err(error!(Invalid, "the views for {other:?} and {source:?} overlap"));
-            }
-            views.push((source.clone(), view));
-        }
+        let (Sharded { dtype, array, .. }, views) = (tensor, tensor.parts()?);
         let form = Form {
-            dtype: dtype.to_string(),
+            dtype: dtype.name().into(),
             element_bytes: element_bytes(dtype)?,
             shape: array.array_shape().to_vec(),
             views: views.into_iter().map(|(source, view)| (source, View::of(&view))).collect(),
@@ -146,6 +151,12 @@ impl Listing {
             form,
             layouts: Some(layout).filter(|it| !it.is_vacant()).into_iter().collect(),
         })
+    }
+
+    /// The view that a source offers.
+    pub(super) fn offered(&self, rebuilder: &mut Rebuilder<'_>) -> Result<DistArray> {
+        let (_, view) = self.form.views.first().ok_or_else(broken)?;
+        Ok(self.array(rebuilder)?.slice(&view.spans()?)?)
     }
 
     /// The whole array. Ranks may each have described a part of it, but none in two ways.
@@ -168,28 +179,27 @@ impl Listing {
     }
 }
 
-/// Two views are known to be apart if on some axis their ranges are, or their steps interleave.
-fn may_overlap(a: &Region, b: &Region) -> bool {
-    a.spans().iter().zip(b.spans()).all(|(a, b)| {
-        let interleave = a.step() == b.step() && a.start() % a.step() != b.start() % b.step();
-        a.start().max(b.start()) < a.stop().min(b.stop()) && !interleave
-    })
+impl Form {
+    pub(super) fn dtype(&self) -> Result<DType> {
+        let bits = u32::try_from(self.element_bytes.saturating_mul(8)).map_err(|_| broken())?;
+        let dtype = self.dtype.parse().or_else(|_| DType::extension(&self.dtype, bits))?;
+        (dtype.bits() == bits).then_some(dtype).ok_or_else(broken)
+    }
 }
 
 impl View {
-    fn of(region: &Region) -> Self {
+    pub(crate) fn of(region: &Region) -> Self {
         Self(region.spans().iter().map(|span| [span.start(), span.stop(), span.step()]).collect())
     }
 
-    pub(super) fn apply(&self, array: &DistArray) -> Result<DistArray> {
-        let spans = self.0.iter().map(|&[start, stop, step]| Span::new(start..stop, step));
-        Ok(array.slice(&spans.collect::<Result<Vec<_>, _>>()?)?)
+    pub(crate) fn spans(&self) -> Result<Vec<Span>> {
+        self.0.iter().map(|&[start, stop, step]| Ok(Span::new(start..stop, step)?)).collect()
     }
 }
 
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:?}", self.dtype, self.shape)?;
+        write!(f, "{}{:?}", self.dtype.escape_debug(), self.shape)?;
         let is_whole = |view: &View| view.0.iter().zip(&self.shape).all(|(&v, &n)| v == [0, n, 1]);
         for (name, view) in &self.views {
             write!(f, " from {name:?}")?;

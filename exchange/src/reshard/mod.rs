@@ -1,17 +1,20 @@
 //! Resharding: a set of named tensors goes from one layout to another, as often as the caller likes.
 
 mod catalog;
+mod holdings;
 mod layout;
 mod planning;
 mod sharded;
+mod version;
 
-pub(crate) use catalog::Catalog;
+pub(crate) use catalog::{Catalog, View, about};
+pub(crate) use holdings::{Holdings, Slot};
 pub(crate) use planning::{Member, Share};
 pub use sharded::Sharded;
 use tensorwire_blocking_driver::{Buffer, DType};
 use tensorwire_mesh::DistArray;
+pub(crate) use version::Proposal;
 
-use crate::error::error;
 use crate::group::{Moves, WINDOW};
 use crate::{Group, Result, Tile, TileMut};
 use tensorwire_blocking_driver::strided::{Piece, Sink};
@@ -38,9 +41,26 @@ impl Reshard {
     /// All ranks get an error if some disagree on a tensor's type, shape or layout, or if a
     /// destination has no source. A source that no destination asks for is left alone.
     pub fn new(group: &Group, sources: &[Sharded], destinations: &[Sharded]) -> Result<Self> {
+        Self::plan(group, sources, destinations, false)
+    }
+
+    /// As [`new`](Self::new), but a destination may be of another floating-point type than its
+    /// source, if any rank plans this way. The sender does the [`Cast`](crate::driver::Cast), into a
+    /// copy that lasts for the update.
+    pub fn casting(group: &Group, sources: &[Sharded], destinations: &[Sharded]) -> Result<Self> {
+        Self::plan(group, sources, destinations, true)
+    }
+
+    fn plan(
+        group: &Group,
+        sources: &[Sharded],
+        destinations: &[Sharded],
+        may_cast: bool,
+    ) -> Result<Self> {
         let (rank, job_rank, group_size) = (group.rank(), group.node.identity.rank, group.size());
         let member = Member { rank, job_rank, group_size, sources, destinations };
-        let catalog = group.all_reduce("planning a reshard", member.catalog(), Catalog::merge)?;
+        let own = member.catalog().map(|catalog| Catalog { may_cast, ..catalog });
+        let catalog = group.all_reduce("planning a reshard", own, Catalog::merge)?;
         let share = group.agree_in("planning a reshard", member.share(&catalog))?;
         let name = format!("an update by plan {}", group.plan_number());
         Ok(Self { group: group.clone(), name, share, version: None, is_torn: false })
@@ -50,6 +70,11 @@ impl Reshard {
     /// in place that failed halfway.
     pub fn version(&self) -> Option<u64> {
         self.version.filter(|_| !self.is_torn)
+    }
+
+    /// The bytes that an update takes from this rank to each member that gets any, itself included.
+    pub fn bytes_sent(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.share.bytes_sent()
     }
 
     /// Updates the destinations collectively, all or nothing, and returns the version.
@@ -65,8 +90,8 @@ impl Reshard {
         sources: &[Tile<'_>],
         destinations: &mut [TileMut<'_>],
     ) -> Result<u64> {
-        let own = self.group.rank();
-        let prepared = self.share.bind(sources, destinations).and_then(|moves| {
+        let (own, recast) = (self.group.rank(), self.share.recast(sources));
+        let prepared = self.bind(sources, &recast, destinations).and_then(|moves| {
             let remote = moves.receives.iter().filter(|&&(from, _)| from != own);
             let stage = |(from, sink): &(_, Sink<'_>)| {
                 Ok((*from, Buffer::for_overwrite(sink.left() as u64)?))
@@ -101,7 +126,8 @@ impl Reshard {
         sources: &[Tile<'_>],
         destinations: &mut [TileMut<'_>],
     ) -> Result<u64> {
-        let bound = self.share.bind(sources, destinations);
+        let recast = self.share.recast(sources);
+        let bound = self.bind(sources, &recast, destinations);
         let (version, mut moves) = self.begin(version.into(), bound)?;
         if let Err(error) = self.complete(&mut moves) {
             let dirty = self.share.dirty(&moves);
@@ -111,25 +137,19 @@ impl Reshard {
         Ok(self.applied(version))
     }
 
+    fn bind<'a>(
+        &self,
+        sources: &[Tile<'a>],
+        recast: &'a Result<Vec<Buffer>>,
+        destinations: &'a mut [TileMut<'_>],
+    ) -> Result<Moves<'a>> {
+        self.share.bind(sources, recast.as_ref().map_err(Clone::clone)?, destinations)
+    }
+
     /// Agrees that every rank is `ready`, and on the version, before a byte moves.
     fn begin<T>(&self, version: Option<u64>, ready: Result<T>) -> Result<(u64, T)> {
-        let proposal = version.map(|version| (version, self.group.node.identity.rank));
-        let own = ready.as_ref().map(|_| proposal).map_err(Clone::clone);
-        let agreed =
-            self.group.all_reduce(&self.name, own, |ours, theirs| match (ours, theirs) {
-                (Some((a, first)), Some((b, second))) if a != b => {
-                    Err(error!(Mismatch, "has version {b}, and rank {first} version {a}")
-                        .at(second))
-                }
-                _ => Ok(ours.or(theirs)),
-            })?;
-        let version = agreed.map_or(self.version.unwrap_or(0).saturating_add(1), |(v, _)| v);
-        match self.version {
-            Some(last) if version <= last => {
-                Err(error!(Mismatch, "version {version} is not above version {last}"))
-            }
-            _ => Ok((version, ready?)),
-        }
+        let own = ready.as_ref().map(|_| Proposal::new(&self.group, version)).map_err(Clone::clone);
+        Ok((self.group.all_reduce(&self.name, own, Proposal::merge)?.after(self.version)?, ready?))
     }
 
     fn applied(&mut self, version: u64) -> u64 {

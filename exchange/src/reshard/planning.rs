@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tensorwire_mesh::{DistArray, Plan};
+use tensorwire_blocking_driver::{Buffer, Cast, DType};
+use tensorwire_mesh::Plan;
 
 use super::Sharded;
 use super::catalog::{Catalog, Listing, about};
+use super::holdings::{Holdings, Slot};
 use super::layout::Rebuilder;
 use crate::error::error;
 use crate::group::Moves;
-use crate::protocol::broken;
-use crate::schedule::{Schedule, element_bytes};
+use crate::schedule::Schedule;
 use crate::{Result, Tile, TileMut};
 
 /// One member of a group, and what it declares.
@@ -26,23 +27,17 @@ pub(crate) struct Member<'a> {
 #[derive(Debug)]
 pub(crate) struct Share {
     schedule: Schedule,
-    sources: Vec<Slot>,
-    destinations: Vec<Slot>,
+    sources: Holdings,
+    destinations: Holdings,
+    /// Source tiles that are sent in another type. The schedule counts them after the real ones.
+    recasts: Vec<Recast>,
 }
 
-/// What an update expects of one of its buffers.
 #[derive(Debug)]
-struct Slot {
-    name: String,
-    shape: Vec<u64>,
-    element_bytes: usize,
-}
-
-/// The tiles that a rank has declared on one side.
-struct Holdings<'a> {
-    rank: usize,
-    slots: Vec<Slot>,
-    first_slots: HashMap<&'a str, usize>,
+struct Recast {
+    tile: usize,
+    cast: Cast,
+    slot: Slot,
 }
 
 impl Member<'_> {
@@ -53,112 +48,111 @@ impl Member<'_> {
     /// Plans from the whole group's `catalog`, which has come from other ranks.
     pub(crate) fn share(&self, catalog: &Catalog) -> Result<Share> {
         catalog.check_includes(&self.catalog()?)?;
-        let held = Holdings::new(self.rank, self.sources)?;
-        let wanted = Holdings::new(self.rank, self.destinations)?;
+        let sources = Holdings::new(self.rank, self.sources)?;
+        let destinations = Holdings::new(self.rank, self.destinations)?;
         let rebuilder = &mut Rebuilder::new(self.group_size, &catalog.meshes);
         let (mut schedule, mut rotation) = (Schedule::default(), 0);
+        let (mut recasts, mut first_recasts) = (Vec::new(), HashMap::new());
         for (name, listing) in &catalog.destinations {
-            let destination = listing.array(rebuilder).map_err(about(name))?;
-            let first_destination = wanted.first_slot(name, &destination)?;
+            let (destination, dtype) = (listing.array(rebuilder), listing.form.dtype()?);
+            let destination = destination.map_err(about(name))?;
+            let first_destination = destinations.tiles(name, &destination)?.start;
             for (source_name, view) in &listing.form.views {
-                let source =
-                    source(catalog, source_name, listing, rebuilder).map_err(about(name))?;
-                let plan = Plan::new(&source, &view.apply(&destination)?);
+                let (source, cast) = source(catalog, source_name, listing).map_err(about(name))?;
+                let source = source.offered(rebuilder).map_err(about(name))?;
+                let plan = Plan::new(&source, &destination.slice(&view.spans()?)?);
                 let plan = plan.map_err(|error| about(name)(error).at(listing.rank))?;
                 let transfers = plan.with_rotation(rotation).for_rank(self.rank);
-                schedule.add(&transfers, held.first_slot(source_name, &source)?, first_destination);
+                let tiles = sources.tiles(source_name, &source)?;
+                let sends = !(transfers.sends().is_empty() && transfers.local().is_empty());
+                let first_source = match cast.filter(|_| sends) {
+                    None => tiles.start,
+                    Some(cast) => {
+                        *first_recasts.entry((source_name, dtype.clone())).or_insert_with(|| {
+                            let first = sources.slots().len() + recasts.len();
+                            recasts.extend(
+                                tiles.map(|tile| Recast::new(&sources, tile, cast, &dtype)),
+                            );
+                            first
+                        })
+                    }
+                };
+                schedule.add(&transfers, first_source, first_destination);
                 rotation += 1;
             }
         }
-        Ok(Share { schedule, sources: held.slots, destinations: wanted.slots })
+        Ok(Share { schedule, sources, destinations, recasts })
     }
 }
 
 impl Share {
+    /// Copies of the `sources` that are sent in another type, for [`bind`](Self::bind).
+    pub(crate) fn recast(&self, sources: &[Tile<'_>]) -> Result<Vec<Buffer>> {
+        let sources =
+            if self.recasts.is_empty() { Vec::new() } else { self.sources.place(sources)? };
+        let copy = |Recast { tile, cast, slot }: &Recast| {
+            let mut copy = Buffer::for_overwrite(slot.byte_len() as u64)?;
+            slot.pack(&sources[*tile], Some(*cast), &mut copy).map(|()| copy)
+        };
+        self.recasts.iter().map(copy).collect()
+    }
+
     /// Finds the schedule in the caller's tiles.
     pub(crate) fn bind<'a>(
         &self,
         sources: &[Tile<'a>],
+        recast: &'a [Buffer],
         destinations: &'a mut [TileMut<'_>],
     ) -> Result<Moves<'a>> {
-        let (found, expected) =
-            ([sources.len(), destinations.len()], [self.sources.len(), self.destinations.len()]);
-        if found != expected {
-            return Err(error!(
-                Invalid,
-                "gave {} source and {} destination tiles, but holds {} and {}",
-                found[0],
-                found[1],
-                expected[0],
-                expected[1]
-            ));
+        let mut sources = self.sources.place(sources)?;
+        for (Recast { slot, .. }, copy) in self.recasts.iter().zip(recast) {
+            sources.push(Tile::new(copy).place(&slot.shape, slot.element_bytes)?);
         }
-        let sources = sources.iter().zip(&self.sources).map(|(tile, slot)| {
-            tile.place(&slot.shape, slot.element_bytes).map_err(about(&slot.name))
-        });
-        let destinations = destinations.iter_mut().zip(&self.destinations).map(|(tile, slot)| {
-            tile.place(&slot.shape, slot.element_bytes).map_err(about(&slot.name))
-        });
-        let sources = sources.collect::<Result<Vec<_>>>()?;
-        Ok(self.schedule.bind(&sources, &destinations.collect::<Result<Vec<_>>>()?))
+        Ok(self.schedule.bind(&sources, &self.destinations.place_mut(destinations)?))
+    }
+
+    /// The bytes that this member sends to each, itself included.
+    pub(super) fn bytes_sent(&self) -> impl Iterator<Item = (usize, u64)> {
+        let recast = self.recasts.iter().map(|recast| &recast.slot);
+        let widths =
+            self.sources.slots().iter().chain(recast).map(|slot| slot.element_bytes as u64);
+        self.schedule.bytes_sent(widths.collect())
     }
 
     /// The destinations that `moves`, from [`bind`](Self::bind), have begun to write.
     pub(super) fn dirty(&self, moves: &Moves<'_>) -> Vec<String> {
-        let tiles: BTreeSet<_> = self.schedule.written_tiles(moves).collect();
-        let mut names: Vec<_> = tiles.iter().map(|&i| self.destinations[i].name.clone()).collect();
+        let (tiles, slots) = (self.schedule.written_tiles(moves), self.destinations.slots());
+        let mut names =
+            Vec::from_iter(BTreeSet::from_iter(tiles).iter().map(|&i| slots[i].name.clone()));
         names.dedup();
         names
     }
 }
 
-/// The view that the source called `name` offers to `destination`.
-fn source(
-    catalog: &Catalog,
-    name: &str,
-    destination: &Listing,
-    rebuilder: &mut Rebuilder<'_>,
-) -> Result<DistArray> {
-    let missing = || error!(NotFound, "no rank has a source called {name:?}").at(destination.rank);
-    let source = catalog.sources.get(name).ok_or_else(missing)?;
-    let (has, wants) = (&source.form, &destination.form);
-    if (&has.dtype, has.element_bytes) != (&wants.dtype, wants.element_bytes) {
-        let error =
-            error!(Mismatch, "wants {}, but rank {} has {}", wants.dtype, source.rank, has.dtype);
-        return Err(error.at(destination.rank));
+impl Recast {
+    fn new(sources: &Holdings, tile: usize, cast: Cast, dtype: &DType) -> Self {
+        let (dtype, element_bytes) = (dtype.clone(), cast.target_width());
+        Self { tile, cast, slot: Slot { dtype, element_bytes, ..sources.slots()[tile].clone() } }
     }
-    has.views.first().ok_or_else(broken)?.1.apply(&source.array(rebuilder)?)
 }
 
-impl<'a> Holdings<'a> {
-    fn new(rank: usize, tensors: &'a [Sharded]) -> Result<Self> {
-        let mut holdings = Self { rank, slots: Vec::new(), first_slots: HashMap::new() };
-        for Sharded { name, dtype, array, .. } in tensors {
-            let (tiles, element_bytes) = (array.tiles(rank), element_bytes(dtype)?);
-            if !tiles.is_empty() {
-                holdings.first_slots.insert(name, holdings.slots.len());
-            }
-            let slots = tiles.iter().map(|tile| Slot {
-                name: name.clone(),
-                shape: tile.shape(),
-                element_bytes,
-            });
-            holdings.slots.extend(slots);
-        }
-        Ok(holdings)
-    }
-
-    /// Where the tiles of `array`, as the whole job sees it, start among the slots.
-    fn first_slot(&self, name: &str, array: &DistArray) -> Result<usize> {
-        match self.first_slots.get(name) {
-            Some(&first) => Ok(first),
-            None if array.tiles(self.rank).iter().all(|tile| tile.is_empty()) => Ok(0),
-            None => Err(error!(
-                Mismatch,
-                "has not declared {name:?}, of which others say it holds a part"
-            )),
-        }
-    }
+/// The source called `name`, and the cast that `destination` needs of it.
+fn source<'a>(
+    catalog: &'a Catalog,
+    name: &str,
+    destination: &Listing,
+) -> Result<(&'a Listing, Option<Cast>)> {
+    let missing = || error!(NotFound, "no rank has a source called {name:?}").at(destination.rank);
+    let source = catalog.sources.get(name).ok_or_else(missing)?;
+    let (has, wants) = (source.form.dtype()?, destination.form.dtype()?);
+    let hint = match Cast::new(&has, &wants) {
+        _ if has == wants => return Ok((source, None)),
+        Ok(cast) if catalog.may_cast => return Ok((source, Some(cast))),
+        Ok(_) => ", and no cast was asked for",
+        Err(_) => "",
+    };
+    let error = error!(Mismatch, "wants {wants}, but rank {} has {has}{hint}", source.rank);
+    Err(error.at(destination.rank))
 }
 
 #[cfg(test)]

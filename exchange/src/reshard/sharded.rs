@@ -1,7 +1,10 @@
 //! What a rank says about a tensor that it holds or wants.
 
 use tensorwire_blocking_driver::DType;
-use tensorwire_mesh::{DistArray, Span};
+use tensorwire_mesh::{DistArray, Region, Span};
+
+use crate::Result;
+use crate::error::error;
 
 /// A named tensor and its layout over the ranks of a group.
 ///
@@ -44,4 +47,30 @@ impl Sharded {
     pub fn array(&self) -> &DistArray {
         &self.array
     }
+
+    pub(crate) fn as_type(&self, dtype: &DType) -> Self {
+        Self { dtype: dtype.clone(), ..self.clone() }
+    }
+
+    /// The name of each source, and the elements of the whole array that it fills.
+    pub(crate) fn parts(&self) -> Result<Vec<(String, Region)>> {
+        let whole = [(self.name.clone(), Vec::new())];
+        let mut views: Vec<(_, Region)> = Vec::new();
+        for (source, spans) in if self.sources.is_empty() { &whole[..] } else { &self.sources } {
+            let view = self.array.view().slice(spans)?;
+            if let Some((other, _)) = views.iter().find(|(_, other)| may_overlap(&view, other)) {
+                return Err(error!(Invalid, "the views for {other:?} and {source:?} overlap"));
+            }
+            views.push((source.clone(), view));
+        }
+        Ok(views)
+    }
+}
+
+/// Two views are known to be apart if on some axis their ranges are, or their steps interleave.
+fn may_overlap(a: &Region, b: &Region) -> bool {
+    a.spans().iter().zip(b.spans()).all(|(a, b)| {
+        let interleave = a.step() == b.step() && a.start() % a.step() != b.start() % b.step();
+        a.start().max(b.start()) < a.stop().min(b.stop()) && !interleave
+    })
 }

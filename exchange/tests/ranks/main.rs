@@ -8,6 +8,7 @@ mod faults;
 mod joining;
 mod launch;
 mod links;
+mod live;
 mod messages;
 mod namespaces;
 mod neighbors;

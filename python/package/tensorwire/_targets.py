@@ -141,7 +141,7 @@ class Targets:
         anchors, counts, found = self._anchors, (len(self.blanks), len(self.tensors)), {}
         for key, member in members:
             below = (*path, _encode.checked_key(key, path))
-            if of_module and _is_extra_state(key, member):
+            if of_module and is_extra_state(key, member):
                 self.blanks[below] = found[key] = member
             else:
                 found[key] = self._unfold(member, below, is_owned)
@@ -191,7 +191,7 @@ def _own_key(container: Any, key: Key) -> Any:
     return key
 
 
-def _is_extra_state(key: object, member: object) -> bool:
+def is_extra_state(key: object, member: object) -> bool:
     """A module's extra state may be a tensor of any length, so it is read anew."""
     is_named_so = isinstance(key, str) and key.rpartition(".")[2] == "_extra_state"
     return is_named_so and not _arrays.is_dtensor(member)

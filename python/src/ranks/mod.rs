@@ -8,6 +8,7 @@ mod exchanges;
 mod fault;
 mod group;
 mod job;
+mod live;
 mod reshard;
 mod tiles;
 mod unsharded;
@@ -27,6 +28,8 @@ pub(crate) mod module {
     use super::group::{Group, copy_of};
     #[pymodule_export]
     use super::job::{Job, Options};
+    #[pymodule_export]
+    use super::live::{Options as LiveOptions, Publisher, Staged, Subscriber};
     #[pymodule_export]
     use super::reshard::{Reshard, Sharded};
     #[pymodule_export]

@@ -3,6 +3,7 @@
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use tensorwire_convert::Traffic;
 use tensorwire_exchange as exchange;
 
 use super::fault::{Result, detached};
@@ -15,10 +16,10 @@ const MAX_INTERRUPTIONS: usize = 64;
 
 /// What one rank says about a tensor that it holds or wants.
 #[pyclass(frozen, module = "tensorwire._native")]
-pub(crate) struct Sharded(exchange::Sharded);
+pub(crate) struct Sharded(pub(super) exchange::Sharded);
 
 #[pyclass(module = "tensorwire._native")]
-pub(crate) struct Reshard(exchange::Reshard);
+pub(crate) struct Reshard(exchange::Reshard, Traffic);
 
 #[pymethods]
 impl Sharded {
@@ -44,12 +45,20 @@ impl Reshard {
     fn new(
         py: Python<'_>,
         group: &Group,
+        cast: bool,
         sources: Vec<PyRef<'_, Sharded>>,
         destinations: Vec<PyRef<'_, Sharded>>,
     ) -> Result<Self> {
-        let [sources, destinations] =
-            [sources, destinations].map(|side| Vec::from_iter(side.iter().map(|t| t.0.clone())));
-        detached(py, || exchange::Reshard::new(&group.0, &sources, &destinations)).map(Self)
+        let (sources, destinations) = (declared(&sources), declared(&destinations));
+        let new = if cast { exchange::Reshard::casting } else { exchange::Reshard::new };
+        detached(py, || {
+            let plan = new(&group.0, &sources, &destinations)?;
+            traffic(&group.0, &plan).map(|traffic| Self(plan, traffic))
+        })
+    }
+
+    fn traffic(&self) -> String {
+        self.1.to_string()
     }
 
     /// Whatever happens, `finish` then learns whether the update was applied, and which version the
@@ -81,11 +90,32 @@ impl Reshard {
     }
 }
 
+pub(super) fn declared(tensors: &[PyRef<'_, Sharded>]) -> Vec<exchange::Sharded> {
+    tensors.iter().map(|tensor| tensor.0.clone()).collect()
+}
+
+/// What crosses between ranks, collectively. The matrix has few cells however many ranks there are.
+fn traffic(group: &exchange::Group, plan: &exchange::Reshard) -> exchange::Result<Traffic> {
+    let (rank, mut traffic) = (group.rank(), Traffic::new(group.size(), group.size()));
+    for (to, bytes) in plan.bytes_sent().filter(|&(to, _)| to != rank) {
+        traffic.add(rank, to, bytes);
+    }
+    let cells =
+        |bytes: &[u8]| Vec::from_iter(bytes.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it)));
+    let own = traffic.cells_mut().iter().flat_map(|cell| cell.to_le_bytes()).collect();
+    let sum = group.reduce_bytes(own, |ours, theirs| {
+        let pairs = cells(&ours).into_iter().zip(cells(&theirs));
+        Ok(pairs.flat_map(|(a, b)| a.saturating_add(b).to_le_bytes()).collect())
+    })?;
+    traffic.cells_mut().iter_mut().zip(cells(&sum)).for_each(|(cell, bytes)| *cell = bytes);
+    Ok(traffic)
+}
+
 /// Repeats a step until it runs to its end, and then raises what first stopped it.
 ///
 /// A signal's handler may raise between any two lines of Python, so Python cannot do this itself.
 /// An ordinary exception that comes after another is taken for the step's own.
-fn insist(step: impl Fn() -> PyResult<()>) -> PyResult<()> {
+pub(super) fn insist(step: impl Fn() -> PyResult<()>) -> PyResult<()> {
     let Err(first) = step() else { return Ok(()) };
     let is_interruption = |e: &PyErr| Python::attach(|py| !e.is_instance_of::<PyException>(py));
     for _ in 0..MAX_INTERRUPTIONS {

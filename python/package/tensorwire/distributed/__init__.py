@@ -10,16 +10,19 @@ fails the job: the others' calls then raise a `tensorwire.Error` whose `rank` na
 {'bias': array([0, 1, 2])}
 """
 
-from ._errors import DisconnectedError, IoError, LeftError
+from ._errors import ClosedError, DisconnectedError, IoError, LeftError
 from ._exchanges import HaloExchange, Message, NeighborExchange, SparseExchange
 from ._group import Group, Job
 from ._join import join
 from ._layout import Tile, Tiles
 from ._load import load
+from ._publisher import Publication, Publisher
 from ._reshard import Reshard, reshard
 from ._save import PerRank, save
+from ._subscriber import Subscriber, Update
 
 __all__ = [
+    "ClosedError",
     "DisconnectedError",
     "Group",
     "HaloExchange",
@@ -29,10 +32,14 @@ __all__ = [
     "Message",
     "NeighborExchange",
     "PerRank",
+    "Publication",
+    "Publisher",
     "Reshard",
     "SparseExchange",
+    "Subscriber",
     "Tile",
     "Tiles",
+    "Update",
     "join",
     "load",
     "reshard",

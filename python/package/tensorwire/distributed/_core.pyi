@@ -9,6 +9,7 @@ from ..mesh import Cart, DistArray, DistGraph, Graph, Halo
 from ._errors import Report
 
 _Parts = Sequence[tuple[Node, Sequence[object]]]
+_Figures = tuple[int, int, int, float, float]
 _Packing = tuple[list[int], list[list[int]]]
 
 @final
@@ -73,8 +74,9 @@ class Sharded:
 @final
 class Reshard:
     def __new__(
-        cls, group: Group, sources: Sequence[Sharded], destinations: Sequence[Sharded]
+        cls, group: Group, cast: bool, sources: Sequence[Sharded], destinations: Sequence[Sharded]
     ) -> Reshard: ...
+    def traffic(self) -> str: ...
     def update(
         self,
         version: int | None,
@@ -82,6 +84,52 @@ class Reshard:
         loan: Loan,
         finish: Callable[[bool, int | None], None],
     ) -> int: ...
+
+@final
+class LiveOptions:
+    def __new__(
+        cls, twins: Sequence[tuple[str, Sharded]], given: dict[str, Any]
+    ) -> LiveOptions: ...
+
+@final
+class Publisher:
+    def __new__(
+        cls, group: Group, tensors: Sequence[Sharded], options: LiveOptions
+    ) -> Publisher: ...
+    @property
+    def address(self) -> str: ...
+    @property
+    def subscribers(self) -> int: ...
+    def publish(self, version: int | None, loan: Loan, note: bytes | None) -> int: ...
+    def reports(self) -> list[_Figures]: ...
+    def close(self, linger: float) -> None: ...
+    def abort(self) -> None: ...
+
+@final
+class Subscriber:
+    def __new__(
+        cls,
+        address: str,
+        group: Group | None,
+        targets: Sequence[Sharded] | None,
+        options: LiveOptions,
+    ) -> Subscriber: ...
+    @property
+    def version(self) -> int | None: ...
+    @property
+    def bytes_received(self) -> int: ...
+    def wait(self, timeout: float) -> int | None: ...
+    def staged(self) -> Staged: ...
+    def try_apply(
+        self, staged: Staged, loan: Loan, finish: Callable[[_Figures, list[str]], None]
+    ) -> bool: ...
+    def close(self) -> None: ...
+
+@final
+class Staged:
+    def targets(self) -> list[tuple[str, str, list[int]]]: ...
+    def aliases(self) -> dict[str, str]: ...
+    def notes(self) -> list[bytes]: ...
 
 @final
 class SparseExchange:

@@ -15,6 +15,10 @@ class LeftError(Error):
     """A rank has left the job, and the call needed it."""
 
 
+class ClosedError(Error, EOFError):
+    """A publisher has closed, and no version is left to apply."""
+
+
 class IoError(Error, OSError):
     """The system refused a rank a file, a socket, a thread or memory."""
 
@@ -26,6 +30,7 @@ class UnsupportedTypeError(_errors.UnsupportedError, TypeError):
 _CLASSES: dict[str, type[Error]] = {
     "Disconnected": DisconnectedError,
     "Left": LeftError,
+    "Closed": ClosedError,
     "Io": IoError,
     "Unsupported": UnsupportedTypeError,
     "Interrupted": _errors.AbortedError,

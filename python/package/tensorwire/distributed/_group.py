@@ -203,10 +203,10 @@ class Job(Group):
     ) -> None:
         if self._membership.owner.is_inherited:
             return
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            self.leave()
-        else:
+        if is_failure(error):
             _close(self._membership.core, error)
+        else:
+            self.leave()
 
 
 class _Membership:
@@ -219,8 +219,17 @@ class _Membership:
 
 def _finalize(core: _core.Job, owner: Owner) -> None:
     if not owner.is_inherited:
-        interactive = hasattr(sys, "ps1")
-        _close(core, None if interactive else getattr(sys, "last_value", None))
+        _close(core, fatal_exception())
+
+
+def is_failure(error: BaseException | None) -> bool:
+    """Whether a `with` block that ends in `error` has failed."""
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
+def fatal_exception() -> BaseException | None:
+    """The exception that this process is dying of."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
 
 
 def _close(core: _core.Job, error: BaseException | None) -> None:

@@ -29,12 +29,21 @@ class Loan:
         self._read += [(path, tile) for tile in tiles]
         return tiles
 
-    def write(self, path: Path, held: Holding, *, wholly: bool = True) -> list[Bytes]:
-        """Adds the tiles of a destination. Unless it is written `wholly`, it keeps its contents."""
-        tiles = []
-        for array in held.arrays:
+    def write(
+        self, path: Path, held: Holding, *, wholly: bool = True, kept: list[Array] | None = None
+    ) -> list[Bytes]:
+        """Adds the tiles of a destination. Unless it is written `wholly`, it keeps its contents.
+
+        What is staged goes through the memory in `kept`, as the last call with that list left it.
+        """
+        tiles, kept = [], [] if kept is None else kept
+        kept += [None] * (len(held.arrays) - len(kept))
+        for number, array in enumerate(held.arrays):
             _arrays.check_writable(array, path)
-            host = _addressable(array, filled=not wholly)
+            host = kept[number]
+            if host is None or _is_addressable(array):
+                host = _addressable(array, filled=not wholly)
+            kept[number] = None if host is array else host
             if host is array:
                 self._changed.append(array)
             else:
@@ -81,11 +90,14 @@ def _shared(first: Path, second: Path) -> InvalidError:
     return InvalidError(f"{names} share memory, and one is written to")
 
 
-def _addressable(array: Array, *, filled: bool) -> Array:
+def _is_addressable(array: Array) -> bool:
     if isinstance(array, np.ndarray):
-        if array.dtype.isnative:
-            return array
-    elif _arrays.on_host(array) and not array.is_conj() and not array.is_neg():
+        return array.dtype.isnative
+    return _arrays.on_host(array) and not array.is_conj() and not array.is_neg()
+
+
+def _addressable(array: Array, *, filled: bool) -> Array:
+    if _is_addressable(array):
         return array
     host, _ = _arrays.staging_for(array)
     if filled:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from ..mesh import DistArray, MeshShape
 from ._group import Group
-from ._layout import Holding, Seat
+from ._layout import Holding, Layout, Seat
 
 Side = Sequence[tuple[object, Holding]]
 """Tensors, each under a label whose `repr` is the same on every rank."""
@@ -42,13 +42,17 @@ def spread(group: Group, *sides: Side) -> list[list[DistArray]]:
     meshes = {key: _mesh(key[1].extents, sitters[digest[:16]]) for key, digest in digests.items()}
 
     def array(number: int, held: Holding) -> DistArray:
-        _, shape, boxes = held.layout
         if held.grid and (mesh := meshes[number, held.grid[0]]):
-            return DistArray(shape, mesh, f"replicate,{held.grid[1]}".rstrip(","))
-        regions = [tuple(slice(at, at + n) for at, n in zip(*box, strict=True)) for box in boxes]
-        return DistArray.from_boxes(shape, {group.rank: regions} if regions else {})
+            return DistArray(held.layout.shape, mesh, f"replicate,{held.grid[1]}".rstrip(","))
+        return own_boxes(held.layout, group.rank)
 
     return [[array(number, held) for _, held in side] for number, side in enumerate(sides)]
+
+
+def own_boxes(layout: Layout, rank: int) -> DistArray:
+    """A layout that lists only what `rank` holds."""
+    regions = [tuple(slice(a, a + n) for a, n in zip(*box, strict=True)) for box in layout.boxes]
+    return DistArray.from_boxes(layout.shape, {rank: regions} if regions else {})
 
 
 def _mesh(extents: tuple[int, ...], sitters: list[tuple[int, int]]) -> MeshShape | None:

@@ -51,13 +51,25 @@ class Offers:
             elif kind == "specs":
                 self.specs[name] |= data
             elif self._values.setdefault(name, data) != data:
-                raise MismatchError(f"the sources of {name!r} differ from rank to rank")
+                raise _differing(name)
         for name, lists in stages.items():
             self._values[name] = dumps([group for data in lists for group in loads(data)])
 
     def get(self, name: str) -> Any:
         """A new copy of the value called `name`, or `ABSENT`."""
         return loads(self._values[name]) if name in self._values else ABSENT
+
+
+def value_in(states: Iterable[object], name: str) -> Any:
+    """The value called `name` in those of the ranks' `states` that have one, or `ABSENT`."""
+    found = [it for state in states for path, it in _walk(state, ()) if dotted(path) == name]
+    if len({dumps(it) for it in found}) > 1:
+        raise _differing(name)
+    return found[0] if found else ABSENT
+
+
+def _differing(name: str) -> MismatchError:
+    return MismatchError(f"the sources of {name!r} differ from rank to rank")
 
 
 def _walk(state: object, path: Path) -> Iterator[tuple[Path, Any]]:

@@ -1,25 +1,19 @@
 """Fills one distributed state from another."""
 
 import math
-import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any
 
 from .._aliases import same_bits, ties, unequal_twins
-from .._errors import InvalidError, MismatchError, NotFoundError, Path, dotted, name_of, names_of
-from .._quantized import is_quantized
-from .._stateful import StateDicts, leaves
-from .._targets import ABSENT, Targets, at, put
-from . import _core
+from .._errors import NotFoundError, Path, dotted, name_of, names_of
+from .._stateful import StateDicts
+from .._targets import ABSENT, Targets
+from . import _core, _sides
 from ._group import Group
-from ._layout import Holding, Layout, Tile, Tiles, holding, is_dense
+from ._layout import Holding, Tile, Tiles, is_dense
 from ._memory import Loan, scratch
 from ._meshes import spread
 from ._names import Names, Origins, Part
 from ._offers import Offers, merged, offer
-
-_Side = dict[Path, Holding]
 
 
 class Reshard:
@@ -33,6 +27,11 @@ class Reshard:
     function, gives another name for it, or a dict with a slice of the whole destination for each of
     several sources. A tied destination is filled from whichever of its names has a source; several
     must be equal. Sources that no rank wants are ignored.
+
+    Types must match. If any rank gives `cast=True`, floating-point types may differ: the sender
+    casts as PyTorch would, into a copy that lasts for the update.
+
+    Printing it shows who sends how much to whom, as a shaded matrix.
     """
 
     def __init__(
@@ -42,12 +41,16 @@ class Reshard:
         destination: object = None,
         *,
         names: Names | None = None,
+        cast: bool = False,
         timeout: float | None = None,
     ) -> None:
         self._group, self._source, self._destination = group, source, destination
         self._version: int | None = None
         with group._collective(timeout):
-            self._plan(names)
+            self._plan(names, bool(cast))
+
+    def __str__(self) -> str:
+        return self._core.traffic()
 
     @property
     def version(self) -> int | None:
@@ -84,23 +87,22 @@ class Reshard:
         group, loan = self._group, Loan()
         with group._collective(timeout):
             with group._agreeing():
-                if version is not None and not 0 <= operator.index(version) < 2**64:
-                    raise InvalidError(f"the version {version} is negative or over 64 bits")
+                _sides.check_version(version)
                 source = StateDicts(source).unfolded(source)
                 answers = offer(source, *self._asked)
             offers = self._offers(answers)
             with group._agreeing():
                 targets = Targets(destination, is_dense, self._whole)
                 self._outline(targets, offers)
-                sides = _sources(source), _holdings(targets.tensors.items())
+                sides = _sides.sources(source), _sides.holdings(targets.tensors.items())
                 for planned, side in zip(self._layouts, sides, strict=True):
-                    _check_as_planned(planned, side)
+                    _sides.check_as_planned(planned, side)
                 for path in self._layouts[0]:
                     loan.read(path, sides[0][path])
                 for path, parts in self._filled.items():
                     loan.write(path, sides[1][path], wholly=parts[0].view == ())
-                self._check_ties(sides[1])
-                hand_over = self._values(targets, destination, offers)
+                _sides.check_ties(self._ties, sides[1])
+                hand_over = _sides.handing_over(targets, destination, self._origins, offers.get)
                 tiles = loan.checked()
             if self._twins:
                 self._twins.compare(source)
@@ -115,13 +117,15 @@ class Reshard:
 
             return self._core.update(version, bool(in_place), tiles, finish)
 
-    def _plan(self, names: Names | None) -> None:
+    def _plan(self, names: Names | None, cast: bool) -> None:
         group = self._group
         with group._agreeing():
             source = StateDicts(self._source).unfolded(self._source)
-            sources, targets = _sources(source), Targets(self._destination, is_dense)
+            sources, targets = _sides.sources(source), Targets(self._destination, is_dense)
             self._origins = Origins(names, [*targets.tensors, *targets.blanks, *targets.objects])
-            self._whole = {path for path in _wanted(targets) if path not in targets.optimizers}
+            self._whole = {
+                path for path in _sides.wanted_values(targets) if path not in targets.optimizers
+            }
             rows: list[tuple[str, str, str | None]] = []
             rows += [("value", self._origins.name(path), "") for path in self._whole]
             rows += [("optimizer", self._origins.name(path), "") for path in targets.optimizers]
@@ -142,7 +146,7 @@ class Reshard:
         offers = self._offers(answers)
         with group._agreeing():
             self._outline(targets, offers)
-            wanted = _holdings(targets.tensors.items())
+            wanted = _sides.holdings(targets.tensors.items())
             twins = self._choose_sources(wanted, known["tensor"])
             self._layouts = [{path: it.layout for path, it in s.items()} for s in (sources, wanted)]
         sides = list(sources.items()), [(path, wanted[path]) for path in self._filled]
@@ -155,12 +159,12 @@ class Reshard:
                 ]
                 for side, layouts, parts in zip(sides, arrays, ({}, self._filled), strict=True)
             ]
-        self._core = _core.Reshard(group._core, *declared)
+        self._core = _core.Reshard(group._core, cast, *declared)
         has_twins = merged(group, [["twins"]] if twins else [])
-        self._twins = _Twins(group, source, twins, self._origins) if has_twins else None
+        self._twins = _Twins(group, source, twins, self._origins, cast) if has_twins else None
 
     def _choose_sources(
-        self, wanted: _Side, firsts: dict[str, set[str]]
+        self, wanted: _sides.Side, firsts: dict[str, set[str]]
     ) -> list[tuple[list[Path], Holding]]:
         """Picks the name that fills each tensor, and returns the ties that have rival sources.
 
@@ -190,13 +194,6 @@ class Reshard:
             raise NotFoundError(f"no rank has a source called {names_of(missing)}")
         return twins
 
-    def _check_ties(self, wanted: _Side) -> None:
-        for first, *others in self._ties:
-            for path in others:
-                if wanted[path].identity != wanted[first].identity:
-                    names = f"{name_of(first)} and {name_of(path)}"
-                    raise MismatchError(f"{names} were tied in the plan, and are not now")
-
     def _offers(self, answers: list[bytes]) -> Offers:
         """Collective, if any rank has asked for something."""
         return Offers(self._group._core.distinct(answers) if any(self._asked) else ())
@@ -210,24 +207,6 @@ class Reshard:
                 raise NotFoundError(f"no rank has a source for {names_of(unpaired)}")
             targets.outline(path, optimizer.outline(groups, offers.specs[name], path))
 
-    def _values(self, targets: Targets, destination: object, offers: Offers) -> Callable[[], None]:
-        """The step that gives the destination its values, and its objects their state."""
-        state, plain = targets.state, []
-        for path in _wanted(targets):
-            if (value := offers.get(self._origins.name(path))) is not ABSENT:
-                state = put(state, path, value)
-                plain += [] if targets.is_owned(path) else [_in_place(destination, path)]
-            elif targets.is_owned(path):
-                raise NotFoundError(f"no rank has a source for {name_of(path)}")
-        state, hand_over = targets.accept(state, wholly=False)
-
-        def step() -> None:
-            hand_over()
-            for path in plain:
-                put(destination, path, at(state, path))
-
-        return step
-
 
 class _Twins:
     """Checks, before an update, that the rival sources of each tied destination are equal."""
@@ -238,6 +217,7 @@ class _Twins:
         source: object,
         twins: list[tuple[list[Path], Holding]],
         origins: Origins,
+        cast: bool,
     ) -> None:
         self._group = group
         self._copies = [[(path, scratch(held)) for path in paths] for paths, held in twins]
@@ -245,7 +225,7 @@ class _Twins:
         for path, ((_, shape, boxes), arrays, *_) in (it for tie in self._copies for it in tie):
             tiles = [Tile(it, shape, start) for it, (start, _) in zip(arrays, boxes, strict=True)]
             copies[dotted(path)], names[dotted(path)] = Tiles(tiles), dict(origins.parts(path))
-        self._plan = Reshard(group, source, copies, names=names)
+        self._plan = Reshard(group, source, copies, names=names, cast=cast)
 
     def compare(self, source: object) -> None:
         self._plan.update(source, in_place=True)
@@ -262,39 +242,10 @@ def reshard(
     destination: object = None,
     *,
     names: Names | None = None,
+    cast: bool = False,
     in_place: bool = False,
     timeout: float | None = None,
 ) -> None:
     """Plans a `Reshard`, and updates once."""
     with group._collective(timeout):
-        Reshard(group, source, destination, names=names).update(in_place=in_place)
-
-
-def _holdings(tensors: Iterable[tuple[Path, Any]]) -> _Side:
-    return {path: holding(tensor, path) for path, tensor in tensors}
-
-
-def _sources(state: object) -> _Side:
-    return _holdings(
-        (path, leaf) for path, leaf in leaves(state) if is_dense(leaf) and not is_quantized(leaf)
-    )
-
-
-def _wanted(targets: Targets) -> list[Path]:
-    """The blanks that ask for a value. Outside an object, None asks for nothing."""
-    blanks = targets.blanks.items()
-    return [path for path, it in blanks if targets.is_owned(path) or (path and it is not None)]
-
-
-def _in_place(state: object, path: Path) -> Path:
-    """As much of `path` as leads through dicts and lists, whose members can be replaced."""
-    depths = (n for n in range(len(path)) if not isinstance(at(state, path[:n]), dict | list))
-    return path[: next(depths, len(path))]
-
-
-def _check_as_planned(planned: dict[Path, Layout], side: _Side) -> None:
-    for path in planned | side:
-        layouts = side[path].layout if path in side else None, planned.get(path)
-        if layouts[0] != layouts[1]:
-            now, then = (layout or "absent" for layout in layouts)
-            raise MismatchError(f"{name_of(path)} is {now}, but was {then} in the plan")
+        Reshard(group, source, destination, names=names, cast=cast).update(in_place=in_place)

@@ -55,6 +55,12 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
         Ok(Self { encoder: Encoder::new(options)?, outlet: Outlet { sink, state: State::Idle } })
     }
 
+    /// Turns [compression](WriteOptions::with_compression) off or on again, for the tensors that
+    /// begin afterwards. It stays off in a stream whose options do not allow it.
+    pub fn set_compressing(&mut self, compress: bool) {
+        self.encoder.set_compressing(compress);
+    }
+
     /// Writes a whole item: at the top level, or as the next member of an open composite.
     ///
     /// Not cancel-safe.

@@ -71,6 +71,12 @@ impl<W: Write> Writer<W> {
         Self { encoder, outlet: Outlet { sink, failure: None }, copy: Vec::new() }
     }
 
+    /// Turns [compression](WriteOptions::with_compression) off or on again, for the tensors that
+    /// begin afterwards. It stays off in a stream whose options do not allow it.
+    pub fn set_compressing(&mut self, compress: bool) {
+        self.encoder.set_compressing(compress);
+    }
+
     /// Writes a whole item: at the top level, or as the next member of an open composite.
     #[inline]
     pub fn write_item(&mut self, item: &Item) -> Result<()> {

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::coding::{Coder, CodingError};
+use crate::coding::{Coder, CodingError, Patch};
 use crate::error::error;
-use crate::{Error, ItemPath, Result};
+use crate::{Error, ItemPath, Result, check_headroom};
 
 /// The changes to one block of a tensor. Its stored bytes have been verified.
 #[derive(Clone, PartialEq, Eq)]
@@ -45,6 +45,13 @@ impl DeltaBlock {
         coder.apply_in_place(&self.stored, block).map_err(|error| self.locate(error))
     }
 
+    /// As [`check`](Self::check), but keeps the work unless that would take much memory.
+    fn prepare(&self, coder: &mut Coder, base: &[u8]) -> Result<Option<Patch>> {
+        let patch = coder.prepare(&self.stored, base).map_err(|error| self.locate(error))?;
+        let patch = patch.filter(|patch| patch.size_bytes() <= base.len() / 2);
+        check_headroom(patch.as_ref().map_or(0, Patch::size_bytes) as u64).map(|()| patch)
+    }
+
     fn check_len(&self, base: &[u8]) -> Result<()> {
         check_base_len(self.range.len(), base).map_err(|error| error.with_path(self.path.clone()))
     }
@@ -74,6 +81,27 @@ impl Delta {
 
     /// Gives the verdict that [`apply`](Self::apply) would, and writes nothing.
     pub fn check(&self, base: &[u8]) -> Result<()> {
+        self.check_covers(base)?;
+        let mut coder = Coder::new();
+        self.0.iter().try_for_each(|block| block.check(&mut coder, &base[block.range()]))
+    }
+
+    /// Turns `payload` from the base into the result. After any error, it is as it was.
+    pub fn apply(&self, payload: &mut [u8]) -> Result<()> {
+        self.check_covers(payload)?;
+        let mut coder = Coder::new();
+        let prepare = |block: &DeltaBlock| block.prepare(&mut coder, &payload[block.range()]);
+        let patches = self.0.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        for (block, patch) in self.0.iter().zip(patches) {
+            match patch {
+                Some(patch) => patch.apply(&mut payload[block.range()]),
+                None => block.apply(&mut coder, &mut payload[block.range()])?,
+            }
+        }
+        Ok(())
+    }
+
+    fn check_covers(&self, base: &[u8]) -> Result<()> {
         let ends = self.0.iter().map(|block| block.range.end);
         let starts = self.0.iter().map(|block| block.range.start);
         let checked = match [0].into_iter().chain(ends).zip(starts).all(|(end, next)| end == next) {
@@ -81,16 +109,7 @@ impl Delta {
             false => Err(error!(Misuse, "a delta lacks blocks, or has them out of order")),
         };
         let path = || self.0.first().map(|block| block.path.clone()).unwrap_or_default();
-        checked.map_err(|error| error.with_path(path()))?;
-        let mut coder = Coder::new();
-        self.0.iter().try_for_each(|block| block.check(&mut coder, &base[block.range()]))
-    }
-
-    /// Turns `payload` from the base into the result. After any error, it is as it was.
-    pub fn apply(&self, payload: &mut [u8]) -> Result<()> {
-        self.check(payload)?;
-        let mut coder = Coder::new();
-        self.0.iter().try_for_each(|block| block.apply(&mut coder, &mut payload[block.range()]))
+        checked.map_err(|error| error.with_path(path()))
     }
 }
 

@@ -66,6 +66,12 @@ fn main() -> Result<(), Box<dyn Error>> {
             seeds.into_iter().try_for_each(|seed| save(target, seed))?;
         }
     }
+    for source in ["conformance/coded/valid", "conformance/coded/invalid", "golden/coded"] {
+        for entry in fs::read_dir(testdata.join(source))? {
+            let sketch = sketch::of(&fs::read(entry?.path())?);
+            sketch.map_or(Ok(()), |sketch| save("compress_delta_stream", &sketch))?;
+        }
+    }
     let mut rng = fastrand::Rng::with_seed(0);
     for _ in 0..100 {
         save("round_trip", &(0..rng.usize(..400)).map(|_| rng.u8(..)).collect::<Vec<_>>())?;

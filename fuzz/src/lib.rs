@@ -3,6 +3,7 @@
 //! The logic is here, in an ordinary library, so that `cargo test` replays the corpus on stable Rust.
 
 mod archive;
+mod coded;
 mod coding;
 mod dense;
 mod formats;
@@ -18,6 +19,7 @@ use fastrand::Rng;
 use tensorwire_codec::Limits;
 
 pub use self::archive::archive;
+pub use self::coded::compress_delta_stream;
 pub use self::coding::{block_compress, block_delta};
 pub use self::formats::{hurray, numpy, safetensors};
 pub use self::live::live;
@@ -99,6 +101,7 @@ mod tests {
         archive,
         block_compress,
         block_delta,
+        compress_delta_stream,
         decoder,
         hurray,
         live,

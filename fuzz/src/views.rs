@@ -28,6 +28,10 @@ const VIEWS: [View; 6] =
 pub(crate) fn agree(wire: &[u8], limits: Limits, rng: &mut Rng) -> Reading {
     let expected = reference::decode_whole(wire, limits);
     assert_eq!(reference::decode(wire, limits, || any_len(rng, wire.len())), expected);
+    // A bare decoder refuses a coded stream, so those have a target of their own.
+    if Reader::with_limits(wire, limits).preamble().is_ok_and(|found| found.coding().is_some()) {
+        return expected;
+    }
     // The shortcuts are taken only for frames that have arrived whole.
     check(Reader::with_limits(wire, limits), &[View::Trees, View::Into], rng, &expected);
     let sized = reference::decode_whole(wire, limits.with_input_len(wire.len() as u64));
@@ -124,9 +128,9 @@ impl<R: Read> Run<'_, R> {
 }
 
 /// A source whose reads have any length, and are now and then interrupted.
-struct Choppy<'a> {
-    rest: &'a [u8],
-    rng: Rng,
+pub(crate) struct Choppy<'a> {
+    pub(crate) rest: &'a [u8],
+    pub(crate) rng: Rng,
 }
 
 impl Read for Choppy<'_> {

@@ -41,8 +41,30 @@ def test_invalid_stream_has_its_error(path):
     assert refusal(path.read_bytes()) == statement(path)
 
 
+@pytest.mark.parametrize("path", sorted(SUITE.glob("coded/*/*.twr")), ids=lambda path: path.stem)
+def test_coded_stream_has_its_meaning_or_its_error(path):
+    stated = statement(path)
+    name = stated.pop("base", None)
+    base = name and (SUITE / f"coded/valid/{name}.twr").read_bytes()
+    try:
+        found = read(path.read_bytes(), base)
+    except StreamError as error:
+        found = error.statement()
+    assert found == stated
+
+
+def test_golden_delta_applies_to_the_golden_compressed_stream():
+    golden = ROOT / "testdata/golden/coded"
+    base, delta = ((golden / name).read_bytes() for name in ("compress.twr", "delta.twr"))
+    before, after = (
+        {item["key"]: item for item in s["items"]} for s in (read(base), read(delta, base))
+    )
+    # A block's result is held to its CRC as it is applied.
+    assert [key for key in after if after[key] == before[key]] == ["ids"]
+
+
 def test_generator_reproduces_the_committed_files():
-    paths = SUITE.glob("*valid/*")
+    paths = SUITE.rglob("*valid/*")
     assert {p.relative_to(SUITE).as_posix(): p.read_bytes() for p in paths} == generate.files()
 
 

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod archive;
+mod coded;
 mod conformance;
 mod pages;
 mod reading;

@@ -124,6 +124,49 @@ fn each_view_of_the_reader_conforms_on_files_and_trickles() {
     }
 }
 
+/// Reads by blocks, and applies a delta's to the base that the statement names.
+fn with_base(case: &Case, mut reader: Reader<impl Read>) -> Result<Contents> {
+    let (mut collector, mut coder) = (Collector::default(), coding::Coder::new());
+    let base_file = |name| case.path.with_file_name(format!("../valid/{name}.twr"));
+    let base_items = |name| Reader::open(base_file(name))?.collect::<Result<Vec<_>>>();
+    let bases = case.statement["base"].as_str().map_or(Ok(vec![]), base_items)?;
+    let mut step = |collector: &mut Collector| {
+        let Some(flat) = reader.read_head()? else { return Ok(false) };
+        collector.push(flat);
+        let base = bases.iter().find(|item| item.key() == reader.path().keys().last());
+        let mut base = base.map_or(vec![], |item| item.buffers()[0].to_vec());
+        while collector.tensor.is_some() {
+            if reader.coding() == Some(Coding::Delta) {
+                let block = reader.read_delta_block()?.unwrap();
+                block.apply(&mut coder, &mut base[block.range()])?;
+                collector.block(&base[block.range()]);
+            } else {
+                collector.block(reader.read_block()?.unwrap());
+            }
+        }
+        Ok::<_, Error>(true)
+    };
+    loop {
+        match step(&mut collector) {
+            Ok(true) => {}
+            Ok(false) => return Ok((reader.preamble()?.clone(), collector.items)),
+            Err(error) if error.kind() == ErrorKind::Cancelled => collector.cancel(),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+#[test]
+fn the_reader_conforms_on_compressed_streams_and_deltas() {
+    let folders = ["conformance/coded/valid", "conformance/coded/invalid"];
+    let mut cases = Vec::from_iter(folders.into_iter().flat_map(cases_in));
+    assert!(cases.len() >= 40);
+    conforms(&cases, |case| with_base(case, Reader::open(&case.path)?));
+    conforms(&cases, |case| with_base(case, Reader::new(Choppy::new(&case.wire[..], 1))));
+    cases.retain(|case| case.statement["base"].is_null());
+    conforms(&cases, |case| read(Reader::from_slice(&case.wire), trees));
+}
+
 #[test]
 fn the_golden_streams_mean_what_they_did() {
     let cases = cases_in("golden");

@@ -1,5 +1,6 @@
 //! Streams through the codec and the blocking driver.
 
+mod coded;
 mod conformance;
 mod damage;
 mod net;

@@ -47,6 +47,8 @@ pub struct Encoder {
     framer: Framer,
     /// The most that the stream's tensors may use.
     coding: Option<Coding>,
+    /// Whether tensors without a base are compressed at present.
+    is_compressing: bool,
     packer: Packer,
     nesting: Nesting,
     limits: Limits,
@@ -118,6 +120,7 @@ impl Encoder {
             state: State::Open,
             framer,
             coding,
+            is_compressing: coding.is_some(),
             packer: Packer::new(threads),
             nesting: Nesting::new(MAX_DEPTH),
             limits,
@@ -128,6 +131,12 @@ impl Encoder {
             ties: HashMap::new(),
             settled: Settled::default(),
         })
+    }
+
+    /// Turns compression off or on again, for the tensors that begin afterwards. It stays off in a
+    /// stream whose options do not allow it.
+    pub fn set_compressing(&mut self, compress: bool) {
+        self.is_compressing = compress && self.coding.is_some();
     }
 
     /// Begins an item. A tensor's payload or a composite's members come next. For a long string,
@@ -393,10 +402,15 @@ impl Encoder {
     /// How the item is to be stored, unless that is as it is.
     #[inline]
     fn coded(&self, node: &Node<'_>, is_delta: bool) -> Option<Coded> {
-        let (NodeKind::Tensor(spec), Some(_)) = (node.kind, self.coding) else { return None };
+        let NodeKind::Tensor(spec) = node.kind else { return None };
         let coding = if is_delta { Coding::Delta } else { Coding::Compress };
         let block_log2 = self.framer.block_log2.min(*Coded::BLOCK_LOG2.end());
-        (is_delta || spec.byte_len() >= WORTH_COMPRESSING).then_some(Coded { coding, block_log2 })
+        (is_delta || self.compresses(spec)).then_some(Coded { coding, block_log2 })
+    }
+
+    #[inline]
+    fn compresses(&self, spec: &TensorSpec) -> bool {
+        self.is_compressing && spec.byte_len() >= WORTH_COMPRESSING
     }
 
     /// Prints the item's descriptor and holds it to the rules. Returns the payload of a long value.

@@ -4,7 +4,7 @@
 //! ordinary steps would give.
 
 use super::outbox::Outbox;
-use super::{Encoder, State, WORTH_COMPRESSING};
+use super::{Encoder, State};
 use crate::model::key::ShortText;
 use crate::wire::crc::Crc;
 use crate::wire::frame::{HEADER_LEN, Header};
@@ -26,12 +26,12 @@ impl Encoder {
     ) -> bool {
         let small = (1..=1 << self.framer.block_log2).contains(&payload.len())
             && self.framer.outbox.has_room_for(MAX_PREFIX + payload.len());
-        let small = small && (self.coding.is_none() || (payload.len() as u64) < WORTH_COMPRESSING);
         let short = key.and_then(Key::as_short);
         let at_top_level = matches!(self.state, State::Open) && !self.in_item();
         small
             && short.is_some() == key.is_some()
             && spec.is_plain()
+            && !self.compresses(spec)
             && at_top_level
             && self.ledger.as_mut().is_none_or(|ledger| ledger.make_room(MAX_PREFIX).is_ok())
             && Crc::with(

@@ -6,8 +6,8 @@ from . import files
 
 suite = Path(__file__).parent.parent
 made = files()
-for old in [*suite.glob("*valid/*.twr"), *suite.glob("*valid/*.json")]:
+for old in [*suite.rglob("*valid/*.twr"), *suite.rglob("*valid/*.json")]:
     old.unlink()
 for name, data in made.items():
-    (suite / name).parent.mkdir(exist_ok=True)
+    (suite / name).parent.mkdir(parents=True, exist_ok=True)
     (suite / name).write_bytes(data)

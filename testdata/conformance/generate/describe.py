@@ -37,6 +37,8 @@ class Item:
     buffers: Sequence[bytes] = ()
     members: Sequence["Item"] = ()
     needs_close: bool = False
+    # The `coded_log2` of a coded tensor, and its blocks as they are stored.
+    coded: tuple[int, Sequence[bytes]] | None = None
 
 
 def varint(n: int) -> bytes:

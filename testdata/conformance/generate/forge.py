@@ -6,6 +6,7 @@ A case names frames by their place in the list, where the Preamble is 0 and End 
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 from zlib import crc32
 
@@ -73,6 +74,7 @@ class Entry(NamedTuple):
     first: Frame
     last: Frame
     name: str
+    coded_frames: Sequence[Frame]
 
 
 class Stream:
@@ -171,8 +173,12 @@ class Stream:
         if parent:
             frame.owner, frame.depth = parent.first, parent.first.depth + 1
             name = f"{parent.name}.{name}"
-        self._carry(frame, item.buffers, self.block_size, self.frame_size)
-        entry = Entry(frame, self.frames[-1], name)
+        if item.coded:
+            coded_frames = self._carry_coded(frame, item.buffers, *item.coded)
+        else:
+            coded_frames = []
+            self._carry(frame, item.buffers, self.block_size, self.frame_size)
+        entry = Entry(frame, self.frames[-1], name, coded_frames)
         self.entries.append(entry)
         for place, member in enumerate(item.members):
             self._item(member, entry, place)
@@ -195,14 +201,30 @@ class Stream:
                 frame.block_log2 = block_size.bit_length() - 1
                 sent += len(frame.payload)
 
+    def _carry_coded(
+        self, first: Frame, buffers: Sequence[bytes], log2: int, blocks: Sequence[bytes]
+    ) -> list[Frame]:
+        """Returns the frames that hold a block."""
+        starts = accumulate(map(len, buffers), initial=0)
+        spans = zip(starts, buffers, strict=False)
+        places = [at + n for at, buffer in spans for n in range(0, len(buffer), 1 << log2)]
+        frames = [first, *(Frame(DATA, owner=first, position=place) for place in places[1:])]
+        for frame, stored in zip(frames, blocks, strict=False):
+            frame.payload, frame.block_log2 = stored, log2 + 1
+        self.frames += frames
+        return frames[: len(blocks)]
+
     def _index(self) -> tuple[bytearray, list[bytes]]:
         self.seal()
         entries, slots = bytearray(), []
         starts: dict[Frame | int, int] = {0: 2**64 - 1}
-        for first, last, name in self.entries:
+        for first, last, name, coded_frames in self.entries:
             starts[first] = len(entries)
             slots.append((crc32(name.encode()), len(entries)))
             entries += struct.pack("<3Q", first.offset, starts[first.owner], first.position)
             entries += struct.pack("<I", len(first.descriptor)) + first.descriptor
+            for frame in coded_frames:
+                stored = frame.payload
+                entries += struct.pack("<QII", frame.payload_offset, len(stored), crc32(stored))
             entries += struct.pack("<Q", last.chain)
         return entries, [struct.pack("<2Q", *slot) for slot in sorted(slots)]

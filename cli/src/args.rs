@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use tensorwire_blocking_driver::{Error, FileOptions, Limits, OutputFile};
-use tensorwire_convert::{ConvertOptions, Converted, Format, Input};
+use tensorwire_convert::{ConvertOptions, Converted, Format, Input, share};
 use tensorwire_store::Place;
 
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
-use crate::show::to_stdout;
+use crate::show::{escaped, note, to_stdout, warn};
 
 /// The path that stands for standard input or output.
 pub(crate) const STANDARD_STREAM: &str = "-";
@@ -102,7 +102,7 @@ pub fn size(text: &str) -> Result<u64, &'static str> {
 }
 
 /// `OUT`, and its format.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub(crate) struct OutputArgs {
     /// A .twr, .safetensors, .npy, .npz or .hrry file, or - for standard output
     #[arg(value_name = "OUT")]
@@ -114,14 +114,36 @@ pub(crate) struct OutputArgs {
     /// Write OUT in place, for a file system that cannot rename; a failure then loses the old file
     #[arg(long)]
     pub(crate) no_atomic: bool,
+    #[command(flatten)]
+    pub(crate) compress: CompressArgs,
+}
+
+/// `--compress` and `--no-compress`, of which the last one counts.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub(crate) struct CompressArgs {
+    /// Compress the tensors, without loss. Every command reads the result
+    #[arg(long, overrides_with = "no_compress")]
+    compress: bool,
+    /// Store the tensors as they are, which is the default but for a bucket
+    #[arg(long, overrides_with = "compress")]
+    no_compress: bool,
+}
+
+impl CompressArgs {
+    /// `None` leaves it to the output's place.
+    pub(crate) fn choice(self) -> Option<bool> {
+        (self.compress || self.no_compress).then_some(self.compress)
+    }
 }
 
 impl OutputArgs {
     /// Finds out, before any work or waiting, whether the output can be written.
     pub(crate) fn check(&self) -> Result {
         let place = Place::of(&self.output)?;
-        if self.to.is_none() {
-            Format::of_path(&self.output).map_err(|error| Failure::from(error).into_usage())?;
+        let format = self.to.map_or_else(|| Format::of_path(&self.output), Ok);
+        let format = format.map_err(|error| Failure::from(error).into_usage())?;
+        if self.compress.compress && !format.is_twr() {
+            return Err(Failure::usage(format!("--compress needs a .twr output, not {format}")));
         }
         if self.is_folder() && self.no_atomic {
             return Err(Failure::usage("--to hf renames its files, so it cannot take --no-atomic"));
@@ -154,7 +176,11 @@ impl OutputArgs {
         Ok(())
     }
 
-    fn file_options(&self) -> FileOptions {
+    pub(crate) fn is_twr(&self) -> bool {
+        self.to.or_else(|| Format::of_path(&self.output).ok()).is_some_and(|format| format.is_twr())
+    }
+
+    pub(crate) fn file_options(&self) -> FileOptions {
         FileOptions::default().with_atomic(!self.no_atomic)
     }
 
@@ -181,14 +207,73 @@ impl OutputArgs {
         input: Input,
         options: ConvertOptions,
     ) -> tensorwire_convert::Result<Converted> {
-        let options = options.with_format(self.to).with_file_options(self.file_options());
+        let options = self.options(options);
         if self.output == *STANDARD_STREAM {
-            tensorwire_convert::convert_to_writer(input, &mut binary_stdout()?, &options)
-                .map_err(|error| error.blame_output("standard output".as_ref()))
+            to_binary_stdout(|out| tensorwire_convert::convert_to_writer(input, out, &options))
         } else {
             tensorwire_convert::convert(input, &self.output, &options)
         }
     }
+
+    /// Writes what turns `base` into `new` to the output.
+    pub(crate) fn store_delta(
+        &self,
+        base: Input,
+        new: Input,
+    ) -> tensorwire_convert::Result<Converted> {
+        let options = self.options(ConvertOptions::default());
+        if self.output == *STANDARD_STREAM {
+            to_binary_stdout(|out| tensorwire_convert::delta_to_writer(base, new, out, &options))
+        } else {
+            tensorwire_convert::delta(base, new, &self.output, &options)
+        }
+    }
+
+    fn options(&self, options: ConvertOptions) -> ConvertOptions {
+        let options = options.with_format(self.to).with_file_options(self.file_options());
+        self.compress.choice().into_iter().fold(options, ConvertOptions::with_compression)
+    }
+
+    /// A bar, unless the output is a pipe: there only the last command draws, or the bars would
+    /// fight for one line.
+    pub(crate) fn bar(&self, verb: &'static str) -> Bar {
+        if self.output == *STANDARD_STREAM { Bar::hidden() } else { Bar::new(verb) }
+    }
+
+    /// Shows the warnings, and on a terminal what was written.
+    pub(crate) fn report(&self, converted: &Converted) {
+        converted.warnings.iter().for_each(warn);
+        if self.output != *STANDARD_STREAM && io::stderr().is_terminal() {
+            let (totals, stored) =
+                (converted.totals, converted.written.map(|stream| stream.byte_len()));
+            let saving = (stored.filter(|&stored| stored < totals.bytes)).map(|stored| {
+                format!(
+                    ", stored in {} ({})",
+                    tensorwire_convert::size(stored),
+                    share(stored, totals.bytes)
+                )
+            });
+            note!(
+                "wrote {}: {totals}{}",
+                escaped(self.output.display()),
+                saving.unwrap_or_default()
+            );
+        }
+    }
+}
+
+/// Refuses a second `-` among a command's inputs.
+pub(crate) fn check_one_pipe<'a>(inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result {
+    match inputs.into_iter().filter(|path| **path == *STANDARD_STREAM).count() {
+        0 | 1 => Ok(()),
+        _ => Err(Failure::usage("only one input can be standard input")),
+    }
+}
+
+pub(crate) fn to_binary_stdout<T>(
+    write: impl FnOnce(&mut dyn Write) -> tensorwire_convert::Result<T>,
+) -> tensorwire_convert::Result<T> {
+    write(&mut binary_stdout()?).map_err(|error| error.blame_output("standard output".as_ref()))
 }
 
 /// Standard output without its line buffer, which would search and cut every payload.

@@ -11,6 +11,7 @@ use tensorwire_mesh::Region;
 use crate::error::error;
 use crate::memory::Grow;
 use crate::random::Random;
+use crate::twr::Access;
 use crate::walk::{self, stored_spec};
 use crate::{Error, Input, Result, Source};
 
@@ -18,7 +19,7 @@ use crate::{Error, Input, Result, Source};
 ///
 /// Opening reads only heads. A slice of a safetensors file, a Hugging Face folder, a row-major `.npy`
 /// file, a `.twr` file or a checkpoint reads little more than its own bytes. A slice of an `.npz`
-/// member reads the member. A pipe and a Hurray input are first copied to a temporary file.
+/// member reads the member. A pipe, a Hurray input and what a delta makes of its base are first copied to a temporary file.
 ///
 /// ```
 /// use tensorwire_convert::{AnyArchive, Input};
@@ -77,6 +78,10 @@ impl Entry {
 impl AnyArchive {
     /// Lists `input`.
     pub fn open(mut input: Input) -> Result<Self> {
+        if input.has_base() {
+            let mut applied = input.open(Access::Stream)?;
+            input.spool(&mut applied)?;
+        }
         let (mut walk, is_checksummed) = input.open_seekable()?;
         let mut entries = walk::collect(&mut walk, |walk, head| {
             let (path, number) = (walk.path_to_name()?, walk.head_count() - 1);

@@ -37,7 +37,7 @@ type Create = for<'a> fn(&'a mut dyn Write, &Preamble) -> Result<Box<dyn Sink + 
 
 impl Format {
     /// The tensorwire format.
-    pub(crate) const TWR: Self = Self { name: "twr", family: Family::Twr };
+    pub const TWR: Self = Self { name: "twr", family: Family::Twr };
 
     /// Every format.
     fn all() -> impl Iterator<Item = Self> {
@@ -70,6 +70,11 @@ impl Format {
                 .within(path)
                 .with_hint("end the name with one of these, or name the format with --to")
         })
+    }
+
+    /// Whether this is the tensorwire format, which alone can be compressed or a delta.
+    pub fn is_twr(&self) -> bool {
+        matches!(self.family, Family::Twr)
     }
 
     /// Whether the output is a folder, and not one file.

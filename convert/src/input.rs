@@ -12,15 +12,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tensorwire_blocking_driver::ReadAt;
-use tensorwire_codec::{Key, Limits, Summary, WriteOptions, check_headroom};
+use tensorwire_codec::{Coding, Key, Limits, Summary, WriteOptions, check_headroom};
 use tensorwire_store::{Object, Place, Remote};
 
 use crate::context::{Context, Progress};
+use crate::delta::{Applied, Base};
 use crate::error::error;
 use crate::memory::attribute_bytes;
 use crate::numpy::{self, npy, npz};
 use crate::place::Folder;
-use crate::pump::pump;
+use crate::pump::{Discard, pump};
 use crate::safetensors::{self, folder};
 pub(crate) use crate::twr::Access;
 use crate::walk::Walk;
@@ -34,6 +35,9 @@ const EXPECTED: &str = "a tensorwire, safetensors, NumPy or Hurray file";
 pub struct Input {
     origin: Origin,
     context: Context,
+    base: Option<Box<Self>>,
+    /// Whether a delta may be read without a base, by a caller that does not need its tensors' bytes.
+    takes_lone_delta: bool,
 }
 
 enum Origin {
@@ -103,22 +107,55 @@ impl Input {
         self
     }
 
+    /// Makes this input, which must be a delta, stand for the state that it turns `base` into. The
+    /// base may have any format, or be a delta with a base of its own.
+    ///
+    /// A wrong base is a `Mismatch` that names the tensor.
+    #[must_use]
+    pub fn with_base(self, base: Self) -> Self {
+        Self { base: Some(Box::new(base)), ..self }
+    }
+
     /// Opens the input for a caller that has a sink of its own.
     pub fn into_items(mut self) -> Result<Items> {
         self.open(Access::Stream).map(Items)
     }
 
     fn named(name: impl Into<PathBuf>, origin: Origin) -> Self {
-        Self { origin, context: Context { name: Some(name.into()), ..Context::default() } }
+        let context = Context { name: Some(name.into()), ..Context::default() };
+        Self { origin, context, base: None, takes_lone_delta: false }
+    }
+
+    pub(crate) fn taking_lone_delta(self) -> Self {
+        Self { takes_lone_delta: true, ..self }
+    }
+
+    pub(crate) fn has_base(&self) -> bool {
+        self.base.is_some()
+    }
+
+    /// Tries a delta on its base, for an output that could not be taken back.
+    pub(crate) fn check_base(&mut self) -> Result<()> {
+        if !self.has_base() {
+            Ok(())
+        } else if self.is_pipe() {
+            self.spool_pipe()
+        } else {
+            pump(&mut self.open(Access::Stream)?, &mut Discard).map(drop)
+        }
     }
 
     /// Puts temporary files in `folder` instead of the system's.
     pub(crate) fn spool_in(&mut self, folder: &Path) {
         self.context.spool_folder = Some(folder.into());
+        self.base.iter_mut().for_each(|base| base.spool_in(folder));
     }
 
     /// Whether `file` is a regular file that this reads, or lies in the folder that this reads.
     pub(crate) fn includes(&self, file: &Path) -> bool {
+        if self.base.as_ref().is_some_and(|base| base.includes(file)) {
+            return true;
+        }
         let Origin::Path(own) = &self.origin else { return false };
         let (Ok(own), Ok(file)) = (own.canonicalize(), file.canonicalize()) else { return false };
         file.is_file() && file.starts_with(own)
@@ -126,6 +163,33 @@ impl Input {
 
     /// Starts a pass.
     pub(crate) fn open(&mut self, access: Access) -> Result<Walk> {
+        let is_indexed = access == Access::Random && !self.is_pipe();
+        let walk = self.open_as_stored(access, self.has_base())?;
+        let refusal = match (walk.preamble().coding() == Some(Coding::Delta), &mut self.base) {
+            (true, Some(base)) => {
+                let base = Base::new(base.open_seekable()?.0)?;
+                if is_indexed {
+                    // The index would pass over damage to a link of a chain, and a delta is short.
+                    let mut whole = self.open_as_stored(Access::Stream, true)?;
+                    whole.verify_ahead()?;
+                    pump(&mut whole, &mut Discard)?;
+                }
+                let context = Context { name: None, ..self.context.clone() };
+                return Ok(Walk::new(Box::new(Applied::new(walk, base)), context));
+            }
+            (true, None) if !self.takes_lone_delta => {
+                error!(Unsupported, "this is a delta, and needs its base").with_hint(
+                    "`tensorwire apply BASE DELTA OUT` gives the state that it stands for",
+                )
+            }
+            (false, Some(_)) => error!(Mismatch, "this is not a delta")
+                .with_hint("name the base first, and then its deltas"),
+            _ => return Ok(walk),
+        };
+        Err(self.context.locate(refusal))
+    }
+
+    fn open_as_stored(&mut self, access: Access, is_quiet: bool) -> Result<Walk> {
         if let Origin::Refused(refusal) = &self.origin {
             return Err(refusal.clone().into());
         }
@@ -133,7 +197,10 @@ impl Input {
         // Selections and writers take copies of the preamble as soon as they start.
         check_headroom(2 * attribute_bytes(source.preamble().metadata()))
             .map_err(|error| self.context.locate(error.into()))?;
-        Ok(Walk::new(source, self.context.clone()))
+        Ok(Walk::new(
+            source,
+            Context { is_quiet: is_quiet || self.context.is_quiet, ..self.context.clone() },
+        ))
     }
 
     /// Starts a pass that reads heads only, and so shows no progress.
@@ -190,10 +257,10 @@ impl Input {
     }
 
     /// Makes the items of `walk` this input's, in a temporary file with random access.
-    fn spool(&mut self, walk: &mut Walk) -> Result<()> {
+    pub(crate) fn spool(&mut self, walk: &mut Walk) -> Result<()> {
         let mut file = self.context.spool_file()?;
         twr::spool(walk, &mut file)?;
-        self.origin = Origin::Spooled(file);
+        (self.origin, self.base) = (Origin::Spooled(file), None);
         Ok(())
     }
 

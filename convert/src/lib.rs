@@ -17,6 +17,7 @@
 mod archive;
 mod checkpoint;
 mod context;
+mod delta;
 mod error;
 mod flat;
 mod format;
@@ -48,7 +49,9 @@ pub use context::Progress;
 pub use error::{Error, Result};
 pub use format::Format;
 pub use input::{Input, Items};
-pub use ops::convert::{ConvertOptions, Converted, convert, convert_to_writer};
+pub use ops::convert::{
+    ConvertOptions, Converted, convert, convert_to_writer, delta, delta_to_writer,
+};
 pub use ops::diff::{Diff, DiffOptions, diff, diff_with};
 pub use ops::digest::{Digests, TensorDigest, digest};
 pub use ops::list::{Listing, list, list_with};
@@ -58,7 +61,7 @@ pub use ops::stats::{Stats, TensorStats, stats};
 pub use ops::verify::{Verified, verify};
 pub use pump::Totals;
 pub use safetensors::stage::discard_outputs;
-pub use show::{counted, size};
+pub use show::{counted, share, size};
 pub use stream::Sink;
 use stream::{PIECE_BYTES, Source, read_tensor};
 pub use traffic::Traffic;

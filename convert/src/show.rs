@@ -119,6 +119,12 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// `part` as a percentage of `whole`, with more digits where it is small.
+pub fn share(part: u64, whole: u64) -> String {
+    let percent = 100.0 * part as f64 / whole.max(1) as f64;
+    format!("{percent:.*}%", if percent < 10.0 { 2 } else { 1 })
+}
+
 /// `1 tensor`, `2 tensors`.
 pub fn counted(count: u64, noun: impl Display) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -6,7 +6,9 @@
 
 use std::fmt::Debug;
 
-use tensorwire_codec::{Buffer, Flat, Head, ItemPath, Preamble, Summary, Tensor, TensorSpec};
+use tensorwire_codec::{
+    Buffer, Coding, DeltaBlock, Flat, Head, ItemPath, Preamble, Summary, Tensor, TensorSpec,
+};
 
 use crate::Result;
 use crate::error::error;
@@ -60,6 +62,21 @@ pub trait Source: Debug {
     /// does so gives no pieces afterwards, so that nothing is read twice.
     fn verify_ahead(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// How the last head's tensor is stored, if not as it is. A delta has blocks in place of pieces.
+    fn coding(&self) -> Option<Coding> {
+        None
+    }
+
+    /// What a coded tensor takes, if that is known without reading it.
+    fn stored_len(&self) -> Option<u64> {
+        None
+    }
+
+    /// The next block of a tensor that is stored as a delta.
+    fn next_delta_block(&mut self) -> Result<Option<DeltaBlock>> {
+        Ok(None)
     }
 
     /// How many ranks saved it, if it is a sharded checkpoint.

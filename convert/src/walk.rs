@@ -1,8 +1,8 @@
 //! Follows a source down and up its tree, so that each head has a path and each error a place.
 
 use tensorwire_codec::{
-    ErrorKind, Flat, Head, ItemPath, Key, Limits, Numbers, Outline, Preamble, Rule, Summary,
-    TensorSpec, Value, WriteOptions, check_headroom,
+    Coding, DeltaBlock, ErrorKind, Flat, Head, ItemPath, Key, Limits, Numbers, Outline, Preamble,
+    Rule, Summary, TensorSpec, Value, WriteOptions, check_headroom,
 };
 
 use crate::context::Context;
@@ -210,6 +210,23 @@ impl Source for Walk {
         self.source.verify_ahead().map_err(|error| self.context.locate(error))
     }
 
+    fn total_bytes(&self) -> Option<u64> {
+        self.source.total_bytes()
+    }
+
+    fn coding(&self) -> Option<Coding> {
+        self.source.coding()
+    }
+
+    fn stored_len(&self) -> Option<u64> {
+        self.source.stored_len()
+    }
+
+    fn next_delta_block(&mut self) -> Result<Option<DeltaBlock>> {
+        self.context.go_on()?;
+        self.source.next_delta_block().map_err(|error| self.place.fail(error, &self.context))
+    }
+
     fn rank_count(&self) -> Option<usize> {
         self.source.rank_count()
     }
@@ -247,6 +264,11 @@ impl Place {
 /// Whether `head` starts a list, a tuple or a map. A partition or overlay is a tensor instead.
 pub(crate) fn is_group(head: &Head) -> bool {
     matches!(head.body(), Outline::Composite(rule, _) if rule.spec().is_none())
+}
+
+/// Whether an attribute only records what Python made of an item, which no other format would miss.
+pub(crate) fn is_python_type(attribute: &str) -> bool {
+    attribute.strip_prefix("root.").unwrap_or(attribute).starts_with("py.")
 }
 
 /// The numbers of a packed list.

@@ -1,18 +1,15 @@
 //! `tensorwire convert`
 
-use std::io::{self, IsTerminal};
-
 use tensorwire_blocking_driver::{Cast, DType, Error};
 use tensorwire_convert::ConvertOptions;
 
-use crate::args::{InputArgs, OnlyArgs, OutputArgs, STANDARD_STREAM, size};
+use crate::args::{InputArgs, OnlyArgs, OutputArgs, size};
 use crate::failure::{Failure, Result};
-use crate::progress::Bar;
-use crate::show::{escaped, note, warn};
 
 const EXAMPLES: &str = "\
 Examples:
   tensorwire convert model.safetensors model.twr
+  tensorwire convert model.safetensors model.twr --compress
   tensorwire convert model.twr norms.npz --only '*norm*'
   tensorwire convert model.twr layer.safetensors --root model.layers.0
   tensorwire convert ckpt exported --root model --to hf --dtype bfloat16
@@ -53,20 +50,13 @@ impl Args {
             return Err(Failure::usage("--max-shard-size needs --to hf"));
         }
         self.output.check()?;
-        let path = &self.output.output;
-        // In a pipeline only the last command draws, or the bars would fight for one line.
-        let piped = path == STANDARD_STREAM;
-        let input = self.input.open(if piped { Bar::hidden() } else { Bar::new("converting") })?;
+        let input = self.input.open(self.output.bar("converting"))?;
         let options = ConvertOptions::default()
             .with_only(self.only.globs)
             .with_root(self.root)
             .with_dtype(self.dtype)
             .with_max_shard_bytes(self.max_shard_size);
-        let converted = self.output.store(input, options)?;
-        converted.warnings.iter().for_each(warn);
-        if !piped && io::stderr().is_terminal() {
-            note!("wrote {}: {}", escaped(path.display()), converted.totals);
-        }
+        self.output.report(&self.output.store(input, options)?);
         Ok(())
     }
 }

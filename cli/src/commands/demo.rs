@@ -1,13 +1,19 @@
 //! `tensorwire demo`
 
+use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::{Cursor, Write};
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, panic, thread};
 
 use tensorwire_blocking_driver::net::{Listener, NetOptions};
-use tensorwire_blocking_driver::{Composite, DType, Item, Rule, Tensor, Value, Writer};
-use tensorwire_convert::{Input, diff, list, verify};
+use tensorwire_blocking_driver::{
+    Cast, Composite, DType, Error, Item, Rule, Tensor, Value, Writer,
+};
+use tensorwire_convert::{
+    ConvertOptions, Input, convert_to_writer, delta_to_writer, diff, list, share, size, verify,
+};
 
 use super::recv::{first_sender, receive};
 use super::send::send;
@@ -20,7 +26,7 @@ const EXAMPLES: &str = "\
 Examples:
   tensorwire demo";
 
-/// Stream a small model over loopback TCP, verify it, and catch a flipped bit
+/// Send a small model over TCP, catch a flipped bit, compress, and make a delta
 ///
 /// Needs no input or set-up, and leaves nothing behind.
 #[derive(Debug, clap::Args)]
@@ -40,7 +46,7 @@ impl Args {
         let path = folder.path().join("model.twr");
 
         writeln!(out, "1. Make a small model")?;
-        let model = model()?;
+        let model = model(1000)?;
         writeln!(out, "{}", indented(list(input(&model))?))?;
 
         writeln!(out, "2. Stream it over loopback TCP to a file")?;
@@ -62,16 +68,56 @@ impl Args {
             return Err(Failure::new("the flipped bit went unnoticed"));
         };
         writeln!(out, "{}", indented(format!("caught: {}", caught.cause())))?;
-        Ok(writeln!(out, "Next, try your own: tensorwire convert model.safetensors model.twr")?)
+        savings(out, &model)?;
+        Ok(writeln!(
+            out,
+            "Next, try your own: tensorwire convert model.safetensors model.twr --compress"
+        )?)
     }
 }
 
-/// A two-layer network and its step count, as a stream.
-fn model() -> Result<Vec<u8>> {
+/// What compression and a delta make of `model`, once each has given it back.
+fn savings(out: &mut dyn Write, model: &[u8]) -> Result {
+    let show = |coded: &[u8], decoded: Input, expected: &[u8]| {
+        if !diff(decoded, input(expected))?.is_same() {
+            return Err(Failure::new("the model did not come back as it was"));
+        }
+        let (stored, whole) = (coded.len() as u64, expected.len() as u64);
+        let saving =
+            format!("{} in place of {}: {}", size(stored), size(whole), share(stored, whole));
+        Ok(saving + ", and every bit comes back")
+    };
+    let (options, mut compressed, mut delta) = (ConvertOptions::default(), Vec::new(), Vec::new());
+
+    writeln!(out, "5. Compress the model")?;
+    convert_to_writer(input(model), &mut compressed, &options.clone().with_compression(true))?;
+    writeln!(out, "{}", indented(show(&compressed, input(&compressed), model)?))?;
+
+    writeln!(
+        out,
+        "6. Nudge its weights as a step of fine-tuning would, and store only the change"
+    )?;
+    let tuned = self::model(1001)?;
+    delta_to_writer(input(model), input(&tuned), &mut delta, &options)?;
+    Ok(writeln!(out, "{}", indented(show(&delta, input(&delta).with_base(input(model)), &tuned)?))?)
+}
+
+/// A bell-shaped number of deviation 1, which depends on `seed` alone.
+fn normal(seed: impl Hash) -> f32 {
+    let bits = BuildHasherDefault::<DefaultHasher>::new().hash_one(seed);
+    let sum: f32 = (0..4).map(|part| f32::from((bits >> (16 * part)) as u16) / 65_535.0).sum();
+    (sum - 2.0) * 3f32.sqrt()
+}
+
+/// A two-layer network of random `bfloat16` weights, which drift with its `step`, as a stream.
+fn model(step: u32) -> Result<Vec<u8>> {
+    let (cast, made) = (Cast::new(&DType::Float32, &DType::BFloat16)?, Cell::new(0u64));
     let weights = |key: &str, shape: &[u64]| {
-        let count = shape.iter().product();
-        let bytes: Vec<_> = (0..count).flat_map(|i: u64| (i as f32).sin().to_le_bytes()).collect();
-        Tensor::copy_from(DType::Float32, shape, &bytes).map(|tensor| Item::keyed(key, tensor))
+        let mut tensor = Tensor::zeroed(DType::BFloat16, shape)?;
+        let first = made.replace(made.get() + tensor.spec().element_count());
+        let masters = (first..made.get()).map(|at| 0.1 * normal(at) + 3e-6 * normal((at, step)));
+        cast.apply(&Vec::from_iter(masters.flat_map(f32::to_le_bytes)), tensor.values_mut())?;
+        Ok::<_, Error>(Item::keyed(key, tensor))
     };
     let layer = || {
         let members = [weights("weight", &[256, 256])?, weights("bias", &[256])?];
@@ -80,7 +126,7 @@ fn model() -> Result<Vec<u8>> {
     let mut writer = Writer::new(Vec::new());
     writer.write_item(&weights("embedding", &[1024, 256])?)?;
     writer.write_item(&Item::keyed("layers", Composite::new(Rule::List, [layer()?, layer()?])?))?;
-    writer.write_item(&Item::keyed("step", Value::from(1000)))?;
+    writer.write_item(&Item::keyed("step", Value::from(step)))?;
     writer.finish()?;
     Ok(writer.into_inner())
 }
@@ -95,7 +141,7 @@ fn transfer(model: &[u8], path: &Path) -> Result<String> {
     let options = NetOptions::default().with_insecure(cfg!(not(target_os = "linux")));
     let listener = Listener::bind("127.0.0.1:0", &options)?;
     let address = listener.local_addr().to_string();
-    let output = OutputArgs { output: path.into(), to: None, no_atomic: false };
+    let output = OutputArgs { output: path.into(), ..OutputArgs::default() };
     let receiver = thread::Builder::new().spawn(move || {
         let sender = first_sender(listener, Duration::MAX)?;
         receive(sender, &output, LimitArgs::default(), Bar::hidden())

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tensorwire_convert::{DiffOptions, diff_with};
 
-use crate::args::{LimitArgs, OnlyArgs, STANDARD_STREAM};
+use crate::args::{LimitArgs, OnlyArgs, check_one_pipe};
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
 use crate::show::to_stdout;
@@ -40,9 +40,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> Result {
-        if self.a == *STANDARD_STREAM && self.b == *STANDARD_STREAM {
-            return Err(Failure::usage("only one of A and B can be standard input"));
-        }
+        check_one_pipe([&self.a, &self.b])?;
         let a = self.limits.open(&self.a)?.with_progress(Bar::new("comparing"));
         let mut options = DiffOptions::default().with_only(self.only.globs);
         if self.atol.or(self.rtol).is_some() {

@@ -1,7 +1,9 @@
 //! The commands. Each has a file, with its arguments, its help and a `run` method.
 
+mod apply;
 mod completions;
 mod convert;
+mod delta;
 mod demo;
 mod diff;
 mod digest;
@@ -24,6 +26,8 @@ pub(crate) enum Command {
     Digest(digest::Args),
     Verify(verify::Args),
     Diff(diff::Args),
+    Delta(delta::Args),
+    Apply(apply::Args),
     Recover(recover::Args),
     Send(send::Args),
     Recv(recv::Args),
@@ -43,6 +47,8 @@ impl Command {
             Self::Digest(args) => args.run(),
             Self::Verify(args) => args.run(),
             Self::Diff(args) => args.run(),
+            Self::Delta(args) => args.run(),
+            Self::Apply(args) => args.run(),
             Self::Recover(args) => args.run(),
             Self::Send(args) => args.run(),
             Self::Recv(args) => args.run(),

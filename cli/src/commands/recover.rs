@@ -5,11 +5,13 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use tensorwire_blocking_driver::{InputFile, Limits, ReadAt, Recovery, WriteOptions, Writer};
+use tensorwire_blocking_driver::{
+    Coding, InputFile, Limits, OutputFile, ReadAt, Recovery, WriteOptions, Writer,
+};
 use tensorwire_convert::{ConvertOptions, Converted, Error, Input, counted};
 use tensorwire_store::Place;
 
-use crate::args::{LimitArgs, OutputArgs, STANDARD_STREAM};
+use crate::args::{LimitArgs, OutputArgs, STANDARD_STREAM, to_binary_stdout};
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
 use crate::show::{escaped, to_stdout, unless_closed, warn};
@@ -43,7 +45,14 @@ impl Args {
         let largest = limits.with_input_len(input.byte_len()?).max_item_bytes();
         let recovery = Recovery::with_limits(input, limits)
             .map_err(|error| Error::from(error).within(self.input_name()))?;
-        self.store(&recovery, limits.with_max_item_bytes(largest))?.warnings.iter().for_each(warn);
+        if recovery.coding() == Some(Coding::Delta) {
+            self.store_delta(&recovery)?;
+        } else {
+            self.store(&recovery, limits.with_max_item_bytes(largest))?
+                .warnings
+                .iter()
+                .for_each(warn);
+        }
         let reported = if self.output.output == *STANDARD_STREAM {
             unless_closed(report(&mut io::stderr(), &recovery))
         } else {
@@ -83,6 +92,26 @@ impl Args {
         Ok(spool.into())
     }
 
+    /// Passes a delta's blocks on as they are, which the converter could not without their base.
+    fn store_delta(&self, recovery: &Recovery<InputFile>) -> Result {
+        if !self.output.is_twr() {
+            let failure =
+                Failure::new(format!("{}: this is a delta, and needs its base", self.input_name()));
+            return Err(failure.with_hint("recover it to a .twr file, and `apply` that"));
+        }
+        let write = |out: &mut dyn Write| {
+            let mut writer = Writer::with_options(out, recovery.write_options())?;
+            writer.write_recovered(recovery)?;
+            Ok(writer.finish().map(drop)?)
+        };
+        if self.output.output == *STANDARD_STREAM {
+            return Ok(to_binary_stdout(write)?);
+        }
+        let mut file = OutputFile::create(&self.output.output, self.output.file_options())?;
+        write(&mut file).map_err(|error| error.blame_output(&self.output.output))?;
+        Ok(file.commit()?)
+    }
+
     /// Sends what is kept through the converter, so that OUT may have any format.
     fn store(&self, recovery: &Recovery<InputFile>, limits: Limits) -> Result<Converted> {
         let (source, sink) = io::pipe()?;
@@ -103,7 +132,8 @@ impl Args {
             let input = Input::pipe(&self.input_name(), source)
                 .with_limits(limits)
                 .with_progress(Bar::new("saving"));
-            Ok(self.output.store(input, ConvertOptions::default())?)
+            let compress = (recovery.coding().is_some() && self.output.is_twr()).then_some(true);
+            Ok(self.output.store(input, ConvertOptions::default().with_compression(compress))?)
         })
     }
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use tensorwire_convert::counted;
 use tensorwire_mesh::{MeshShape, Placement};
+use tensorwire_store::SaveOptions;
 
-use crate::args::{InputArgs, STANDARD_STREAM};
+use crate::args::{CompressArgs, InputArgs, STANDARD_STREAM};
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
 use crate::show::{escaped, note};
@@ -37,11 +38,13 @@ pub(crate) struct Args {
     /// mesh. May be repeated: the first match wins, and the rest is replicated
     #[arg(long, value_name = "GLOB=PLACEMENT,...", value_parser = place)]
     place: Vec<(String, Vec<Placement>)>,
+    #[command(flatten)]
+    compress: CompressArgs,
 }
 
 impl Args {
     pub(crate) fn run(self) -> Result {
-        let Self { input, folder, mesh, place } = self;
+        let Self { input, folder, mesh, place, compress } = self;
         if folder == *STANDARD_STREAM {
             return Err(Failure::usage(
                 "a checkpoint is a folder, and cannot go to standard output",
@@ -54,7 +57,8 @@ impl Args {
             return Err(failure.with_hint("give replicate or shard:AXIS for each mesh dimension"));
         }
         let input = input.open(Bar::new("sharding"))?;
-        let totals = tensorwire_convert::shard(input, &folder, &mesh, &place)?;
+        let options = SaveOptions::default().with_compression(compress.choice());
+        let totals = tensorwire_convert::shard(input, &folder, &mesh, &place, options)?;
         if io::stderr().is_terminal() {
             let ranks = counted(mesh.size() as u64, "rank");
             note!("wrote {} for {ranks}: {totals}", escaped(folder.display()));

@@ -37,3 +37,20 @@ fn input_without_a_frame_leaves_no_output() {
     }
     assert_eq!(sandbox.names(), ["notes.txt"]);
 }
+
+#[test]
+fn compression_and_deltas_stay_what_they_are() {
+    let sandbox = Sandbox::with_model(2);
+    let script = "
+        tensorwire convert model.twr packed.twr --compress
+        tensorwire delta model.twr packed.twr delta.twr
+        for name in packed delta; do
+            head -c -64 $name.twr > cut.twr
+            if tensorwire recover cut.twr saved.twr; then exit 1; fi
+            cmp <(tensorwire ls saved.twr | head -n 2) <(tensorwire ls $name.twr | head -n 2)
+        done
+        tensorwire apply model.twr saved.twr - | tensorwire diff - model.twr
+    ";
+    sandbox.run(script).ok();
+    sandbox.run("tensorwire recover delta.twr out.npz").fails(1, &["needs its base"]);
+}

@@ -129,3 +129,17 @@ fn a_manifest_too_large_for_memory_is_refused() {
             .fails(1, &["memory"]);
     }
 }
+
+#[test]
+fn a_checkpoint_is_compressed_by_the_last_flag() {
+    let sandbox = Sandbox::with_model(2);
+    for (flags, is_compressed) in
+        [("", false), ("--no-compress --compress", true), ("--compress --no-compress", false)]
+    {
+        sandbox
+            .run(&format!("tensorwire shard model.twr ckpt --mesh x=2 --place '*=shard:0' {flags}"))
+            .ok();
+        let listing = sandbox.run("tensorwire diff ckpt model.twr; tensorwire ls ckpt").ok();
+        assert_eq!(listing.contains("\ncompressed to "), is_compressed, "{listing}");
+    }
+}

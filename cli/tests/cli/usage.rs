@@ -34,6 +34,11 @@ fn failures_have_their_status_and_one_line() {
         ("diff model.twr model.twr --atol nan", 2, &["finite"]),
         ("ls model.twr --depth 0", 2, &["--depth"]),
         ("stats flipped.twr", 1, &["'w1'"]),
+        ("convert model.twr out.npz --compress", 2, &["--compress"]),
+        ("delta model.twr model.twr out.safetensors", 2, &["delta"]),
+        ("delta - - out.twr", 2, &["standard input"]),
+        ("apply model.twr out.twr", 2, &["required"]),
+        ("apply model.twr model.twr out.twr", 1, &["not a delta"]),
         ("diff - -", 2, &["standard input"]),
         ("send model.twr 7070", 2, &["HOST:PORT"]),
         ("recv out.twr", 2, &["--listen"]),
@@ -205,7 +210,11 @@ fn a_terminal_gets_progress_but_no_binary() {
 #[test]
 fn the_demo_catches_its_flipped_bit_and_leaves_nothing() {
     let sandbox = Sandbox::new();
-    assert!(sandbox.run("TMPDIR=$PWD tensorwire demo").ok().contains("caught: damaged block"));
+    let shown = sandbox.run("TMPDIR=$PWD tensorwire demo").ok();
+    assert!(shown.contains("caught: damaged block"));
+    let shares =
+        shown.lines().filter_map(|line| line.split_once('%')?.0.rsplit(' ').next()?.parse().ok());
+    assert!(matches!(shares.collect::<Vec<f64>>()[..], [60.0..70.0, 0.1..2.0]), "{shown}");
     assert_eq!(sandbox.names(), [""; 0]);
 }
 
@@ -253,4 +262,17 @@ fn every_command_refuses_a_url_and_does_not_repeat_it() {
         outcome.fails(1, &["URL"]);
     }
     assert_eq!(sandbox.names(), ["model.twr"]);
+}
+
+#[test]
+fn the_longest_chain_applies_under_a_low_limit_on_files_and_may_replace_its_base() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.twr", stream([bytes("w", b"abc")]));
+    sandbox.write("b.twr", stream([bytes("w", b"abd")]));
+    sandbox.run("tensorwire delta a.twr b.twr there; tensorwire delta b.twr a.twr - > back").ok();
+    let (chain, apply) = ("there back ".repeat(99), "ulimit -n 256; tensorwire apply a.twr");
+    sandbox.run(&format!("{apply} {chain} there back there a.twr")).fails(1, &["limit of 200"]);
+    sandbox.run(&format!("{apply} there a.twr --no-atomic")).fails(1, &["in place"]);
+    sandbox.run(&format!("{apply} {chain} there a.twr; tensorwire diff a.twr b.twr")).ok();
+    sandbox.run(&format!("{apply} there a.twr")).fails(1, &["'w'", "base"]);
 }

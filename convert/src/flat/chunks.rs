@@ -2,20 +2,27 @@
 
 use tensorwire_codec::{Cast, DType};
 
-use super::elements::Elements;
+use super::elements::{Elements, Feed};
 use super::export::changed;
 use crate::Result;
+use crate::walk::Walk;
 
 /// Cuts a tensor's pieces anew, since an input cuts them where it likes.
 pub(crate) struct Chunks<'a> {
     elements: Elements<'a>,
+    pending: Pending,
+}
+
+/// What has come of a tensor and has not been taken.
+#[derive(Debug, Default)]
+pub(crate) struct Pending {
     held: Vec<u8>,
     start: usize,
 }
 
 impl<'a> Chunks<'a> {
     pub(crate) fn new(elements: Elements<'a>) -> Self {
-        Self { elements, held: Vec::new(), start: 0 }
+        Self { elements, pending: Pending::default() }
     }
 
     /// Calls `visit` with each `len` bytes, and with the rest. Most are not copied.
@@ -40,14 +47,30 @@ impl<'a> Chunks<'a> {
     }
 
     pub(crate) fn take(&mut self, len: usize) -> Result<&[u8]> {
+        Ok(self.pending.take(len, &mut self.elements.feed, self.elements.walk)?)
+    }
+}
+
+impl Pending {
+    pub(crate) fn clear(&mut self) {
+        self.start = self.held.len();
+    }
+
+    /// The next `len` bytes that `feed` gives of `walk`.
+    pub(crate) fn take(
+        &mut self,
+        len: usize,
+        feed: &mut Feed,
+        walk: &mut Walk,
+    ) -> Result<&mut [u8]> {
         while self.held.len() - self.start < len {
             self.held.drain(..std::mem::take(&mut self.start));
-            let piece = self.elements.next_piece()?.ok_or_else(changed)?;
+            let piece = feed.next_piece(walk)?.ok_or_else(changed)?;
             self.held.try_reserve(piece.len()).map_err(std::io::Error::from)?;
             self.held.extend_from_slice(piece);
         }
         self.start += len;
-        Ok(&self.held[self.start - len..self.start])
+        Ok(&mut self.held[self.start - len..self.start])
     }
 }
 

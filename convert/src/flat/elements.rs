@@ -14,16 +14,25 @@ use crate::limits::check_item_bytes;
 use crate::walk::{Walk, stored_spec};
 use crate::{Error, PIECE_BYTES, Result, Source, hurray, read_tensor};
 
+/// The dense form of the tensor that a walk has reached.
 #[derive(Debug)]
 pub(crate) struct Elements<'a> {
-    feed: Feed<'a>,
+    pub(super) walk: &'a mut Walk,
+    pub(super) feed: Feed,
+}
+
+/// The same for a caller that owns the walk, and lends it for each piece.
+#[derive(Debug, Default)]
+pub(crate) struct Feed {
+    from: Supply,
     /// For a `bit` tensor, how many elements are to come, and the piece that they are unpacked into.
     bits: Option<(u64, Vec<u8>)>,
 }
 
-#[derive(Debug)]
-enum Feed<'a> {
-    Stored(&'a mut Walk),
+#[derive(Debug, Default)]
+enum Supply {
+    #[default]
+    Stored,
     Rearranged(Bands),
     Memory(Held),
 }
@@ -31,20 +40,21 @@ enum Feed<'a> {
 impl<'a> Elements<'a> {
     /// Starts on the tensor, partition or overlay that `head`, the walk's last, starts.
     pub(crate) fn new(walk: &'a mut Walk, head: &Head, path: &ItemPath) -> Result<Self> {
-        let feed = match head.as_spec() {
-            Some(spec) if hurray::is_opaque(spec) => return Ok(Self::stored(walk)),
-            Some(spec) if *spec.layout() == Layout::RowMajor => Ok(Feed::Stored(walk)),
-            Some(spec) if Bands::suit(spec) => Bands::new(walk, spec).map(Feed::Rearranged),
-            _ => densify(walk, head).map(|tensor| Feed::Memory(Held::new(tensor))),
-        };
-        let feed = feed.map_err(|error: Error| error.with_path(path.clone()))?;
-        let packed = stored_spec(head).filter(|spec| *spec.dtype() == DType::Bit);
-        Ok(Self { feed, bits: packed.map(|spec| (spec.element_count(), Vec::new())) })
+        Ok(Self { feed: Feed::new(walk, head, path)?, walk })
     }
 
-    /// The bytes of a row-major tensor that is in memory.
-    pub(crate) fn held(tensor: Tensor) -> Self {
-        Self { feed: Feed::Memory(Held::new(tensor)), bits: None }
+    /// The bytes of a row-major tensor that has been read from the walk.
+    pub(crate) fn held(walk: &'a mut Walk, tensor: Tensor) -> Self {
+        Self { walk, feed: Feed { from: Supply::Memory(Held::new(tensor)), bits: None } }
+    }
+
+    /// The tensor's bytes as they are stored.
+    pub(super) fn stored(walk: &'a mut Walk) -> Self {
+        Self { walk, feed: Feed::default() }
+    }
+
+    pub(crate) fn next_piece(&mut self) -> Result<Option<&[u8]>> {
+        self.feed.next_piece(self.walk)
     }
 
     /// Adds all the bytes to `hasher`, and gives its digest.
@@ -54,31 +64,35 @@ impl<'a> Elements<'a> {
         }
         Ok(hasher.finalize().into())
     }
+}
 
-    /// The tensor's bytes as they are stored.
-    pub(super) fn stored(walk: &'a mut Walk) -> Self {
-        Self { feed: Feed::Stored(walk), bits: None }
+impl Feed {
+    /// As [`Elements::new`]. The default gives the bytes as they are stored.
+    pub(crate) fn new(walk: &mut Walk, head: &Head, path: &ItemPath) -> Result<Self> {
+        let from = match head.as_spec() {
+            Some(spec) if hurray::is_opaque(spec) => return Ok(Self::default()),
+            Some(spec) if *spec.layout() == Layout::RowMajor => Ok(Supply::Stored),
+            Some(spec) if Bands::suit(spec) => Bands::new(walk, spec).map(Supply::Rearranged),
+            _ => densify(walk, head).map(|tensor| Supply::Memory(Held::new(tensor))),
+        };
+        let from = from.map_err(|error: Error| error.with_path(path.clone()))?;
+        let packed = stored_spec(head).filter(|spec| *spec.dtype() == DType::Bit);
+        Ok(Self { from, bits: packed.map(|spec| (spec.element_count(), Vec::new())) })
     }
 
-    pub(crate) fn next_piece(&mut self) -> Result<Option<&[u8]>> {
-        let Some(piece) = self.feed.next_piece()? else { return Ok(None) };
-        let Some((left, bools)) = &mut self.bits else { return Ok(Some(piece)) };
+    pub(super) fn next_piece<'a>(&'a mut self, walk: &'a mut Walk) -> Result<Option<&'a [u8]>> {
+        let piece = match &mut self.from {
+            Supply::Stored => walk.next_piece()?,
+            Supply::Rearranged(bands) => bands.next_band()?,
+            Supply::Memory(held) => held.next_piece(),
+        };
+        let (Some(piece), Some((left, bools))) = (piece, &mut self.bits) else { return Ok(piece) };
         let len = (*left).min(8 * piece.len() as u64);
         check_headroom(len.saturating_sub(bools.len() as u64))?;
         bools.resize(len as usize, 0);
-        *left -= bools.len() as u64;
+        *left -= len;
         DType::Bit.unpack(piece, bools)?;
         Ok(Some(bools))
-    }
-}
-
-impl Feed<'_> {
-    fn next_piece(&mut self) -> Result<Option<&[u8]>> {
-        match self {
-            Self::Stored(walk) => walk.next_piece(),
-            Self::Rearranged(bands) => bands.next_band(),
-            Self::Memory(held) => Ok(held.next_piece()),
-        }
     }
 }
 

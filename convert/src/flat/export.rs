@@ -14,7 +14,7 @@ use super::elements::Elements;
 use super::leaf::{Content, Leaf, by_name, dense_spec};
 use super::ties::Ties;
 use crate::error::{KEEP_IN_TWR, error};
-use crate::walk::{self, Walk, stored_spec};
+use crate::walk::{self, Walk, is_python_type, stored_spec};
 use crate::{Result, Source, Totals, show};
 
 const PICK_THE_MODEL: &str = "pick the model's weights with --root or --only";
@@ -114,7 +114,9 @@ impl Export {
 
     /// Says that the format has no place for the metadata, if there is any.
     pub(crate) fn drop_metadata(&mut self) {
-        if let Some(names) = show::some_names(self.metadata().iter().map(|(name, _)| name)) {
+        if let Some(names) = show::some_names(
+            self.metadata().iter().map(|(name, _)| name).filter(|name| !is_python_type(name)),
+        ) {
             self.warn(format!("{} cannot hold metadata; left out: {names}", self.format));
         }
     }
@@ -199,7 +201,7 @@ impl Losses {
             _ => {}
         }
         let extras = [
-            ("attributes", !head.attributes().is_empty()),
+            ("attributes", head.attributes().iter().any(|(name, _)| !is_python_type(name))),
             (
                 "ties between weights (each name has its own copy)",
                 head.tie().is_some() && !abilities.ties,

@@ -11,8 +11,8 @@ mod export;
 mod leaf;
 mod ties;
 
-pub(crate) use chunks::{Chunks, Doubles, coordinates, is_float};
-pub(crate) use elements::{Elements, Held, densify};
+pub(crate) use chunks::{Chunks, Doubles, Pending, coordinates, is_float};
+pub(crate) use elements::{Elements, Feed, Held, densify};
 pub(crate) use export::{Abilities, Export, Planned, WriteFlat, changed};
 pub(crate) use leaf::{Content, Leaf, by_name, dense_spec};
 

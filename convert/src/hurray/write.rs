@@ -20,6 +20,7 @@ use super::refusal::cannot_hold;
 use super::{descriptor, tensor};
 use crate::error::error;
 use crate::memory::head_bytes;
+use crate::walk::is_python_type;
 use crate::{Result, Sink};
 
 /// In a file, each descriptor starts at a multiple of this.
@@ -172,7 +173,8 @@ impl<'a> Writer<'a> {
     }
 
     fn note_losses(&mut self, head: &Head) {
-        let is_foreign = |(name, _): (&str, _)| !name.starts_with("hurray.");
+        let is_foreign =
+            |(name, _): (&str, _)| !name.starts_with("hurray.") && !is_python_type(name);
         let extras = [
             ("names", self.footer.is_none() && head.key().is_some()),
             ("attributes", head.attributes().iter().any(is_foreign)),

@@ -11,6 +11,7 @@ use tensorwire_blocking_driver::{FileOptions, OutputFile, Writer};
 use tensorwire_codec::{DType, Summary, WriteOptions};
 use tensorwire_store::{Place, Remote, for_upload};
 
+use crate::delta::Base;
 use crate::error::error;
 use crate::flat::{Abilities, Export};
 use crate::format::Family;
@@ -18,7 +19,7 @@ use crate::pump::pump;
 use crate::recast::Recast;
 use crate::safetensors::pretrained;
 use crate::select::Selection;
-use crate::twr::Access;
+use crate::twr::{Access, Coded};
 use crate::walk::Walk;
 use crate::{Format, Input, PIECE_BYTES, Result, Sink, Source, Totals};
 
@@ -31,6 +32,7 @@ pub struct ConvertOptions {
     format: Option<Format>,
     dtype: Option<DType>,
     max_shard_bytes: Option<u64>,
+    compress: Option<bool>,
     file: FileOptions,
 }
 
@@ -67,6 +69,12 @@ impl ConvertOptions {
         Self { max_shard_bytes: bytes.into(), ..self }
     }
 
+    /// Says whether a tensorwire output is compressed. By default only a bucket's is, whatever the input.
+    #[must_use]
+    pub fn with_compression(self, compress: impl Into<Option<bool>>) -> Self {
+        Self { compress: compress.into(), ..self }
+    }
+
     /// Sets how an output file is synced and replaced.
     #[must_use]
     pub fn with_file_options(self, file: FileOptions) -> Self {
@@ -90,61 +98,11 @@ pub struct Converted {
 
 /// Converts `input` to the file or folder `output`, which appears whole or not at all.
 pub fn convert(
-    mut input: Input,
+    input: Input,
     output: impl AsRef<Path>,
     options: &ConvertOptions,
 ) -> Result<Converted> {
-    let place = Place::of(&output)?;
-    let output = match &place {
-        Place::Local(output) => output.as_path(),
-        Place::Remote(remote) => return upload(input, output.as_ref(), remote, options),
-    };
-    let folder = if options.format.is_some_and(|format| format.is_folder()) {
-        path::absolute(output)?.ancestors().find(|above| above.is_dir()).map(Path::to_owned)
-    } else {
-        OutputFile::probe(output, options.file)?
-    };
-    let format = options.format.map_or_else(|| Format::of_path(output), Ok)?;
-    match folder {
-        Some(folder) => input.spool_in(&folder),
-        None if input.includes(output) => {
-            return Err(error!(Misuse, "cannot write {output:?} in place: it is the input"));
-        }
-        None => {}
-    }
-    let job = Job::new(input, options);
-    let converted = match format.family {
-        Family::Folder => job.write_folder(format, &place, options),
-        Family::Twr => job.write_twr(|stream| Writer::create_with(output, stream, options.file)),
-        _ => {
-            let mut file = OutputFile::create(output, options.file)?;
-            job.write(format, &mut file)
-                .and_then(|converted| Ok(file.commit().map(|()| converted)?))
-        }
-    };
-    converted.map_err(|error| error.blame_output(output))
-}
-
-/// As [`convert`], to the bucket at `url`.
-fn upload(
-    input: Input,
-    url: &Path,
-    remote: &Arc<dyn Remote>,
-    options: &ConvertOptions,
-) -> Result<Converted> {
-    let (format, job) =
-        (options.format.map_or_else(|| Format::of_path(url), Ok)?, Job::new(input, options));
-    if format.is_folder() {
-        return job.write_folder(format, &Place::Remote(remote.clone()), options);
-    }
-    let mut object = remote.create("")?;
-    let converted = match format.family {
-        Family::Twr => {
-            job.write_twr(|stream| Writer::with_options(&mut object, for_upload(stream)))
-        }
-        _ => job.write(format, &mut object),
-    }?;
-    Ok(object.commit().map(|()| converted)?)
+    Job::new(input, None, options).store(output.as_ref(), options)
 }
 
 /// Converts `input` to a pipe or socket, by default as a tensorwire stream. On a failure such a
@@ -154,11 +112,36 @@ pub fn convert_to_writer(
     output: &mut dyn Write,
     options: &ConvertOptions,
 ) -> Result<Converted> {
-    Job::new(input, options).write(options.format.unwrap_or(Format::TWR), output)
+    Job::new(input, None, options).send(output, options)
+}
+
+/// Writes what turns `base` into `new`, as a tensorwire stream whatever `output` is called. New and
+/// reshaped tensors are compressed. [`Input::with_base`] applies the result.
+pub fn delta(
+    base: Input,
+    new: Input,
+    output: impl AsRef<Path>,
+    options: &ConvertOptions,
+) -> Result<Converted> {
+    let options = options.clone().with_format(options.format.unwrap_or(Format::TWR));
+    Job::new(new, Some(base), &options).store(output.as_ref(), &options)
+}
+
+/// As [`delta`], to a pipe or socket.
+pub fn delta_to_writer(
+    base: Input,
+    new: Input,
+    output: &mut dyn Write,
+    options: &ConvertOptions,
+) -> Result<Converted> {
+    Job::new(new, Some(base), options).send(output, options)
 }
 
 struct Job {
     input: Input,
+    /// What the output is to be a delta from.
+    base: Option<Input>,
+    compress: bool,
     /// What is still to be selected from `input`.
     selection: Selection,
     dtype: Option<DType>,
@@ -167,12 +150,96 @@ struct Job {
 }
 
 impl Job {
-    fn new(input: Input, options: &ConvertOptions) -> Self {
+    fn new(input: Input, base: Option<Input>, options: &ConvertOptions) -> Self {
         Self {
             input,
+            base,
+            compress: options.compress.unwrap_or(false),
             selection: options.selection.clone(),
             dtype: options.dtype.clone(),
             read: None,
+        }
+    }
+
+    fn store(mut self, output: &Path, options: &ConvertOptions) -> Result<Converted> {
+        let place = Place::of(output)?;
+        let output = match &place {
+            Place::Local(output) => output.as_path(),
+            Place::Remote(remote) => return self.upload(output, remote, options),
+        };
+        let folder = if options.format.is_some_and(|format| format.is_folder()) {
+            path::absolute(output)?.ancestors().find(|above| above.is_dir()).map(Path::to_owned)
+        } else {
+            OutputFile::probe(output, options.file)?
+        };
+        let format = options.format.map_or_else(|| Format::of_path(output), Ok)?;
+        self.check_format(format)?;
+        let is_final = folder.is_none();
+        for input in self.base.iter_mut().chain([&mut self.input]) {
+            match &folder {
+                Some(folder) => input.spool_in(folder),
+                None if input.includes(output) => {
+                    return Err(error!(
+                        Misuse,
+                        "cannot write {output:?} in place: it is the input"
+                    ));
+                }
+                None => {}
+            }
+        }
+        if is_final {
+            self.input.check_base()?;
+        }
+        let converted = match format.family {
+            Family::Folder => self.write_folder(format, &place, options),
+            Family::Twr => {
+                self.write_twr(|stream| Writer::create_with(output, stream, options.file))
+            }
+            _ => {
+                let mut file = OutputFile::create(output, options.file)?;
+                self.write(format, &mut file)
+                    .and_then(|converted| Ok(file.commit().map(|()| converted)?))
+            }
+        };
+        converted.map_err(|error| error.blame_output(output))
+    }
+
+    /// As [`store`](Self::store), in the bucket at `url`.
+    fn upload(
+        mut self,
+        url: &Path,
+        remote: &Arc<dyn Remote>,
+        options: &ConvertOptions,
+    ) -> Result<Converted> {
+        let format = options.format.map_or_else(|| Format::of_path(url), Ok)?;
+        self.check_format(format)?;
+        self.compress = options.compress.unwrap_or(true);
+        if format.is_folder() {
+            return self.write_folder(format, &Place::Remote(remote.clone()), options);
+        }
+        let mut object = remote.create("")?;
+        let converted = match format.family {
+            Family::Twr => {
+                self.write_twr(|stream| Writer::with_options(&mut object, for_upload(stream)))
+            }
+            _ => self.write(format, &mut object),
+        }?;
+        Ok(object.commit().map(|()| converted)?)
+    }
+
+    fn send(mut self, output: &mut dyn Write, options: &ConvertOptions) -> Result<Converted> {
+        let format = options.format.unwrap_or(Format::TWR);
+        self.check_format(format)?;
+        self.input.check_base()?;
+        self.write(format, output)
+    }
+
+    fn check_format(&self, format: Format) -> Result<()> {
+        match format.family {
+            Family::Twr => Ok(()),
+            _ if self.base.is_some() => Err(error!(Misuse, "{format} cannot hold a delta")),
+            _ if self.compress => Err(error!(Misuse, "{format} cannot be compressed")),
+            _ => Ok(()),
         }
     }
 
@@ -237,10 +304,17 @@ impl Job {
         if self.selection.root.is_some() {
             self.spool_pipe()?;
         }
+        let base = self.base.as_mut().map(|base| Base::new(base.open_seekable()?.0)).transpose()?;
         let mut walk = self.open(Access::Stream)?;
-        let mut writer = create(walk.write_options())?;
-        let sink: &mut dyn Sink = &mut &mut writer;
-        let totals = pump(&mut walk, sink).inspect_err(|error| sink.abort(&error.to_string()))?;
+        let stream = walk.write_options().with_compression(self.compress);
+        let mut writer = create(if base.is_some() { stream.with_delta(true) } else { stream })?;
+        let totals = if self.compress || base.is_some() {
+            pump(&mut walk, &mut Coded::new(&mut writer, base))
+        } else {
+            pump(&mut walk, &mut &mut writer)
+        };
+        let totals =
+            totals.inspect_err(|error| Sink::abort(&mut &mut writer, &error.to_string()))?;
         Ok(Converted { written: Some(writer.finish()?), ..self.report(&walk, totals) })
     }
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 use tensorwire_codec::{
-    Attributes, Brief, Head, ItemPath, Layout, Outline, TensorSpec, Value, check_headroom,
+    Attributes, Brief, Coding, Head, ItemPath, Layout, Outline, TensorSpec, Value, check_headroom,
 };
 
 use crate::memory::{self, Grow};
@@ -26,6 +26,9 @@ pub struct Listing {
     totals: Totals,
     elements: u64,
     rank_count: Option<usize>,
+    coding: Option<Coding>,
+    /// What the whole input takes, if all of it is listed and it is in our own format.
+    stored_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +40,8 @@ struct Row {
     /// Whether the row stands for all whose names go on from its own, and has their totals.
     is_folded: bool,
     cut: Option<Cut>,
+    /// How a coded tensor is stored, and in how many bytes if an index says.
+    coded: Option<(Coding, Option<u64>)>,
 }
 
 /// Lists `input`. Payloads are not read, unless it is a pipe.
@@ -46,17 +51,20 @@ pub fn list(input: Input) -> Result<Listing> {
 
 /// As [`list`], for the items whose whole names match one of `only`, if there are any globs. Names
 /// are cut after `depth` parts, and all that share a cut name are summed up in one row.
-pub fn list_with(mut input: Input, only: &[String], depth: Option<usize>) -> Result<Listing> {
+pub fn list_with(input: Input, only: &[String], depth: Option<usize>) -> Result<Listing> {
+    let mut input = input.taking_lone_delta();
     let mut walk = if input.is_pipe() { input.open(Access::Stream)? } else { input.survey()? };
     let mut picker = Picker::new(only, None);
     let picked = walk::collect(&mut walk, |walk, head| {
         let (head, is_wanted) = picker.pick(walk, head)?;
         let (path, cut, mut tally) = (walk.path(), walk.cut()?, Tally::default());
+        let coded =
+            walk.coding().filter(|_| head.as_spec().is_some()).map(|how| (how, walk.stored_len()));
         tally.count(&head, 0);
         if !is_group(&head) {
             tally.totals.bytes = tally.totals.bytes.saturating_add(walk.skip_members()?);
         }
-        let row = Row { path, head, totals: tally.totals, is_folded: false, cut };
+        let row = Row { path, head, totals: tally.totals, is_folded: false, cut, coded };
         Ok((is_wanted || is_group(&row.head)).then_some((row, is_wanted)))
     })?;
     picker.finish()?;
@@ -72,7 +80,12 @@ pub fn list_with(mut input: Input, only: &[String], depth: Option<usize>) -> Res
     // Drawing the tree takes a word or two for each row.
     check_headroom(16 * rows.len() as u64)?;
     let metadata = memory::copy_of(walk.preamble().metadata())?;
-    Ok(Listing { rows, metadata, totals, elements, rank_count: walk.rank_count() })
+    let (rank_count, coding) = (walk.rank_count(), walk.preamble().coding());
+    let stored_bytes = (walk.summary().map(|summary| summary.byte_len()).or(walk.total_bytes()))
+        .filter(|&stored| {
+            only.is_empty() && (coding.is_some() || rank_count.is_some() && stored < totals.bytes)
+        });
+    Ok(Listing { rows, metadata, totals, elements, rank_count, coding, stored_bytes })
 }
 
 /// The wanted rows, and the groups that lead to them.
@@ -114,6 +127,7 @@ fn fold(rows: Vec<Row>, depth: usize) -> Result<Vec<Row>> {
                         totals: Totals::default(),
                         is_folded: true,
                         cut: None,
+                        coded: None,
                     });
                 }
                 within = Some((row.path.keys().len(), place));
@@ -276,6 +290,12 @@ impl Row {
             }
             _ => {}
         }
+        if let Some((coding, stored)) = self.coded {
+            f.write_str(if coding == Coding::Delta { "  delta" } else { "  compressed" })?;
+            stored.map_or(Ok(()), |stored| {
+                write!(f, " {}", show::share(stored, self.totals.bytes))
+            })?;
+        }
         match &self.cut {
             Some(Cut::Grid(parts)) => write!(f, "  cut {parts:?}")?,
             Some(Cut::Boxes(count)) => write!(f, "  cut in {count} boxes")?,
@@ -319,6 +339,16 @@ impl fmt::Display for Listing {
         }
         if let Some(ranks) = self.rank_count {
             writeln!(f, "sharded checkpoint of {}", show::counted(ranks as u64, "rank"))?;
+        }
+        if let Some(stored) = self.stored_bytes {
+            let how =
+                if self.coding == Some(Coding::Delta) { "a delta of" } else { "compressed to" };
+            writeln!(
+                f,
+                "{how} {}, {}",
+                show::size(stored),
+                show::share(stored, self.totals.bytes)
+            )?;
         }
         writeln!(f, "total: {}, {}", self.totals, show::counted(self.elements, "element"))
     }

@@ -30,6 +30,7 @@ pub fn shard(
     folder: impl AsRef<Path>,
     mesh: &MeshShape,
     places: &[(String, Vec<Placement>)],
+    options: SaveOptions,
 ) -> Result<Totals> {
     let folder = folder.as_ref();
     if mesh.size() > MAX_RANKS {
@@ -43,7 +44,7 @@ pub fn shard(
     let totals = Placer::new(mesh, places).survey(&mut input.survey()?)?;
 
     let (mut walk, mut placer) = (input.open(Access::Settled)?, Placer::new(mesh, places));
-    let options = SaveOptions::default().with_preamble(walk.preamble().clone());
+    let options = options.with_preamble(walk.preamble().clone());
     let mut writer = Writer::create(folder, mesh.size(), &options)?;
     while let Some(flat) = walk.next_head()? {
         let Flat::Head(head) = &flat else {

@@ -78,7 +78,7 @@ fn read(
     }
     if stored.quantization().is_some() {
         let real = flat::densify(walk, head)?.dequantize(&walk.context().limits)?;
-        return measure(Elements::held(real), &DType::Float32, stored.shape());
+        return measure(Elements::held(walk, real), &DType::Float32, stored.shape());
     }
     measure(Elements::new(walk, head, path)?, show::dtype(stored.dtype()), stored.shape())
 }

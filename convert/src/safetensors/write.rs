@@ -16,6 +16,7 @@ use tensorwire_codec::{Attributes, TensorSpec};
 use super::rules::{DTYPES, MAX_HEADER_BYTES, METADATA_KEY, check_whole_bytes};
 use crate::error::{KEEP_IN_TWR, error};
 use crate::flat::{Export, Planned};
+use crate::walk::is_python_type;
 use crate::{Result, memory, show};
 
 #[derive(Serialize)]
@@ -40,7 +41,10 @@ pub(crate) fn write(export: &mut Export, out: &mut dyn Write) -> Result<()> {
 
 /// The export's metadata, with a warning of what is not text.
 pub(super) fn metadata(export: &mut Export) -> Result<Attributes> {
-    let changed = export.metadata().iter().filter(|(_, value)| value.as_str().is_none());
+    let changed = export
+        .metadata()
+        .iter()
+        .filter(|(name, value)| value.as_str().is_none() && !is_python_type(name));
     if let Some(names) = show::some_names(changed.map(|(name, _)| name)) {
         export.warn(format!(
             "metadata is written as text, which is all that safetensors holds: {names}"

@@ -4,7 +4,8 @@ use std::fmt::{self, Debug};
 
 use tensorwire_blocking_driver::{Blocks, ReadAt};
 use tensorwire_codec::{
-    AxisSlice, Body, Entry, Flat, Item, Key, Limits, Outline, Preamble, Tensor, check_headroom,
+    AxisSlice, Body, Coding, DeltaBlock, Entry, Flat, Item, Key, Limits, Outline, Preamble, Tensor,
+    check_headroom,
 };
 use tensorwire_mesh::{Region, Span};
 
@@ -50,6 +51,15 @@ impl Indexed {
 impl<'a> Cursor<'a> {
     fn new(entries: Entries<'a>) -> Self {
         Self { entries, ahead: None, unclosed: Vec::new(), tensor: None }
+    }
+
+    /// The last tensor's payload.
+    fn blocks(&mut self, archive: &'a Archive) -> Result<Option<&mut Blocks<'a>>> {
+        Ok(match &mut self.tensor {
+            None => None,
+            Some((_, Some(blocks))) => Some(blocks),
+            Some((entry, unopened)) => Some(unopened.insert(archive.blocks(entry)?)),
+        })
     }
 
     fn take_all(&mut self, archive: &Archive) -> Result<Vec<Entry>> {
@@ -105,11 +115,23 @@ impl Source for Indexed {
     }
 
     fn next_piece(&mut self) -> Result<Option<&[u8]>> {
-        self.with_dependent_mut(|archive, cursor| match &mut cursor.tensor {
-            None => Ok(None),
-            Some((_, Some(blocks))) => Ok(blocks.read_block()?),
-            Some((entry, unopened)) => Ok(unopened.insert(archive.blocks(entry)?).read_block()?),
+        self.with_dependent_mut(|archive, cursor| {
+            Ok(cursor.blocks(archive)?.map_or(Ok(None), Blocks::read_block)?)
         })
+    }
+
+    fn next_delta_block(&mut self) -> Result<Option<DeltaBlock>> {
+        self.with_dependent_mut(|archive, cursor| {
+            Ok(cursor.blocks(archive)?.map_or(Ok(None), Blocks::read_delta_block)?)
+        })
+    }
+
+    fn coding(&self) -> Option<Coding> {
+        self.with_dependent(|_, cursor| cursor.tensor.as_ref()?.0.coding())
+    }
+
+    fn stored_len(&self) -> Option<u64> {
+        self.with_dependent(|_, cursor| Some(cursor.tensor.as_ref()?.0.stored_len()))
     }
 
     fn total_bytes(&self) -> Option<u64> {

@@ -1,5 +1,6 @@
 //! Our own format: the driver's reader as a source, and its writer as a sink.
 
+mod coded;
 mod indexed;
 mod stream;
 
@@ -16,6 +17,7 @@ use crate::memory::Grow;
 use crate::pump::pump;
 use crate::walk::Walk;
 use crate::{Result, Sink, Source};
+pub(crate) use coded::Coded;
 use indexed::{Archive, Indexed};
 use stream::Stream;
 

@@ -5,7 +5,7 @@ use std::fmt::{self, Debug};
 use std::io::Read;
 
 use tensorwire_blocking_driver::Reader;
-use tensorwire_codec::{ErrorKind, Flat, Preamble, Summary};
+use tensorwire_codec::{Coding, DeltaBlock, ErrorKind, Flat, Preamble, Summary};
 
 use crate::{Result, Source};
 
@@ -15,11 +15,19 @@ pub(super) struct Stream {
     len: Option<u64>,
     /// The offsets of the top-level items to come that are not cancelled, if those are known.
     kept: Option<VecDeque<u64>>,
+    /// Whether a delta's blocks are only to be verified, which the reader does as it passes them.
+    passes_deltas: bool,
 }
 
 impl Stream {
     pub(super) fn new(mut reader: Reader<Box<dyn Read>>, len: Option<u64>) -> Result<Self> {
-        Ok(Self { preamble: reader.preamble()?.clone(), reader, len, kept: None })
+        Ok(Self {
+            preamble: reader.preamble()?.clone(),
+            reader,
+            len,
+            kept: None,
+            passes_deltas: false,
+        })
     }
 
     /// Passes over the top-level items that are not at one of these offsets.
@@ -49,7 +57,23 @@ impl Source for Stream {
     }
 
     fn next_piece(&mut self) -> Result<Option<&[u8]>> {
+        if self.passes_deltas && self.coding() == Some(Coding::Delta) {
+            return Ok(None);
+        }
         Ok(self.reader.read_block()?)
+    }
+
+    fn coding(&self) -> Option<Coding> {
+        self.reader.coding()
+    }
+
+    fn next_delta_block(&mut self) -> Result<Option<DeltaBlock>> {
+        Ok(self.reader.read_delta_block()?)
+    }
+
+    fn verify_ahead(&mut self) -> Result<()> {
+        self.passes_deltas = true;
+        Ok(())
     }
 
     fn total_bytes(&self) -> Option<u64> {

@@ -44,7 +44,9 @@ fn every_format_gives_the_same_slices() {
         inputs.extend(held.map(|input| (input, has_checksums)));
     }
     let places = [("m.w".into(), vec![Placement::Shard(1)])];
-    shard(Input::new(&source), scratch.path("ckpt"), &"tp=3".parse().unwrap(), &places).unwrap();
+    let compressed = tensorwire_store::SaveOptions::default().with_compression(true);
+    shard(Input::new(&source), scratch.path("ckpt"), &"tp=3".parse().unwrap(), &places, compressed)
+        .unwrap();
     inputs.push((Input::new(scratch.path("ckpt")), true));
 
     for (input, has_checksums) in inputs {

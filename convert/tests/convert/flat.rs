@@ -137,6 +137,7 @@ fn what_a_format_cannot_hold_is_refused_by_name() {
 fn what_is_left_out_or_changed_is_said() {
     let scratch = Scratch::new();
     let items = [
+        leaf("typed", 1).with_attribute("py.type", "torch"),
         leaf("a", 1).with_attribute("unit", "m"),
         leaf("b", 1).with_tie(0),
         group("none", Rule::List, []),

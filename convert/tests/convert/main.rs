@@ -4,6 +4,7 @@ mod archive;
 mod cancel;
 mod cases;
 mod cast;
+mod coded;
 mod diff;
 mod flat;
 mod folders;

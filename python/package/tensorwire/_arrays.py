@@ -54,10 +54,11 @@ def check_addressable(tensor: Array) -> None:
 
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         raise TypeError(f"{type(tensor).__name__} is a subclass of Tensor that is not supported")
-    for flag in ("meta", "nested", "quantized", "mkldnn"):
-        if getattr(tensor, f"is_{flag}"):
-            raise TypeError(f"a {flag} tensor is not supported")
-    if is_dense_torch(tensor) and not _fits_storage(tensor):
+    if tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn:
+        flags = ("meta", "nested", "quantized", "mkldnn")
+        kind = next(flag for flag in flags if getattr(tensor, f"is_{flag}"))
+        raise TypeError(f"a {kind} tensor is not supported")
+    if tensor.layout is torch.strided and not _fits_storage(tensor):
         raise TypeError("the tensor's storage has been freed or shrunk")
 
 
@@ -68,11 +69,12 @@ def check_in_place(array: Array) -> None:
 
 
 def _fits_storage(tensor: Array) -> bool:
-    if not tensor.numel():
+    if not (span := tensor.numel()):
         return True
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    last = tensor.storage_offset() + sum((extent - 1) * stride for extent, stride in steps)
-    fits = tensor.untyped_storage().nbytes() >= (last + 1) * tensor.element_size()
+    if not tensor.is_contiguous():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        span = 1 + sum((extent - 1) * stride for extent, stride in steps)
+    fits = tensor.untyped_storage().nbytes() >= (tensor.storage_offset() + span) * tensor.itemsize
     return bool(fits and (tensor.data_ptr() or not tensor.is_cpu))
 
 

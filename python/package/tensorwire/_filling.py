@@ -24,6 +24,7 @@ class Filling:
     def __init__(self, into: object, device: Any) -> None:
         self.root: Path = ()
         """Where in the stream `into` belongs."""
+        self._is_idle = into is None
         self._targets = targets = Targets(into, _is_tensor, device=device)
         is_state = (
             into is None or is_shell(into) or as_container(into) is not None or self.has_targets
@@ -84,6 +85,8 @@ class Filling:
         `write` fills the tensors once `state` has been accepted, and notes how to undo that. Then
         any failure leaves all the targets as they were.
         """
+        if self._is_idle and write is None:
+            return state
         missing: list[Path] = []
         for path, target in self._waiting.items():
             if self.twin_of((*self.root, *path)) is None:

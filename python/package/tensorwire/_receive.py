@@ -23,6 +23,8 @@ from ._native import Node
 T = TypeVar("T")
 Step = Generator[BaseException, None, T]
 Target = Array | _pages.Pages
+_NO_TARGETS = Filling(None, None)
+"""Shared, since making one would cost a small message more than reading it does."""
 
 
 def wait_for(call: Callable[..., T], *arguments: object) -> Step[T]:
@@ -38,7 +40,8 @@ class Receiver:
     """Reads items, into what `into` has at their paths."""
 
     def __init__(self, reader: _native.Reader | InOrder, decoder: Decoder, into: object) -> None:
-        self._reader, self._decoder, self._filling = reader, decoder, Filling(into, decoder.device)
+        self._reader, self._decoder = reader, decoder
+        self._filling = _NO_TARGETS if into is None else Filling(into, decoder.device)
         # Whole items pass cancelled ones over, and leave all partial work in the native reader.
         self._by_heads = self._filling.has_targets or decoder.device is not None
         self._passed_over: tuple[type[Error], ...] = ()

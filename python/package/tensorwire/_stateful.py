@@ -18,8 +18,11 @@ _WRAPPED = "_checkpoint_wrapped_module."
 
 def is_stateful(value: object) -> bool:
     """Whether `value` is saved and filled through its state dict."""
-    methods = (getattr(value, name, None) for name in ("state_dict", "load_state_dict"))
-    return all(map(callable, methods)) and not isinstance(value, type)
+    return (
+        callable(getattr(value, "state_dict", None))
+        and callable(getattr(value, "load_state_dict", None))
+        and not isinstance(value, type)
+    )
 
 
 def is_module(value: object) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _arrays
 from .._arrays import Array
+from .._dtypes import name_of_dtype
 from .._errors import InvalidError, MismatchError, Path, UnsupportedError, name_of
 
 Box = tuple[tuple[int, ...], tuple[int, ...]]
@@ -122,40 +123,67 @@ def _of_tiles(tiles: list[Tile]) -> Holding:
 
 
 def _of_dtensor(tensor: Any) -> Holding:
-    mesh, shape, local = tensor.device_mesh, tuple(tensor.shape), tensor._local_tensor
+    mesh, placements, shape = tensor.device_mesh, tensor.placements, tuple(tensor.shape)
     coordinates = mesh.get_coordinate()
-    cuts = _cuts(tensor, coordinates)
+    # In some releases, a _StridedShard is equal to a Shard.
+    kinds = tuple(map(type, placements))
+    part = _part(mesh, coordinates and tuple(coordinates), placements, kinds, shape)
+    local = tensor._local_tensor
     if hasattr(local, "trigger_wait"):  # The result of a collective that may be under way.
         local = local.trigger_wait()
-    dtype = _arrays.describe(_checked(local))[0]
-    if coordinates is None:
-        return Holding(Layout(dtype, shape, ()), [], tensor)
-    axes = [held_runs(extent, on_axis) for extent, on_axis in zip(shape, cuts, strict=True)]
-    expected = tuple(sum(map(len, runs)) for runs in axes)
-    if tuple(local.shape) != expected:
-        if local.numel() or math.prod(expected):
+    layout = Layout(name_of_dtype(_checked(local).dtype), shape, part.boxes if part else ())
+    if part is None:
+        return Holding(layout, [], tensor)
+    if local.shape != part.shape:
+        if local.numel() or math.prod(part.shape):
             raise MismatchError(
                 f"the local tensor has the shape {tuple(local.shape)}, "
-                f"but {tensor.placements} gives this rank {expected} of {shape}"
+                f"but {placements} gives this rank {part.shape} of {shape}"
             )
-        local = local.new_empty(expected)
-    axes = [runs or [range(0)] for runs in axes]
+        local = local.new_empty(part.shape)
+    arrays = [local] if len(part.boxes) == 1 else [local.detach()[it] for it in part.slices]
+    return Holding(layout, arrays, tensor, part.grid)
+
+
+class _Part(NamedTuple):
+    """What a DTensor's placements give this rank."""
+
+    shape: tuple[int, ...]
+    boxes: tuple[Box, ...]
+    slices: list[tuple[slice, ...]]
+    """Where each box lies in the local tensor."""
+    grid: tuple[Seat, str] | None
+
+
+# A model has few shapes, and every update asks for each tensor's again.
+@functools.lru_cache(maxsize=1024)
+def _part(
+    mesh: Any,
+    coordinates: tuple[int, ...] | None,
+    placements: tuple[Any, ...],
+    _kinds: tuple[type, ...],
+    shape: tuple[int, ...],
+) -> _Part | None:
+    cuts = _cuts(mesh, coordinates, placements, len(shape))
+    if coordinates is None:
+        return None
+    axes = [held_runs(*axis) or [range(0)] for axis in zip(shape, cuts, strict=True)]
     boxes = tuple(
         (tuple(run.start for run in box), tuple(map(len, box))) for box in itertools.product(*axes)
     )
-    parts = itertools.product(*map(_side_by_side, axes))
-    arrays = [local] if len(boxes) == 1 else [local.detach()[index] for index in parts]
-    grid = _grid(hash(mesh), tuple(mesh.shape), tuple(coordinates), cuts)
-    return Holding(Layout(dtype, shape, boxes), arrays, tensor, grid)
+    slices = list(itertools.product(*map(_side_by_side, axes)))
+    grid = _grid(hash(mesh), tuple(mesh.shape), coordinates, cuts)
+    return _Part(tuple(sum(map(len, runs)) for runs in axes), boxes, slices, grid)
 
 
-def _cuts(tensor: Any, coordinates: Sequence[int] | None) -> tuple[tuple[Cut, ...], ...]:
+def _cuts(
+    mesh: Any, coordinates: Sequence[int] | None, placements: Sequence[Any], ndim: int
+) -> list[list[Cut]]:
     """For each axis, what the mesh's dimensions do to it."""
     from torch.distributed.tensor.placement_types import Replicate, Shard, _StridedShard
 
-    mesh = tensor.device_mesh
-    cuts: list[list[Cut]] = [[] for _ in tensor.shape]
-    for dim, placement in enumerate(tensor.placements):
+    cuts: list[list[Cut]] = [[] for _ in range(ndim)]
+    for dim, placement in enumerate(placements):
         if type(placement) is Replicate:
             continue
         # Exact types: in some releases, a _StridedShard is an instance of Shard.
@@ -174,15 +202,14 @@ def _cuts(tensor: Any, coordinates: Sequence[int] | None) -> tuple[tuple[Cut, ..
             )
         split_factor = int(getattr(placement, "split_factor", 1))
         cuts[placement.dim].append(Cut(mesh.size(dim), own, split_factor, dim))
-    return tuple(map(tuple, cuts))
+    return cuts
 
 
-@functools.lru_cache(maxsize=256)
 def _grid(
     mesh: int,
     extents: tuple[int, ...],
     coordinates: tuple[int, ...],
-    cuts: tuple[tuple[Cut, ...], ...],
+    cuts: list[list[Cut]],
 ) -> tuple[Seat, str] | None:
     """The mesh with its dimensions in the order of sharding, where plain placements describe it."""
     dims, placements = list(range(len(extents))), ["replicate"] * len(extents)

@@ -19,17 +19,19 @@ from typing import Any
 import torch
 import torch.distributed as c10d
 from safetensors.torch import load_file
-from torch.distributed.checkpoint.filesystem import FileSystemWriter
+from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load as dcp_load
+from torch.distributed.checkpoint.state_dict_saver import async_save
 from torch.distributed.checkpoint.state_dict_saver import save as dcp_save
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.multiprocessing.spawn import start_processes
 
+import tensorwire.dcp
 import tensorwire.distributed as twd
 
 TRAINERS, WORKERS = [0, 1, 2, 3], [4, 5, 6]
-DCP = "torch-dcp"
+DCP, PLUGIN = "torch-dcp", "tensorwire-in-dcp"
 
 
 class Rank:
@@ -61,6 +63,9 @@ class Rank:
         self.plan = twd.Reshard(self.job, *sides)
         largest = max(tensor.nbytes for tensor in self.state.values())
         self.landing = torch.empty(largest, dtype=torch.uint8)
+        self.checkpoints = twd.Checkpointer(self.side, folder / "run", keep=1, sync=False)
+        self.warm = [tensor.to_local().clone() for tensor in self.state.values() if self.trains]
+        self.saving: Any = None
 
     def gather_and_broadcast(self) -> None:
         for tensor in self.state.values():
@@ -74,21 +79,37 @@ class Rank:
                 tensor.to_local().copy_(whole.chunk(len(WORKERS))[self.side.rank])
 
     def save(self, system: str, sync: bool) -> None:
-        if self.trains and system == DCP:
-            writer = FileSystemWriter(self.folder / system, sync_files=sync)
+        folder = self.folder / system
+        if self.trains and system in (DCP, PLUGIN):
+            writer = (
+                FileSystemWriter(folder, sync_files=sync)
+                if system == DCP
+                else tensorwire.dcp.Writer(folder, sync=sync)
+            )
             dcp_save(self.state, storage_writer=writer, process_group=self.torch_side)
         elif self.trains:
-            twd.save(self.side, self.state, self.folder / system, sync=sync)
+            twd.save(self.side, self.state, folder, sync=sync)
 
     def load(self, system: str) -> None:
-        if not self.trains and system == DCP:
-            dcp_load(
-                self.state,
-                checkpoint_id=self.folder / system,
-                process_group=self.torch_side,
-            )
+        folder = self.folder / system
+        if not self.trains and system in (DCP, PLUGIN):
+            reader = FileSystemReader(folder) if system == DCP else tensorwire.dcp.Reader(folder)
+            dcp_load(self.state, storage_reader=reader, process_group=self.torch_side)
         elif not self.trains:
-            twd.load(self.side, self.folder / system, self.state)
+            twd.load(self.side, folder, self.state)
+
+    def pause(self, system: str) -> None:
+        """What holds training up for a save in the background."""
+        if self.trains and system == DCP:
+            writer = FileSystemWriter(self.folder / "async", sync_files=False)
+            self.saving = async_save(
+                self.state, storage_writer=writer, process_group=self.torch_side
+            )
+        elif self.trains and system == "tensorwire":
+            self.saving = self.checkpoints.save(0, self.state)
+        elif self.trains:
+            for copy, tensor in zip(self.warm, self.state.values(), strict=True):
+                copy.copy_(tensor.to_local())
 
     def timed(self, work: Callable[..., object], *arguments: object, **options: object) -> float:
         self.job.barrier()
@@ -115,11 +136,15 @@ class Rank:
             ("reshard", "tensorwire-in-place"): self.filled(self.plan.update, in_place=True),
         }
         for path, sync in [("sharded-save", False), ("sharded-save-fsync", True)]:
-            for system in (DCP, "tensorwire"):
+            for system in (DCP, "tensorwire", PLUGIN):
                 seconds[path, system] = self.timed(self.save, system, sync)
                 seconds["sharded-load", system] = self.filled(self.load, system)
                 if self.rank == 0:
                     shutil.rmtree(self.folder / system)
+        for system in ("one-copy", DCP, "tensorwire"):
+            seconds["save-pause", system] = self.timed(self.pause, system)
+            if self.saving is not None:
+                self.saving.result()
         return seconds
 
 

@@ -10,6 +10,7 @@
 //! | fill ghost cells, or trade items with neighbours | [`HaloExchange`], [`NeighborExchange`] |
 //! | exchange messages that only their senders know of | [`SparseExchange`] |
 //! | save and load sharded checkpoints | [`checkpoint`] |
+//! | save a run's steps in the background | [`Checkpointer`] |
 //!
 //! Calls block. A rank that dies or falls silent fails the job: every other rank's calls then give
 //! an [`Error`] that names it.
@@ -41,6 +42,7 @@
 //! ```
 
 pub mod checkpoint;
+mod checkpointer;
 mod deadline;
 mod error;
 #[cfg(feature = "fuzzing")]
@@ -59,6 +61,7 @@ mod sparse;
 mod threads;
 mod transport;
 
+pub use checkpointer::{Checkpointer, Saving};
 pub use deadline::within;
 pub use error::{Error, ErrorKind, Result};
 pub use group::Group;

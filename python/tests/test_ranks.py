@@ -217,3 +217,24 @@ def test_a_checkpoint_keeps_nested_state_and_loads_on_other_ranks(ranks, tmp_pat
     shard.write_bytes(shard.read_bytes().replace(WHOLE[9].tobytes(), WHOLE[0].tobytes()))
     with pytest.raises(tensorwire.DamagedError, match=shard.name):
         ranks(2, lambda job: dist.load(job, tmp_path / "saved", {"w": WHOLE.copy()}, strict=False))
+
+
+def test_a_receive_takes_any_sender_and_fills_a_target(ranks):
+    def main(job):
+        group = job.subgroup([2, 1, 0])
+        for turn in (1, 2):
+            if group.rank == turn:
+                group.send({"w": WHOLE * turn, "n": turn}, 0)
+            job.barrier()
+        if group.rank == 0:
+            target, senders = np.zeros_like(WHOLE), set()
+            for _ in range(2):
+                sender, found = group.receive(None, into={"w": target})
+                assert found["w"] is target and found["n"] == sender
+                assert_same(target, WHOLE * sender)
+                senders.add(sender)
+            assert senders == {1, 2}
+            with pytest.raises(dist.LeftError):
+                group.receive(None)
+
+    ranks(3, main)

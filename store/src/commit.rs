@@ -239,3 +239,14 @@ fn traces(store: &dyn Store, names: Vec<String>) -> BTreeMap<SaveId, Traces> {
     }
     saves
 }
+
+/// Removes the checkpoint in `store`, and what unfinished saves have left there. It takes the right
+/// to, as a save does, and the manifest goes first, so that no part of a checkpoint ever stands.
+pub(crate) fn clear(store: Arc<dyn Store>, options: &SaveOptions) -> Result<()> {
+    let save = PendingSave::begin_in(store.clone(), options)?;
+    store.delete(MANIFEST)?;
+    save.sweep(|other, _| other != save.id);
+    drop(save);
+    store.tidy();
+    Ok(())
+}

@@ -53,6 +53,17 @@ impl Store for Folder {
         Ok(files.filter_map(|file| file.file_name().into_string().ok()).collect())
     }
 
+    fn folders(&self) -> Result<Vec<String>> {
+        let found = fs::read_dir(&self.root).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let found = if_found(found).map_err(about(&self.root))?.into_iter().flatten();
+        let folders = found.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        Ok(folders.filter_map(|folder| folder.file_name().into_string().ok()).collect())
+    }
+
+    fn tidy(&self) {
+        _ = fs::remove_dir(&self.root);
+    }
+
     fn head(&self, name: &str) -> Result<Option<u64>> {
         let path = self.locate(name);
         match if_found(fs::metadata(&path)).map_err(about(&path))? {

@@ -8,6 +8,7 @@
 //! | write all ranks' files from one process | [`Writer`] |
 //! | run a save's steps on several ranks | [`PendingSave`] on one, [`write_shard`] on each |
 //! | read or write any object by its URL | [`Place`], [`StorageOptions`] |
+//! | list and prune the steps of a run | [`Series`] |
 //!
 //! The plans come from `tensorwire-checkpoint`, and `tensorwire-exchange` runs them in a job.
 //! Nothing is locked. Of two saves to one place, one wins whole and the other fails.
@@ -42,6 +43,7 @@ mod place;
 mod reader;
 #[cfg_attr(not(feature = "cloud"), allow(dead_code))]
 mod remote;
+mod series;
 mod shard;
 mod spool;
 mod store;
@@ -55,6 +57,7 @@ pub use options::SaveOptions;
 pub use place::Place;
 pub use reader::Checkpoint;
 pub use remote::{NewObject, Object, Remote, StorageOptions, for_upload, set_interrupt_check};
+pub use series::Series;
 pub use writer::Writer;
 
 /// Aborts this process's unfinished uploads, for a program that is about to die of a signal.

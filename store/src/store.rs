@@ -21,6 +21,12 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// The names of all objects, in any order.
     fn list(&self) -> Result<Vec<String>>;
 
+    /// The names of the stores directly below this one, in any order. A missing one has none.
+    fn folders(&self) -> Result<Vec<String>>;
+
+    /// Removes the store itself, if it is a thing apart from its objects and has none.
+    fn tidy(&self) {}
+
     /// An object's length.
     fn head(&self, name: &str) -> Result<Option<u64>>;
 

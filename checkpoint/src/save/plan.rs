@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use tensorwire_codec::{Head, MAX_DEPTH, Outline, Preamble, Result, Rule, TensorSpec};
+use tensorwire_codec::{Head, ItemPath, MAX_DEPTH, Outline, Preamble, Result, Rule, TensorSpec};
 use tensorwire_mesh::Region;
 
 use super::catalog::{Catalog, Claim, Form};
@@ -66,6 +66,18 @@ impl SavePlan {
             name: &name,
         };
         planner.add_members(Level::default()).map(|()| planner.plan)
+    }
+
+    /// Has `rank` be the one to write the item at `path`, if that is stored whole.
+    #[must_use]
+    pub fn with_holder(mut self, path: &ItemPath, rank: usize) -> Self {
+        let below = |parent, key| self.items.find(parent, key).flatten().map(Some);
+        if let Some(Some(item)) = path.keys().iter().try_fold(None, below)
+            && let Some(Stub::Whole(spot)) = &mut self.items[item].data
+        {
+            *spot = rank.into();
+        }
+        self
     }
 
     /// Finds what `rank` is to write in the `state` that it declared.

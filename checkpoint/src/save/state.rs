@@ -30,6 +30,7 @@ pub(super) struct Branch<T> {
 #[derive(Debug)]
 enum Kind<T> {
     Common(Arc<Item>),
+    Whole(Arc<Item>),
     PerRank(Arc<Item>),
     Tiles(Head, Option<DistArray>, Vec<T>),
     Group(Head, Vec<Branch<T>>),
@@ -53,6 +54,15 @@ impl<'a> State<'a> {
     /// Any item that is the same on every rank that lists it. It is stored once.
     pub fn common(item: Item) -> Self {
         Self::leaf(Kind::Common(item.into()))
+    }
+
+    /// As [`common`](Self::common), but one entry of the manifest whatever it holds: its data goes
+    /// to a rank's file. So a plan can number it before its contents are known.
+    pub fn whole(item: Item) -> Self {
+        match item.body() {
+            Body::Value(_) => Self::common(item),
+            _ => Self::leaf(Kind::Whole(item.into())),
+        }
     }
 
     /// Any item that differs by rank, such as a generator's state. It is stored as a map with the
@@ -92,6 +102,7 @@ impl<T> Branch<T> {
     ) -> Result<Branch<U>, E> {
         let kind = match &self.kind {
             Kind::Common(item) => Kind::Common(item.clone()),
+            Kind::Whole(item) => Kind::Whole(item.clone()),
             Kind::PerRank(item) => Kind::PerRank(item.clone()),
             Kind::Tiles(head, array, tiles) => {
                 Kind::Tiles(head.clone(), array.clone(), replace(head, array.as_ref(), tiles)?)
@@ -142,6 +153,7 @@ fn walk_branch<'a>(
 ) -> Result<()> {
     let (key, held, members) = match kind {
         Kind::Common(item) => return walk_item(item, at, *first_wins, visit),
+        Kind::Whole(item) => (item.key(), Held::Whole(item), &[][..]),
         Kind::PerRank(item) => (item.key(), Held::PerRank(item), &[][..]),
         Kind::Tiles(head, array, tiles) => {
             let held = Held::Tiles(Cow::Borrowed(head), array.as_ref(), Cow::Borrowed(tiles));

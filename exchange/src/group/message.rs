@@ -8,8 +8,8 @@ use tensorwire_blocking_driver::{
 use super::Group;
 use crate::error::error;
 use crate::node::{Node, Outlet, Purpose, Scope};
-use crate::protocol::{Address, Topic};
-use crate::{Error, Result};
+use crate::protocol::{Address, Topic, broken};
+use crate::{Error, ErrorKind, Result};
 
 /// How much of a message is written between looks at whether the job has failed.
 const STRIDE: usize = 1 << 20;
@@ -58,6 +58,22 @@ impl Group {
     /// Waits until [`receive`](Self::receive) would return at once, and leaves the item for it.
     pub fn probe(&self, from: usize, tag: u64) -> Result<()> {
         self.node.probe(self.job_rank(from)?, self.tagged(tag))
+    }
+
+    /// As [`probe`](Self::probe) for any member, and gives the one whose item came first. It fails
+    /// with [`Left`](crate::ErrorKind::Left) once all the others have left.
+    pub fn probe_any(&self, tag: u64) -> Result<usize> {
+        let (size, mut outcome) = (self.size(), Ok(0));
+        for distance in 1..size.max(2) {
+            let witness = self.job_rank((self.rank + distance) % size)?;
+            outcome = self.node.probe_any(witness, self.tagged(tag));
+            if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Left) {
+                break;
+            }
+        }
+        let sender = outcome?;
+        let Some(members) = &self.members else { return Ok(sender) };
+        members.iter().position(|&member| member == sender).ok_or_else(|| broken().at(sender))
     }
 
     /// Sends to several members at once, and to each in the order given.

@@ -158,9 +158,7 @@ impl Node {
     fn step<E>(&self, loan: &Loan<E>, end: &mut E) -> driver::Result<bool> {
         let over = loan.step(end)?;
         if over {
-            // Under the lock, so that a caller cannot miss this between its check and its sleep.
-            let _state = self.state();
-            self.changed.notify_all();
+            self.notify();
         }
         Ok(over)
     }

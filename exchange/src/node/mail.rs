@@ -11,15 +11,23 @@ use crate::protocol::{Address, Topic};
 const ITEM_BYTES: u64 = 256;
 
 pub(super) struct Mailbox {
-    /// By sender and address, each item with what it counts towards the limit.
-    queues: HashMap<(usize, Address), VecDeque<(Item, u64)>>,
+    /// By address and sender. None is empty.
+    queues: HashMap<Address, HashMap<usize, VecDeque<Letter>>>,
+    arrivals: u64,
     unread_bytes: u64,
     max_unread_bytes: u64,
 }
 
+struct Letter {
+    item: Item,
+    arrival: u64,
+    /// What it counts towards the limit.
+    cost: u64,
+}
+
 impl Mailbox {
     pub(super) fn new(max_unread_bytes: u64) -> Self {
-        Self { queues: HashMap::new(), unread_bytes: 0, max_unread_bytes }
+        Self { queues: HashMap::new(), arrivals: 0, unread_bytes: 0, max_unread_bytes }
     }
 
     /// Whether another message may come in. Its own size plays no part, so that one of any size can
@@ -44,19 +52,31 @@ impl Mailbox {
             Topic::Call(_) => 0,
         };
         self.unread_bytes += cost;
-        self.queues.entry((sender, address)).or_default().push_back((item, cost));
+        self.arrivals += 1;
+        let queue = self.queues.entry(address).or_default().entry(sender).or_default();
+        queue.push_back(Letter { item, arrival: self.arrivals, cost });
     }
 
     pub(super) fn has(&self, sender: usize, address: Address) -> bool {
-        self.queues.contains_key(&(sender, address))
+        self.queues.get(&address).is_some_and(|senders| senders.contains_key(&sender))
+    }
+
+    /// Whose item at `address` came first.
+    pub(super) fn first_sender(&self, address: Address) -> Option<usize> {
+        let senders = self.queues.get(&address)?.iter();
+        senders.min_by_key(|(_, queue)| queue[0].arrival).map(|(&sender, _)| sender)
     }
 
     /// The oldest item from `sender` at `address`.
     pub(super) fn take(&mut self, sender: usize, address: Address) -> Option<Item> {
-        let queue = self.queues.get_mut(&(sender, address))?;
-        let (item, cost) = queue.pop_front()?;
+        let senders = self.queues.get_mut(&address)?;
+        let queue = senders.get_mut(&sender)?;
+        let Letter { item, cost, .. } = queue.pop_front()?;
         if queue.is_empty() {
-            self.queues.remove(&(sender, address));
+            senders.remove(&sender);
+        }
+        if senders.is_empty() {
+            self.queues.remove(&address);
         }
         self.unread_bytes -= cost;
         Some(item)

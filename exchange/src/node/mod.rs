@@ -26,6 +26,7 @@ pub(crate) use state::Purpose;
 use state::{Link, Order, Stage, State, Wait};
 use tensorwire_blocking_driver::net::NetOptions;
 use tensorwire_blocking_driver::{Item, Limits, Owner};
+pub(crate) use wait::ignore_interrupts;
 
 use crate::deadline;
 use crate::error::{Error, ErrorKind, Result, error};
@@ -123,7 +124,10 @@ impl Node {
     pub(crate) fn check_room(&self, peer: usize, address: Address) -> Result<()> {
         let Topic::Tag(_) = address.topic else { return Ok(()) };
         let state = self.state();
-        let is_awaited = state.waits.contains(&Wait { peer, purpose: Purpose::Mail(address) });
+        let is_awaited = state.waits.iter().any(|wait| {
+            *wait == Wait { peer, purpose: Purpose::Mail(address) }
+                || wait.purpose == Purpose::AnyMail(address)
+        });
         if is_awaited { Ok(()) } else { state.mail.check_room() }
     }
 
@@ -136,6 +140,12 @@ impl Node {
     /// Waits until there is mail from `peer` at `address`.
     pub(crate) fn probe(self: &Arc<Self>, peer: usize, address: Address) -> Result<()> {
         self.wait(peer, Purpose::Mail(address), |state| state.mail.has(peer, address).then_some(()))
+    }
+
+    /// Waits until there is mail at `address`, and gives the sender of the oldest. It fails if
+    /// `witness` has left, so that a caller who tries each possible sender in turn cannot hang.
+    pub(crate) fn probe_any(self: &Arc<Self>, witness: usize, address: Address) -> Result<usize> {
+        self.wait(witness, Purpose::AnyMail(address), |state| state.mail.first_sender(address))
     }
 
     /// Waits for the oldest mail from `peer` at `address`.

@@ -51,6 +51,8 @@ pub(super) struct Wait {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     Mail(Address),
+    /// Mail from this peer or any other.
+    AnyMail(Address),
     /// The bytes of a collective call in this group.
     Transfer(u64),
     /// The link itself, to open or to take a message, which needs no call by the peer.
@@ -131,7 +133,7 @@ impl Purpose {
             Self::Mail(Address { group, topic: Topic::Call(_) }) | Self::Transfer(group) => {
                 Some(group)
             }
-            Self::Mail(_) | Self::Link => None,
+            Self::Mail(_) | Self::AnyMail(_) | Self::Link => None,
         }
     }
 }

@@ -22,7 +22,12 @@ const LEAD: Duration = Duration::from_millis(50);
 thread_local! {
     /// Kept across waits, since a call may be many short ones, and for each thread, since only one
     /// may be able to see a signal.
-    static NEXT_INTERRUPT_CHECK: Cell<Instant> = Cell::new(Instant::now());
+    static NEXT_INTERRUPT_CHECK: Cell<Option<Instant>> = Cell::new(Some(Instant::now()));
+}
+
+/// Keeps this thread, which is none of the caller's, from running the caller's interrupt check.
+pub(crate) fn ignore_interrupts() {
+    NEXT_INTERRUPT_CHECK.set(None);
 }
 
 impl Node {
@@ -43,9 +48,7 @@ impl Node {
             if !is_overdue && let Some(value) = ready(&mut state) {
                 break Ok(value);
             }
-            if let Some((error, _)) = state.suspicion.take_if(|(_, due)| *due <= Instant::now()) {
-                self.fail_in(&mut state, error);
-            }
+            self.raise_suspicion(&mut state);
             if let Err(error) = state.check(own) {
                 break Err(error);
             }
@@ -55,7 +58,12 @@ impl Node {
             let deadline = deadline::current().filter(|_| !is_overdue);
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 let Some(group) = purpose.collective() else {
-                    break Err(error!(TimedOut, "did not answer within the time-out").at(peer));
+                    break Err(match purpose {
+                        Purpose::AnyMail(_) => {
+                            error!(TimedOut, "no message came within the time-out")
+                        }
+                        _ => error!(TimedOut, "did not answer within the time-out").at(peer),
+                    });
                 };
                 self.pass_on(&mut state, peer, Overdue { group, line: Vec::new() });
                 is_overdue = true;
@@ -70,6 +78,31 @@ impl Node {
         state.waits.iter().position(|other| *other == wait).map(|at| state.waits.swap_remove(at));
         drop(state);
         outcome.inspect_err(|_| self.settle())
+    }
+
+    /// Sleeps until `ready` gives the result of some `work` on another thread, which then calls
+    /// [`notify`](Self::notify). That work ends by itself if the job fails.
+    pub(crate) fn wait_for_own<T>(&self, work: &str, ready: impl Fn() -> Option<T>) -> Result<T> {
+        self.check_process()?;
+        let (mut state, deadline, mut is_interrupted) = (self.state(), deadline::current(), false);
+        loop {
+            if is_interrupted {
+                return Err(error!(Interrupted, "was interrupted").at(self.identity.rank));
+            } else if let Some(value) = ready() {
+                return Ok(value);
+            } else if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Err(error!(TimedOut, "{work} did not end within the time-out"));
+            }
+            self.raise_suspicion(&mut state);
+            (state, is_interrupted) = self.nap(state, deadline);
+        }
+    }
+
+    /// Has those that wait look again.
+    pub(crate) fn notify(&self) {
+        // Under the lock, so that a caller cannot miss this between its check and its sleep.
+        let _state = self.state();
+        self.changed.notify_all();
     }
 
     /// Takes a time-out from the rank that waits for this one.
@@ -107,16 +140,22 @@ impl Node {
         }
     }
 
+    fn raise_suspicion(&self, state: &mut State) {
+        if let Some((error, _)) = state.suspicion.take_if(|(_, due)| *due <= Instant::now()) {
+            self.fail_in(state, error);
+        }
+    }
+
     /// Sleeps until there is news or something is due, and says whether the caller was interrupted.
     fn nap<'a>(
         &'a self,
         state: MutexGuard<'a, State>,
         deadline: Option<Instant>,
     ) -> (MutexGuard<'a, State>, bool) {
-        let check = self.settings.interrupt.as_ref().map(|it| (it, NEXT_INTERRUPT_CHECK.get()));
+        let check = self.settings.interrupt.as_ref().zip(NEXT_INTERRUPT_CHECK.get());
         let now = Instant::now();
         if let Some((is_interrupted, _)) = check.filter(|&(_, due)| due <= now) {
-            NEXT_INTERRUPT_CHECK.set(now + INTERRUPT_PERIOD);
+            NEXT_INTERRUPT_CHECK.set(Some(now + INTERRUPT_PERIOD));
             drop(state);
             let answer = is_interrupted();
             return (self.state(), answer);

@@ -4,14 +4,16 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use tensorwire_exchange as exchange;
 use tensorwire_exchange::driver::{
-    self, Assembler, Body, Buffer, Head, Item, Limits, Tensor, TensorSpec,
+    self, Assembler, Body, Buffer, Head, Item, Limits, Tensor, TensorSpec, WriteOptions, Writer,
 };
 
 use super::fault::{Report, Result, detached};
 use crate::memory::{Borrowed, Memory};
 use crate::node::{Node, Origin};
+use crate::value::preamble_from_python;
 
 #[pyclass(frozen, module = "tensorwire._native")]
 pub(crate) struct Group(pub(super) exchange::Group);
@@ -43,8 +45,25 @@ impl Group {
         detached(py, || self.0.send(to, tag, &parts.into_item(to != self.0.rank())?))
     }
 
-    fn probe(&self, py: Python<'_>, sender: usize, tag: u64) -> Result<()> {
-        detached(py, || self.0.probe(sender, tag))
+    /// Waits for a message from `sender`, or from anyone, and says whose it is.
+    fn probe(&self, py: Python<'_>, sender: Option<usize>, tag: u64) -> Result<usize> {
+        detached(py, || match sender {
+            Some(sender) => self.0.probe(sender, tag).map(|()| sender),
+            None => self.0.probe_any(tag),
+        })
+    }
+
+    /// The next message, as a stream that holds just that.
+    fn receive_stream(&self, py: Python<'_>, sender: usize, tag: u64) -> Result<Memory> {
+        let preamble =
+            preamble_from_python(Some("single"), &PyDict::new(py)).map_err(PyErr::from)?;
+        detached(py, || {
+            let options = WriteOptions::default().with_preamble(preamble);
+            let mut writer = Writer::with_options(Vec::new(), options)?;
+            writer.write_item(&self.0.receive(sender, tag)?)?;
+            writer.finish()?;
+            Ok(writer.into_inner().into())
+        })
     }
 
     fn receive(&self, py: Python<'_>, sender: usize, tag: u64) -> Result<Node> {

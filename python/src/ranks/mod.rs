@@ -10,6 +10,7 @@ mod group;
 mod job;
 mod live;
 mod reshard;
+mod save;
 mod tiles;
 mod unsharded;
 
@@ -19,7 +20,7 @@ use pyo3::prelude::*;
 #[pymodule(name = "ranks", submodule)]
 pub(crate) mod module {
     #[pymodule_export]
-    use super::checkpoint::{Checkpoint, save};
+    use super::checkpoint::Checkpoint;
     #[pymodule_export]
     use super::deadline::Deadline;
     #[pymodule_export]
@@ -32,6 +33,8 @@ pub(crate) mod module {
     use super::live::{Options as LiveOptions, Publisher, Staged, Subscriber};
     #[pymodule_export]
     use super::reshard::{Reshard, Sharded};
+    #[pymodule_export]
+    use super::save::{Checkpointer, Manner, PendingSave, Saving, save, write_shard};
     #[pymodule_export]
     use super::tiles::Loan;
     #[pymodule_export]

@@ -10,6 +10,7 @@ fails the job: the others' calls then raise a `tensorwire.Error` whose `rank` na
 {'bias': array([0, 1, 2])}
 """
 
+from ._checkpointer import Checkpointer
 from ._errors import ClosedError, DisconnectedError, IoError, LeftError
 from ._exchanges import HaloExchange, Message, NeighborExchange, SparseExchange
 from ._group import Group, Job
@@ -22,6 +23,7 @@ from ._save import PerRank, save
 from ._subscriber import Subscriber, Update
 
 __all__ = [
+    "Checkpointer",
     "ClosedError",
     "DisconnectedError",
     "Group",

@@ -62,23 +62,31 @@ class Group:
 
     def receive(
         self,
-        sender: int,
+        sender: int | None,
         tag: int = 0,
         *,
+        into: object = None,
         framework: Framework | None = None,
         device: Any = None,
         timeout: float | None = None,
     ) -> Any:
         """Waits for the next state with this tag from `sender`. The options are those of `load`.
 
-        After a time-out or Ctrl-C in the wait, it can be tried again.
+        A `sender` of None takes the state that came first from anyone, and the result is then a
+        pair of its sender and the state. After a time-out or Ctrl-C in the wait, it can be tried
+        again.
         """
         decoder = Decoder(framework, device)
         with _core.Deadline(timeout):
             # A signal that comes during the wait is raised here, before the message is taken.
-            self._core.probe(sender, tag)
+            found = self._core.probe(sender, tag)
             with self._aborting(KeyboardInterrupt):
-                return decoder.item(self._core.receive(sender, tag), ())
+                if into is None:
+                    state = decoder.item(self._core.receive(found, tag), ())
+                else:
+                    stream = self._core.receive_stream(found, tag)
+                    state = loads(stream, framework, device=device, into=into)
+                return (found, state) if sender is None else state
 
     def barrier(self, *, timeout: float | None = None) -> None:
         """Returns once every member has called it."""

@@ -1,6 +1,6 @@
 """Saves nested state as a sharded checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from . import _core
 from ._errors import Report, report
 from ._group import Group, parts_of
 from ._layout import Holding, Tile, Tiles, holding, is_dense
+from ._memo import Known, Memo
 from ._memory import Loan
 from ._meshes import spread
 
@@ -51,39 +52,56 @@ def save(
     """
     with group._collective(timeout):
         with group._agreeing():
-            if as_container(state) is None and not is_stateful(state):
-                raise TypeError(f"a checkpoint is a container, not {type(state).__name__}")
-            if replicas not in ("equal", "first"):
-                raise InvalidError(f"replicas is 'equal' or 'first', not {replicas!r}")
-            folder, metadata = local_path(folder), _encode.checked_metadata(metadata)
-            planner = _Planner(state)
-            root, plan = _encode.plan_root(state, planner)
-            versions = Versions(planner.watched)
-        (arrays,) = spread(group, planner.tiled)
-        with group._agreeing():
-            layouts, steps = iter(arrays), []
-            for head, contents in plan:
-                is_first = replicas == "first" or id(head) in planner.buffers
-                match contents:
-                    case [Holding() as held]:
-                        step: object = head, next(layouts), Loan().read((), held)
-                    case [PerRank(parts)]:
-                        step = True, parts
-                    case _ if head.count is not None:
-                        step = head
-                    case _:
-                        pieces = [piece for array in contents for piece in _arrays.payload(array)]
-                        step = False, [(head, pieces)]
-                steps.append((step, is_first))
+            folder = local_path(folder)
+        _core.save(group._core, folder, *prepared(group, state, metadata, replicas, sync=sync))
 
-        def check() -> Report | None:
-            try:
-                versions.check()
-            except Error as error:
-                return report(error)
-            return None
 
-        _core.save(group._core, folder, (root, metadata), steps, bool(sync), check)
+def prepared(
+    group: Group,
+    state: object,
+    metadata: Mapping[str, Any] | None,
+    replicas: str,
+    *,
+    sync: bool,
+    memo: Memo | None = None,
+) -> tuple[_core.Manner, list[tuple[object, bool]], Callable[[], Report | None]]:
+    """Collective: how to save, what, and a check that no tensor has changed since."""
+    with group._agreeing():
+        if as_container(state) is None and not is_stateful(state):
+            raise TypeError(f"a checkpoint is a container, not {type(state).__name__}")
+        if replicas not in ("equal", "first"):
+            raise InvalidError(f"replicas is 'equal' or 'first', not {replicas!r}")
+        planner = _Planner(state, memo)
+        root, plan = _encode.plan_root(state, planner)
+        manner = _core.Manner(root, _encode.checked_metadata(metadata), bool(sync))
+        versions = Versions(planner.watched)
+    (arrays,) = spread(group, planner.tiled)
+    with group._agreeing():
+        layouts, steps = iter(arrays), []
+        for head, contents in plan:
+            is_first = replicas == "first" or id(head) in planner.buffers
+            match contents:
+                case [Known() as known]:
+                    step: object = head, next(layouts), [known.tile]
+                case [Holding() as held]:
+                    step = head, next(layouts), Loan().read((), held)
+                case [PerRank(parts)]:
+                    step = True, parts
+                case _ if head.count is not None:
+                    step = head
+                case _:
+                    pieces = [piece for array in contents for piece in _arrays.payload(array)]
+                    step = False, [(head, pieces)]
+            steps.append((step, is_first))
+
+    def check() -> Report | None:
+        try:
+            versions.check()
+        except Error as error:
+            return report(error)
+        return None
+
+    return manner, steps, check
 
 
 def is_tiled(value: Any) -> bool:
@@ -98,8 +116,9 @@ class _Planner(_encode.Planner):
 
     is_merged = True
 
-    def __init__(self, state: object) -> None:
+    def __init__(self, state: object, memo: Memo | None) -> None:
         super().__init__(state)
+        self._memo = memo
         self.tiled: list[tuple[Path, Holding]] = []
         self.watched: list[tuple[Path, object]] = []
         self.buffers: set[int] = set()
@@ -110,7 +129,17 @@ class _Planner(_encode.Planner):
         self._path, position = path, len(self.plan)
         if is_module(item):
             self._buffer_paths.update((*path, name) for name in buffer_names(item))
-        super().add(item, key, path)
+        if self._memo is None or (signature := self._memo.signature(item, key)) is None:
+            super().add(item, key, path)
+        elif known := self._memo.recall(path, signature):
+            self.plan.append((known.head, [known]))
+            self.tiled.append((path, known.held))
+            self.watched.append((path, item))
+            self._tie(known.head, known.identity)
+        else:
+            super().add(item, key, path)
+            if len(self.plan) == position + 1 and self.tiled and self.tiled[-1][0] == path:
+                self._memo.note(path, signature, self.plan[-1][0], self.tiled[-1][1])
         if path in self._buffer_paths:
             self.buffers.add(id(self.plan[position][0]))
 

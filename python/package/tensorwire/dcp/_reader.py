@@ -1,0 +1,185 @@
+"""Shows a checkpoint to PyTorch's planner as the flat items that it expects, and fills them."""
+
+import dataclasses
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint.metadata import (
+    STORAGE_TYPES,
+    BytesStorageMetadata,
+    ChunkStorageMetadata,
+    Metadata,
+    TensorProperties,
+    TensorStorageMetadata,
+)
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
+from torch.distributed.checkpoint.storage import StorageReader
+from torch.futures import Future
+
+from .. import _arrays
+from .. import _attributes as attr
+from .._decode import Decoder, is_scalar
+from .._dtypes import torch_dtype
+from .._endpoints import StrPath
+from .._errors import AmbiguousError, MismatchError, Path, dotted
+from .._native import Node
+from .._shells import is_shell
+from .._targets import Targets
+from ..distributed import _core
+from ..distributed._layout import holding
+from ..distributed._memory import Loan
+from ..mesh import DistArray
+from ._outline import region
+from ._writer import BYTES_IO, Placed
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stored:
+    """An item that has not been read. It has a `tensor` head if its boxes can be."""
+
+    path: Path
+    tensor: Node | None = None
+
+
+class Reader(Placed, StorageReader):
+    """A `storage_reader` for `load`, for what `Writer` or `tensorwire.distributed.save` wrote.
+
+    Each rank reads and verifies the blocks that it needs. Nothing that is stored is ever unpickled.
+    """
+
+    def __init__(self, source: StrPath | None = None) -> None:
+        super().__init__(source)
+        self._checkpoint: _core.Checkpoint
+        self._items: dict[str, Any] = {}
+
+    def read_metadata(self) -> Metadata:
+        """Opens the checkpoint. Each tensor shows as one chunk, however it is stored."""
+        self._checkpoint = _core.Checkpoint(None, self._folder())
+        self._items, paths, described = {}, {}, {}
+        for path, item in _flatten(_nested(self._checkpoint), ()):
+            if (name := dotted(path)) in paths:
+                raise AmbiguousError(f"several items are called {name!r}")
+            self._items[name], paths[name], described[name] = item, path, _described(item)
+        return Metadata(described, planner_data=paths)
+
+    def set_up_storage_reader(
+        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        """`read_metadata` has done all that is needed."""
+
+    def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
+        """Tells the coordinator which save this rank has opened."""
+        return dataclasses.replace(plan, storage_data=self._checkpoint.id)
+
+    def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
+        """Refuses to fill the ranks from different saves."""
+        if len({plan.storage_data for plan in plans}) > 1:
+            raise MismatchError("the ranks have opened different checkpoints: was one being saved?")
+        return plans
+
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+        """Reads straight into the planner's tensors, where they are of the stored type."""
+        loan, wanted, fills, seen = Loan(), [], [], set()
+        for request in (it for it in plan.items if it.type == LoadItemType.TENSOR):
+            item = self._items[request.storage_index.fqn]
+            head, target = item.tensor, planner.resolve_tensor(request).detach()
+            if target.shape != request.lengths:
+                raise MismatchError(f"the planner's {request.dest_index.fqn!r} has another shape")
+            landing, dtype, identity = target, torch_dtype(head.dtype), _arrays.identity(target)
+            # A tied weight comes once for each name.
+            if target.dtype != dtype or identity in seen:
+                landing = torch.empty(target.shape, dtype=dtype, device="cpu")
+            seen.add(identity)
+            fills.append((request, target, landing))
+            if target.numel():
+                box = region((tuple(request.storage_offsets), tuple(request.lengths)))
+                array = DistArray.from_boxes(head.shape, {0: [box]})
+                tiles = loan.write(item.path, holding(landing, item.path))
+                wanted.append((item.path, head.dtype, array, len(tiles)))
+        self._checkpoint.load(None, wanted, loan.checked())
+        loan.settle()
+        for request, target, landing in fills:
+            if landing is not target:
+                target.copy_(landing)
+            planner.commit_tensor(request, target)
+        for request in (it for it in plan.items if it.type == LoadItemType.BYTE_IO):
+            torch.save(self._value(request, planner), fresh := io.BytesIO())
+            fresh.seek(0)
+            planner.load_bytes(request, fresh)
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
+
+    def _value(self, request: ReadItem, planner: LoadPlanner) -> Any:
+        value = self._items[request.storage_index.fqn]
+        if isinstance(value, _Stored):
+            value = _read(self._checkpoint, value.path)
+        # A dataclass or an enum is stored as plain data, and gets its class from what it replaces.
+        old = getattr(planner, "state_dict", {}).get(request.dest_index.fqn)
+        if is_shell(old) or isinstance(old, list | tuple):
+            value, hand_over = Targets(old, lambda _: False).accept(value, wholly=True)
+            hand_over()
+        return value
+
+
+def _nested(checkpoint: _core.Checkpoint) -> dict[Any, Any]:
+    """The checkpoint's state, with a `_Stored` for all that the manifest alone does not hold."""
+    items = {path: (head, is_closed) for path, head, is_closed, _ in checkpoint.listing()}
+    members: dict[Path, list[Path]] = defaultdict(list)
+    unread: set[Path] = set()
+    for path, (head, is_closed) in items.items():
+        members[path[:-1]].append(path)
+        if is_closed or head.kind == "tensor":
+            unread.update(path[:depth] for depth in range(len(path) + 1))
+
+    def build(path: Path) -> Any:
+        head, is_closed = items[path]
+        if path not in unread or head.attributes.get(attr.TYPE) == attr.PARAM_GROUPS:
+            return _read(checkpoint, path)
+        if head.kind == "tensor" and not (is_closed or is_scalar(head)):
+            return _Stored(path, head)
+        if is_closed or head.kind not in ("map", "list"):
+            return _Stored(path)
+        if head.kind == "list":
+            found = [build(member) for member in members[path]]
+            return _Stored(path) if _is_terminal(found) else found
+        return {member[-1]: build(member) for member in members[path]}
+
+    return {path[-1]: build(path) for path in members[()]}
+
+
+def _read(checkpoint: _core.Checkpoint, path: Path) -> Any:
+    node = checkpoint.read(path)
+    is_file = node.attributes.get(attr.TYPE) == BYTES_IO
+    value = Decoder().item(node, path)
+    return io.BytesIO(value) if is_file and isinstance(value, bytes) else value
+
+
+def _flatten(state: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    """The leaves of a state as PyTorch's planners find them."""
+    if isinstance(state, Mapping):
+        for key, member in state.items():
+            yield from _flatten(member, (*path, str(key)))
+    elif _is_terminal(state):
+        yield path, state
+    else:
+        for position, member in enumerate(state):
+            yield from _flatten(member, (*path, position))
+
+
+def _is_terminal(state: Any) -> bool:
+    """Whether PyTorch takes it for one item, as it does a list without tensors or dicts."""
+    if not isinstance(state, list):
+        return not isinstance(state, Mapping)
+    return all(_is_terminal(it) and not (isinstance(it, _Stored) and it.tensor) for it in state)
+
+
+def _described(item: Any) -> STORAGE_TYPES:
+    if not isinstance(item, _Stored) or item.tensor is None:
+        return BytesStorageMetadata()
+    size = torch.Size(item.tensor.shape)
+    whole = ChunkStorageMetadata(torch.Size([0] * len(size)), size)
+    return TensorStorageMetadata(TensorProperties(torch_dtype(item.tensor.dtype)), size, [whole])

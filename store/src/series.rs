@@ -1,0 +1,70 @@
+//! The checkpoints of one run: a folder for each step, below one root.
+
+use std::path::{Path, PathBuf};
+
+use tensorwire_blocking_driver::Result;
+use tensorwire_checkpoint::MANIFEST;
+
+use crate::commit::clear;
+use crate::folder::store_at;
+use crate::options::SaveOptions;
+
+/// Checkpoints named `step-N`. Nothing else under their root is ever read or touched.
+#[derive(Clone, Debug)]
+pub struct Series {
+    root: PathBuf,
+}
+
+impl Series {
+    /// The series under `root`, which need not exist yet.
+    pub fn new(root: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { root: store_at(root.as_ref())?.locate("") })
+    }
+
+    /// The folder that holds the steps.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where the checkpoint of `step` is, or will be.
+    pub fn folder(&self, step: u64) -> PathBuf {
+        self.root.join(name(step))
+    }
+
+    /// The steps that are committed, in rising order. A failure to find out is an error, since a
+    /// run that took it for "none" would start again from nothing.
+    pub fn steps(&self) -> Result<Vec<u64>> {
+        let committed = |step| Ok(self.is_committed(step)?.then_some(step));
+        self.begun()?.into_iter().filter_map(|step| committed(step).transpose()).collect()
+    }
+
+    /// Removes the steps below `newest`, which must be committed, but for the `others` highest that
+    /// are. Unfinished ones go too. What cannot be removed is left for the next call.
+    pub fn prune(&self, newest: u64, mut others: usize, options: &SaveOptions) {
+        let older = self.begun().unwrap_or_default().into_iter().filter(|&step| step < newest);
+        for step in older.rev() {
+            match self.is_committed(step) {
+                Ok(true) if others > 0 => others -= 1,
+                Ok(_) => _ = store_at(&self.folder(step)).and_then(|store| clear(store, options)),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn begun(&self) -> Result<Vec<u64>> {
+        let step = |found: &String| {
+            found.strip_prefix("step-")?.parse().ok().filter(|&step| name(step) == *found)
+        };
+        let mut steps = Vec::from_iter(store_at(&self.root)?.folders()?.iter().filter_map(step));
+        steps.sort_unstable();
+        Ok(steps)
+    }
+
+    fn is_committed(&self, step: u64) -> Result<bool> {
+        Ok(store_at(&self.folder(step))?.head(MANIFEST)?.is_some())
+    }
+}
+
+fn name(step: u64) -> String {
+    format!("step-{step}")
+}

@@ -83,6 +83,11 @@ impl Schedule {
         })
     }
 
+    /// The source tile of each piece for the member `to`.
+    pub(crate) fn tiles_sent(&self, to: usize) -> impl Iterator<Item = usize> {
+        self.sends.get(&to).into_iter().flatten().map(|spot| spot.tile)
+    }
+
     /// The destination tiles that `moves`, from [`bind`](Self::bind), have begun to write.
     pub(crate) fn written_tiles<'a>(&'a self, moves: &'a Moves<'_>) -> impl Iterator<Item = usize> {
         let begun = moves.receives.iter().map(|(_, sink)| sink.pieces_begun());

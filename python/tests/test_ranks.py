@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from ml_dtypes import int4
+from ml_dtypes import bfloat16, int4
 
 import tensorwire
 import tensorwire.distributed as dist
@@ -238,3 +238,34 @@ def test_a_receive_takes_any_sender_and_fills_a_target(ranks):
                 group.receive(None)
 
     ranks(3, main)
+
+
+@pytest.mark.parametrize("call", ["send", "exchange", "reshard", "in place"])
+def test_compression_is_chosen_for_each_call_and_changes_no_bit(ranks, call):
+    weights = np.random.default_rng(0).normal(0, 0.02, (601, 500)).astype(bfloat16)
+    state = {"w": weights, "mask": weights[:9] > 0, "bias": weights[0, :3], "ids": np.arange(999)}
+
+    def moved(job, compress):
+        if call == "send":
+            return job.receive(0) if job.rank else job.send(state, 1, compress=compress)
+        if call == "exchange":
+            return job.exchange({} if job.rank else {1: state}, compress=compress).get(0)
+        wanted = {name: np.zeros_like(array, order="F") for name, array in state.items()}
+        sides = (None, wanted) if job.rank else (state, None)
+        dist.reshard(job, *sides, in_place=call == "in place", compress=compress)
+        return wanted
+
+    def main(job):
+        sizes = []
+        for compress in (True, False, True):
+            job.barrier()
+            before, found = job.bytes_sent, moved(job, compress)
+            job.barrier()
+            sizes.append((job.bytes_sent - before) / weights.nbytes)
+            assert not job.rank or all(
+                found[n].tobytes() == it.tobytes() for n, it in state.items()
+            )
+        return sizes
+
+    compressed, plain, again = ranks(2, main)[0]
+    assert max(compressed, again) < 0.72 and plain > 1

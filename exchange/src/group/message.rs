@@ -1,9 +1,7 @@
 //! Items from one rank to another. They describe themselves, and the receiver's link takes them in
 //! as they come, so a send never waits for its receive.
 
-use tensorwire_blocking_driver::{
-    self as driver, Head, Item, Outline, Rule, Tensor, TensorSpec, Value,
-};
+use tensorwire_blocking_driver::{self as driver, Head, Item, Outline, Rule, Tensor, TensorSpec};
 
 use super::Group;
 use crate::error::error;
@@ -87,15 +85,13 @@ impl Group {
                 if peer == node.identity.rank {
                     node.check_room(peer, address)?;
                     match letter.to_item() {
-                        Ok(item) => {
-                            let bytes = payload_bytes(&item);
-                            node.deliver(peer, address, item, bytes);
-                        }
+                        Ok(item) => node.deliver(peer, address, item, 0),
                         Err(fault) => *refusal = Some(fault),
                     }
                     continue;
                 }
                 scope.send(peer, move |outlet| {
+                    outlet.writer.set_compressing(self.compresses);
                     *refusal = letter.write(node, address, outlet).err();
                     // This withdraws a message that was cut short, and repeats a fault of the link.
                     outlet.writer.cancel().map(|()| true)
@@ -143,16 +139,6 @@ impl Letter<'_> {
             }
         }
     }
-}
-
-fn payload_bytes(item: &Item) -> u64 {
-    let bytes = |part: &Item| match part.as_value() {
-        Some(Value::Bytes(bytes)) => bytes.len(),
-        Some(Value::Numbers(numbers)) => numbers.as_bytes().len(),
-        Some(value) => value.as_str().map_or(0, str::len),
-        None => part.buffers().iter().map(|buffer| buffer.len()).sum(),
-    };
-    item.walk().map(|part| bytes(part) as u64).sum()
 }
 
 fn write_payload(node: &Node, outlet: &mut Outlet, payload: &[u8]) -> driver::Result<()> {

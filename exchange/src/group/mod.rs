@@ -29,11 +29,12 @@ pub struct Group {
     /// Each member's rank in the job; `None` stands for all of them in order.
     members: Option<Arc<[usize]>>,
     rank: usize,
+    compresses: bool,
 }
 
 impl Group {
     pub(crate) fn world(node: Arc<Node>) -> Self {
-        Self { rank: node.identity.rank, node, id: 0, members: None }
+        Self { rank: node.identity.rank, node, id: 0, members: None, compresses: false }
     }
 
     /// This process's rank in the group.
@@ -64,7 +65,7 @@ impl Group {
         let members = ranks.into_iter().map(member).collect::<Result<Arc<[_]>>>()?;
         let id = digest(&(self.id, 0u8, &*members))?;
         let rank = members.iter().position(|&member| member == self.node.identity.rank);
-        Ok(rank.map(|rank| Self { node: self.node.clone(), id, members: Some(members), rank }))
+        Ok(rank.map(|rank| Self { id, members: Some(members), rank, ..self.clone() }))
     }
 
     /// The group of a mesh or mesh view over this group's ranks, ordered by position.
@@ -76,6 +77,14 @@ impl Group {
     pub fn cart_group(&self, sub: &SubCart) -> Result<Self> {
         let group = self.subgroup(sub.parent_ranks())?;
         group.ok_or_else(|| error!(Invalid, "rank {} is not in the sub-grid", self.rank))
+    }
+
+    /// This same group, but the tensors that this rank sends through it are compressed: messages,
+    /// exchanges of items, and the updates of a [`Reshard`](crate::Reshard) that is planned on it.
+    /// Receivers need not know. It pays on a link that is slower than a core compresses.
+    #[must_use]
+    pub fn with_compression(&self, compress: bool) -> Self {
+        Self { compresses: compress, ..self.clone() }
     }
 
     /// The same ranks as a separate group, such as for a thread that saves checkpoints.

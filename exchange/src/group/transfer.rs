@@ -30,6 +30,18 @@ pub(crate) struct Moves<'a> {
 impl Group {
     /// Does the `moves`. Only ranks that exchange bytes wait for each other; any error fails the job.
     pub(crate) fn transfer(&self, name: &str, moves: &mut Moves<'_>, window: usize) -> Result<()> {
+        self.transfer_typed(name, moves, window, |_| Vec::new())
+    }
+
+    /// As [`transfer`](Self::transfer). If this group compresses, `types` gives the element type of
+    /// each piece for a member.
+    pub(crate) fn transfer_typed(
+        &self,
+        name: &str,
+        moves: &mut Moves<'_>,
+        window: usize,
+        types: impl Fn(usize) -> Vec<DType>,
+    ) -> Result<()> {
         let call = self.call(name)?;
         let is_own = |member: usize| member == self.rank;
         let (own_source, sends): (Vec<_>, Vec<_>) =
@@ -49,7 +61,10 @@ impl Group {
                 let ticket = ticket.ok_or_else(|| protocol::broken().at(peer))?;
                 tickets.remove(to);
                 scope.wait_for_room(window)?;
-                scope.send(peer, move |outlet| write_chunk(outlet, ticket, source, &mut block));
+                let types = if self.compresses { types(*to) } else { Vec::new() };
+                scope.send(peer, move |outlet| {
+                    write_chunk(outlet, ticket, source, &types, &mut block)
+                });
             }
             for ((_, source), (_, sink)) in own_source.into_iter().zip(own_sink) {
                 sink.fill_from(source);
@@ -101,11 +116,18 @@ fn write_chunk(
     outlet: &mut Outlet,
     ticket: i64,
     source: &mut Source<'_>,
+    types: &[DType],
     block: &mut Vec<u8>,
 ) -> driver::Result<bool> {
     let packed_at = block.as_ptr();
     let chunk = source.next_chunk(block);
-    let spec = TensorSpec::new(DType::UInt8, [chunk.len() as u64])?;
+    // The type only guides compression. A chunk may span pieces, so no rule on contents may apply.
+    let fits = |dtype: &&DType| {
+        **dtype != DType::Bool && (8 * chunk.len()).is_multiple_of(dtype.bits() as usize)
+    };
+    let dtype = types.get(source.pieces_begun() - 1).filter(fits).unwrap_or(&DType::UInt8);
+    let spec = TensorSpec::new(dtype.clone(), [8 * chunk.len() as u64 / u64::from(dtype.bits())])?;
+    outlet.writer.set_compressing(!types.is_empty());
     outlet.writer.write_head(&Head::keyed(ticket, Outline::Tensor(spec)))?;
     match chunk.as_ptr() == packed_at {
         true => outlet.writer.write_payload(chunk)?,

@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tensorwire_blocking_driver::{self as driver, Body, Flat, Item, Reader, Writer};
+use tensorwire_blocking_driver::{self as driver, Body, Flat, Item, Reader, WriteOptions, Writer};
 
 use super::ends::{Inlet, Metered, Outlet};
 use super::loan::Loan;
@@ -32,7 +32,10 @@ impl Node {
         let sink = Metered { stream: stream.clone(), count: self.bytes_sent.clone() };
         self.start_thread("write", peer, move |node| {
             let memory_may_change = node.settings.memory_may_change;
-            let outlet = Outlet { writer: Writer::new(sink), memory_may_change };
+            // Each loan says whether its own tensors are compressed.
+            let writer = Writer::with_options(sink, WriteOptions::default().with_compression(true));
+            let outlet =
+                Outlet { writer: writer.expect("the options are valid"), memory_may_change };
             let ping_period = (peer_timeout / 8).min(LONGEST_PING_PERIOD);
             if let Err(fault) = node.write_all(peer, outlet, ping_period) {
                 node.writer_failed(peer, &fault);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use tensorwire_blocking_driver::Item;
+use tensorwire_blocking_driver::{Item, Value};
 
 use crate::error::{Result, error};
 use crate::protocol::{Address, Topic};
@@ -46,9 +46,11 @@ impl Mailbox {
 
     /// What comes for a collective call does not count: its sender waits for this rank before it
     /// sends more.
-    pub(super) fn put(&mut self, sender: usize, address: Address, item: Item, bytes: u64) {
+    pub(super) fn put(&mut self, sender: usize, address: Address, item: Item, wire_bytes: u64) {
         let cost = match address.topic {
-            Topic::Tag(_) => bytes + ITEM_BYTES * item.walk().count() as u64,
+            Topic::Tag(_) => {
+                wire_bytes.max(payload_bytes(&item)) + ITEM_BYTES * item.walk().count() as u64
+            }
             Topic::Call(_) => 0,
         };
         self.unread_bytes += cost;
@@ -81,4 +83,15 @@ impl Mailbox {
         self.unread_bytes -= cost;
         Some(item)
     }
+}
+
+/// This is more than came over the link if the item was compressed, or sent by this rank.
+fn payload_bytes(item: &Item) -> u64 {
+    let bytes = |part: &Item| match part.as_value() {
+        Some(Value::Bytes(bytes)) => bytes.len(),
+        Some(Value::Numbers(numbers)) => numbers.as_bytes().len(),
+        Some(value) => value.as_str().map_or(0, str::len),
+        None => part.buffers().iter().map(|buffer| buffer.len()).sum(),
+    };
+    item.walk().map(|part| bytes(part) as u64).sum()
 }

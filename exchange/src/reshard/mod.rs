@@ -158,7 +158,7 @@ impl Reshard {
     }
 
     fn complete(&self, moves: &mut Moves<'_>) -> Result<()> {
-        self.group.transfer(&self.name, moves, WINDOW)?;
+        self.group.transfer_typed(&self.name, moves, WINDOW, |to| self.share.types_sent(to))?;
         self.group.agree_in(&self.name, Ok(()))
     }
 }

@@ -111,6 +111,13 @@ impl Share {
         Ok(self.schedule.bind(&sources, &self.destinations.place_mut(destinations)?))
     }
 
+    /// The element type of each piece for the member `to`.
+    pub(super) fn types_sent(&self, to: usize) -> Vec<DType> {
+        let real = self.sources.slots();
+        let slot = |tile: usize| real.get(tile).unwrap_or_else(|| &self.recasts[tile - real.len()].slot);
+        self.schedule.tiles_sent(to).map(|tile| slot(tile).dtype.clone()).collect()
+    }
+
     /// The bytes that this member sends to each, itself included.
     pub(super) fn bytes_sent(&self) -> impl Iterator<Item = (usize, u64)> {
         let recast = self.recasts.iter().map(|recast| &recast.slot);

@@ -41,6 +41,10 @@ impl Group {
         Ok(Self(self.0.duplicate(name)?))
     }
 
+    fn with_compression(&self, compress: bool) -> Self {
+        Self(self.0.with_compression(compress))
+    }
+
     fn send(&self, py: Python<'_>, to: usize, tag: u64, parts: Parts) -> Result<()> {
         detached(py, || self.0.send(to, tag, &parts.into_item(to != self.0.rank())?))
     }

@@ -52,13 +52,22 @@ class Group:
         """The same ranks as a separate group, such as for a thread that saves checkpoints."""
         return Group(self._core.duplicate(name), self._membership)
 
-    def send(self, state: object, to: int, tag: int = 0, *, timeout: float | None = None) -> None:
+    def send(
+        self,
+        state: object,
+        to: int,
+        tag: int = 0,
+        *,
+        compress: bool = False,
+        timeout: float | None = None,
+    ) -> None:
         """Sends whatever `tensorwire.save` takes, without waiting for the matching `receive`.
 
         States with the same tag arrive in order. It returns once the link has taken the bytes.
+        `compress` pays on a link that is slower than a core compresses; the receiver need not know.
         """
         with _core.Deadline(timeout):
-            self._core.send(to, tag, parts_of(state))
+            self._core.with_compression(bool(compress)).send(to, tag, parts_of(state))
 
     def receive(
         self,
@@ -111,7 +120,7 @@ class Group:
         return [loads(theirs) for theirs in gathered]
 
     def exchange(
-        self, states: Mapping[int, object], *, timeout: float | None = None
+        self, states: Mapping[int, object], *, compress: bool = False, timeout: float | None = None
     ) -> dict[int, Any]:
         """A sparse exchange: takes states by receiver, and returns those for this rank by sender.
 
@@ -120,7 +129,7 @@ class Group:
         with self._collective(timeout):
             with self._agreeing():
                 letters = [(self._member(to), parts_of(state)) for to, state in states.items()]
-            arrived = self._core.exchange(letters)
+            arrived = self._core.with_compression(bool(compress)).exchange(letters)
             with self._aborting():
                 return {sender: Decoder().item(node, ()) for sender, node in arrived}
 

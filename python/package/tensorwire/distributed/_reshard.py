@@ -29,7 +29,8 @@ class Reshard:
     must be equal. Sources that no rank wants are ignored.
 
     Types must match. If any rank gives `cast=True`, floating-point types may differ: the sender
-    casts as PyTorch would, into a copy that lasts for the update.
+    casts as PyTorch would, into a copy that lasts for the update. A rank that gives `compress`
+    compresses what it sends, which pays on a slow link.
 
     Printing it shows who sends how much to whom, as a shaded matrix.
     """
@@ -42,10 +43,12 @@ class Reshard:
         *,
         names: Names | None = None,
         cast: bool = False,
+        compress: bool = False,
         timeout: float | None = None,
     ) -> None:
         self._group, self._source, self._destination = group, source, destination
         self._version: int | None = None
+        self._compress = bool(compress)
         with group._collective(timeout):
             self._plan(names, bool(cast))
 
@@ -159,7 +162,7 @@ class Reshard:
                 ]
                 for side, layouts, parts in zip(sides, arrays, ({}, self._filled), strict=True)
             ]
-        self._core = _core.Reshard(group._core, cast, *declared)
+        self._core = _core.Reshard(group._core.with_compression(self._compress), cast, *declared)
         has_twins = merged(group, [["twins"]] if twins else [])
         self._twins = _Twins(group, source, twins, self._origins, cast) if has_twins else None
 
@@ -244,8 +247,10 @@ def reshard(
     names: Names | None = None,
     cast: bool = False,
     in_place: bool = False,
+    compress: bool = False,
     timeout: float | None = None,
 ) -> None:
     """Plans a `Reshard`, and updates once."""
     with group._collective(timeout):
-        Reshard(group, source, destination, names=names, cast=cast).update(in_place=in_place)
+        plan = Reshard(group, source, destination, names=names, cast=cast, compress=compress)
+        plan.update(in_place=in_place)

@@ -1,6 +1,6 @@
 """The storage plug-in for `torch.distributed.checkpoint`."""
 
-import dataclasses
+import argparse
 import enum
 import io
 import subprocess
@@ -22,12 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|u
 class Mode(enum.Enum):
     FAST = 1
     SLOW = 2
-
-
-@dataclasses.dataclass
-class Config:
-    rate: float
-    mode: Mode
 
 
 def save(state, folder, **options):
@@ -54,7 +48,7 @@ def sample(n):
         "step": n,
         "betas": (0.9, n),
         "seen": [[n], {n}, "é" * n],
-        "config": Config(n / 2, Mode(n + 1)),
+        "config": argparse.Namespace(rate=n / 2, size=torch.Size([n])),
         "opaque": io.BytesIO(b"x" * n),
         "numpy": np.arange(3) * n,
     }
@@ -111,8 +105,9 @@ def test_an_asynchronous_save_takes_the_state_as_it_was(tmp_path):
 
 def test_what_cannot_be_stored_is_refused_by_name_and_the_old_checkpoint_stands(tmp_path):
     save({"n": 1}, tmp_path)
-    error = cause(save, {"n": 2, "hooks": {"print": print}}, tmp_path)
-    assert isinstance(error, TypeError) and "hooks.print" in str(error)
+    for bad in print, (1, Mode.FAST):
+        error = cause(save, {"n": 2, "more": {"bad": bad}}, tmp_path)
+        assert isinstance(error, TypeError) and "more.bad" in str(error)
     assert load({"n": 0}, tmp_path) == {"n": 1}
 
 

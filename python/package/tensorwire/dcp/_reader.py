@@ -15,7 +15,7 @@ from torch.distributed.checkpoint.metadata import (
     TensorProperties,
     TensorStorageMetadata,
 )
-from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.futures import Future
 
@@ -26,8 +26,6 @@ from .._dtypes import torch_dtype
 from .._endpoints import StrPath
 from .._errors import AmbiguousError, MismatchError, Path, dotted
 from .._native import Node
-from .._shells import is_shell
-from .._targets import Targets
 from ..distributed import _core
 from ..distributed._layout import holding
 from ..distributed._memory import Loan
@@ -106,23 +104,15 @@ class Reader(Placed, StorageReader):
                 target.copy_(landing)
             planner.commit_tensor(request, target)
         for request in (it for it in plan.items if it.type == LoadItemType.BYTE_IO):
-            torch.save(self._value(request, planner), fresh := io.BytesIO())
+            value = self._items[request.storage_index.fqn]
+            if isinstance(value, _Stored):
+                value = _read(self._checkpoint, value.path)
+            torch.save(value, fresh := io.BytesIO())
             fresh.seek(0)
             planner.load_bytes(request, fresh)
         done: Future[None] = Future()
         done.set_result(None)
         return done
-
-    def _value(self, request: ReadItem, planner: LoadPlanner) -> Any:
-        value = self._items[request.storage_index.fqn]
-        if isinstance(value, _Stored):
-            value = _read(self._checkpoint, value.path)
-        # A dataclass or an enum is stored as plain data, and gets its class from what it replaces.
-        old = getattr(planner, "state_dict", {}).get(request.dest_index.fqn)
-        if is_shell(old) or isinstance(old, list | tuple):
-            value, hand_over = Targets(old, lambda _: False).accept(value, wholly=True)
-            hand_over()
-        return value
 
 
 def _nested(checkpoint: _core.Checkpoint) -> dict[Any, Any]:

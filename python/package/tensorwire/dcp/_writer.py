@@ -1,8 +1,10 @@
 """Runs the steps of a save over PyTorch's collectives."""
 
+import argparse
 import dataclasses
 import io
 import os
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from .. import _attributes as attr
 from .._endpoints import StrPath, local_path
 from .._errors import Error, MismatchError, Path, UnsupportedError
 from .._native import Node
+from .._shells import as_container, is_shell
 from .._state import dumps, loads
 from .._versions import Versions
 from ..distributed import _core
@@ -66,7 +69,8 @@ class Writer(Placed, StorageWriter):
     """A `storage_writer` for `save` and `async_save`.
 
     The folder's previous checkpoint stays whole until the new one is complete. Items other than
-    tensors must be what `tensorwire.save` takes. `metadata` and `sync` are as for that.
+    tensors must be what `tensorwire.load` gives back as it was, so no dataclass or enum.
+    `metadata` and `sync` are as for `tensorwire.distributed.save`.
     """
 
     def __init__(
@@ -162,10 +166,22 @@ def _value(item: WriteItem, planner: SavePlanner) -> Any:
     data = planner.resolve_data(item)
     try:
         assert isinstance(data, io.BytesIO)
-        return torch.load(io.BytesIO(data.getvalue()), weights_only=False)
+        value = torch.load(io.BytesIO(data.getvalue()), weights_only=False)
     except Exception as error:
         message = f"cannot save {item.index.fqn!r}: the planner's bytes are not from torch.save"
         raise TypeError(message) from error
+    _refuse_classes(value, item.index.fqn)
+    return value
+
+
+def _refuse_classes(value: Any, name: str) -> None:
+    """PyTorch blanks such a target before a reader sees it, so it would load as plain data."""
+    if is_shell(value) and not isinstance(value, argparse.Namespace | deque | torch.Size):
+        kind = type(value).__name__
+        raise TypeError(f"cannot save {name!r}: a {kind} would load as plain data, so give that")
+    members = as_container(value) or ()
+    for member in members.values() if isinstance(members, Mapping) else members:
+        _refuse_classes(member, name)
 
 
 def _tensor(item: WriteItem, planner: SavePlanner) -> torch.Tensor:

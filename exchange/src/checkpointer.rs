@@ -91,7 +91,7 @@ impl Checkpointer {
             })
         };
         let own = (self.group.rank() == 0).then(find).transpose();
-        let own = own.map_err(|error| error.with_file(self.series.root()));
+        let own = own.map_err(|error| error.with_file(self.series.shown()));
         let call = step.map_or("finding the latest step".into(), |n| format!("finding step {n}"));
         let found = self.group.all_reduce(&call, own, |ours, theirs| Ok(ours.or(theirs)))?;
         Ok(self.series.folder(found.ok_or_else(crate::protocol::broken)?))
@@ -138,7 +138,7 @@ impl Checkpointer {
                 }
                 group.agree_in(call, Ok(()))
             };
-            let saved = panic::catch_unwind(AssertUnwindSafe(save));
+            let saved = panic::catch_unwind(AssertUnwindSafe(|| series.with_storage(save)));
             _ = outcome.set(
                 saved.unwrap_or_else(|_| Err(group.node.give_up(error!(Aborted, "panicked")))),
             );

@@ -140,3 +140,14 @@ def test_a_kept_plan_follows_every_change_to_the_tensors(torch, tmp_path):
     a.untyped_storage().resize_(0)
     with pytest.raises(tensorwire.Error):
         checkpoints.save(9, state)
+
+
+def test_compression_shrinks_a_checkpoint_and_changes_no_bit(tmp_path):
+    job, state = dist.join(0, 1), {"ids": np.arange(1 << 16)}
+    dist.save(job, state, tmp_path / "step-1", compress=True, sync=False)
+    with dist.Checkpointer(job, tmp_path, compress=True, sync=False) as checkpoints:
+        checkpoints.save(2, state)
+    for step in (1, 2):
+        (shard,) = (tmp_path / f"step-{step}").glob("shard-*")
+        assert shard.stat().st_size < state["ids"].nbytes / 3
+        assert np.array_equal(checkpoints.load(step=step)["ids"], state["ids"])

@@ -244,8 +244,8 @@ fn traces(store: &dyn Store, names: Vec<String>) -> BTreeMap<SaveId, Traces> {
 /// to, as a save does, and the manifest goes first, so that no part of a checkpoint ever stands.
 pub(crate) fn clear(store: Arc<dyn Store>, options: &SaveOptions) -> Result<()> {
     let save = PendingSave::begin_in(store.clone(), options)?;
-    store.delete(MANIFEST)?;
-    save.sweep(|other, _| other != save.id);
+    store.delete(&[MANIFEST.into()])?;
+    save.sweep(store.list(), |other, _| other != save.id);
     drop(save);
     store.tidy();
     Ok(())

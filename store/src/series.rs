@@ -1,29 +1,42 @@
 //! The checkpoints of one run: a folder for each step, below one root.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tensorwire_blocking_driver::Result;
 use tensorwire_checkpoint::MANIFEST;
 
 use crate::commit::clear;
-use crate::folder::store_at;
 use crate::options::SaveOptions;
+use crate::place::{Place, store_at};
+use crate::remote::StorageOptions;
+use crate::store::Store;
 
 /// Checkpoints named `step-N`. Nothing else under their root is ever read or touched.
 #[derive(Clone, Debug)]
 pub struct Series {
     root: PathBuf,
+    storage: StorageOptions,
 }
 
 impl Series {
-    /// The series under `root`, which need not exist yet.
+    /// The series under `root`, which need not exist yet. A URL keeps this thread's storage options.
     pub fn new(root: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { root: store_at(root.as_ref())?.locate("") })
+        let root = match Place::of(&root)? {
+            Place::Local(path) => std::path::absolute(path)?,
+            Place::Remote(_) => root.as_ref().into(),
+        };
+        Ok(Self { root, storage: StorageOptions::current() })
     }
 
-    /// The folder that holds the steps.
-    pub fn root(&self) -> &Path {
-        &self.root
+    /// The root as messages may show it.
+    pub fn shown(&self) -> PathBuf {
+        Place::shown(&self.root)
+    }
+
+    /// Runs `calls` with the storage options that this was made with.
+    pub fn with_storage<T>(&self, calls: impl FnOnce() -> T) -> T {
+        self.storage.clone().apply(calls)
     }
 
     /// Where the checkpoint of `step` is, or will be.
@@ -45,23 +58,27 @@ impl Series {
         for step in older.rev() {
             match self.is_committed(step) {
                 Ok(true) if others > 0 => others -= 1,
-                Ok(_) => _ = store_at(&self.folder(step)).and_then(|store| clear(store, options)),
+                Ok(_) => _ = self.store(&self.folder(step)).and_then(|store| clear(store, options)),
                 Err(_) => {}
             }
         }
+    }
+
+    fn store(&self, place: &Path) -> Result<Arc<dyn Store>> {
+        self.with_storage(|| store_at(place))
     }
 
     fn begun(&self) -> Result<Vec<u64>> {
         let step = |found: &String| {
             found.strip_prefix("step-")?.parse().ok().filter(|&step| name(step) == *found)
         };
-        let mut steps = Vec::from_iter(store_at(&self.root)?.folders()?.iter().filter_map(step));
+        let mut steps = Vec::from_iter(self.store(&self.root)?.folders()?.iter().filter_map(step));
         steps.sort_unstable();
         Ok(steps)
     }
 
     fn is_committed(&self, step: u64) -> Result<bool> {
-        Ok(store_at(&self.folder(step))?.head(MANIFEST)?.is_some())
+        Ok(self.store(&self.folder(step))?.head(MANIFEST)?.is_some())
     }
 }
 

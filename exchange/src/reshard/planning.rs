@@ -114,7 +114,8 @@ impl Share {
     /// The element type of each piece for the member `to`.
     pub(super) fn types_sent(&self, to: usize) -> Vec<DType> {
         let real = self.sources.slots();
-        let slot = |tile: usize| real.get(tile).unwrap_or_else(|| &self.recasts[tile - real.len()].slot);
+        let slot =
+            |tile: usize| real.get(tile).unwrap_or_else(|| &self.recasts[tile - real.len()].slot);
         self.schedule.tiles_sent(to).map(|tile| slot(tile).dtype.clone()).collect()
     }
 

@@ -67,8 +67,16 @@ pub(crate) struct PendingSave(SaveId, Mutex<Option<store::PendingSave>>);
 #[pymethods]
 impl Manner {
     #[new]
-    fn new(root: &str, metadata: &Bound<'_, PyDict>, sync: bool) -> PyResult<Self> {
-        let options = SaveOptions::default().with_sync(sync).with_changing_memory(true);
+    fn new(
+        root: &str,
+        metadata: &Bound<'_, PyDict>,
+        sync: bool,
+        compress: Option<bool>,
+    ) -> PyResult<Self> {
+        let options = SaveOptions::default()
+            .with_compression(compress)
+            .with_sync(sync)
+            .with_changing_memory(true);
         Ok(Self(options.with_preamble(preamble_from_python(Some(root), metadata)?)))
     }
 }

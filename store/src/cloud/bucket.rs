@@ -44,6 +44,10 @@ impl Store for Bucket {
         Ok(self.folder.list()?.unwrap_or_default())
     }
 
+    fn folders(&self) -> Result<Vec<String>> {
+        self.folder.folders()
+    }
+
     fn head(&self, name: &str) -> Result<Option<u64>> {
         // Unlike the reply to a head, this one says why it was refused.
         Ok(self.folder.open(name)?.map(|object| object.size()))

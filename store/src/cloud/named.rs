@@ -11,6 +11,16 @@ use super::object::Version;
 use super::upload::Upload;
 use crate::remote::{NewObject, Object, Remote};
 
+impl Location {
+    /// The names of the prefixes directly below this one.
+    pub(super) fn folders(&self) -> Result<Vec<String>> {
+        self.check_writable()?;
+        let listed =
+            self.call(|client, key| async move { client.list_with_delimiter(Some(&key)).await })?;
+        Ok(listed.common_prefixes.iter().filter_map(|it| it.filename().map(String::from)).collect())
+    }
+}
+
 impl Remote for Location {
     fn open(&self, name: &str) -> Result<Option<Arc<dyn Object>>> {
         let object = self.join(name)?;

@@ -63,6 +63,10 @@ impl Store for Watched {
         self.call("list")?.list()
     }
 
+    fn folders(&self) -> Result<Vec<String>> {
+        self.call("list")?.folders()
+    }
+
     fn head(&self, name: &str) -> Result<Option<u64>> {
         self.call("head")?.head(name)
     }

@@ -70,7 +70,7 @@ class Writer(Placed, StorageWriter):
 
     The folder's previous checkpoint stays whole until the new one is complete. Items other than
     tensors must be what `tensorwire.load` gives back as it was, so no dataclass or enum.
-    `metadata` and `sync` are as for `tensorwire.distributed.save`.
+    The options are as for `tensorwire.distributed.save`.
     """
 
     def __init__(
@@ -78,10 +78,12 @@ class Writer(Placed, StorageWriter):
         target: StrPath | None = None,
         *,
         metadata: Mapping[str, Any] | None = None,
+        compress: bool | None = None,
         sync: bool = True,
     ) -> None:
         super().__init__(target)
         self._metadata, self._sync = _encode.checked_metadata(metadata), bool(sync)
+        self._compress = None if compress is None else bool(compress)
         self._begun: tuple[_core.PendingSave, Outline] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -148,7 +150,7 @@ class Writer(Placed, StorageWriter):
         begun[0].commit(_steps(begun[1], values), seals)
 
     def _manner(self) -> _core.Manner:
-        return _core.Manner("map", self._metadata, self._sync)
+        return _core.Manner("map", self._metadata, self._sync, self._compress)
 
 
 def _uncached(plans: list[SavePlan]) -> list[SavePlan]:

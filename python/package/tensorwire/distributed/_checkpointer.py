@@ -21,7 +21,7 @@ class Checkpointer:
     """Keeps a run's checkpoints in `root/step-N`, and saves them while the program goes on.
 
     Once a step is committed, those below it are removed until `keep` are left; nothing else under
-    `root` is touched. `replicas` and `sync` are as for `save`.
+    `root` is touched. The other options are as for `save`.
 
     One save is in flight at a time. Its failure is raised by its future, and once more by the next
     `save`, `load` or `wait`, or by the end of the `with` block, all of which wait for it. A copy of
@@ -35,11 +35,13 @@ class Checkpointer:
         *,
         keep: int | None = None,
         replicas: Literal["equal", "first"] = "equal",
+        compress: bool | None = None,
         sync: bool = True,
     ) -> None:
         if keep is not None and operator.index(keep) < 1:
             raise InvalidError(f"keep is at least 1, or None for all steps, not {keep}")
         self._group, self._replicas, self._sync = group, replicas, sync
+        self._compress = compress
         self._core = _core.Checkpointer(group._core, local_path(root), keep)
         self._memo = Memo()
         self._watcher: threading.Thread | None = None
@@ -72,7 +74,15 @@ class Checkpointer:
             with group._agreeing():
                 step = _checked(step)
             try:
-                plan = prepared(group, state, metadata, self._replicas, sync=self._sync, memo=memo)
+                plan = prepared(
+                    group,
+                    state,
+                    metadata,
+                    self._replicas,
+                    sync=self._sync,
+                    compress=self._compress,
+                    memo=memo,
+                )
                 saving = self._core.save(step, *plan)
             finally:
                 self._memo = memo.close()

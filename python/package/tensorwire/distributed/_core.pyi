@@ -190,7 +190,9 @@ class Unsharded:
 
 @final
 class Manner:
-    def __new__(cls, root: str, metadata: dict[str, Any], sync: bool) -> Manner: ...
+    def __new__(
+        cls, root: str, metadata: dict[str, Any], sync: bool, compress: bool | None
+    ) -> Manner: ...
 
 @final
 class Checkpointer:

@@ -37,6 +37,7 @@ def save(
     *,
     metadata: Mapping[str, Any] | None = None,
     replicas: Literal["equal", "first"] = "equal",
+    compress: bool | None = None,
     sync: bool = True,
     timeout: float | None = None,
 ) -> None:
@@ -49,11 +50,16 @@ def save(
 
     The folder's previous checkpoint stays whole until the new one is complete, and if PyTorch shows
     that a tensor changed meanwhile. With `sync=False` the save does not wait for the disk.
+    Tensors are compressed if `compress` says so, and by default in a bucket.
     """
     with group._collective(timeout):
         with group._agreeing():
             folder = local_path(folder)
-        _core.save(group._core, folder, *prepared(group, state, metadata, replicas, sync=sync))
+        _core.save(
+            group._core,
+            folder,
+            *prepared(group, state, metadata, replicas, sync=sync, compress=compress),
+        )
 
 
 def prepared(
@@ -63,6 +69,7 @@ def prepared(
     replicas: str,
     *,
     sync: bool,
+    compress: bool | None,
     memo: Memo | None = None,
 ) -> tuple[_core.Manner, list[tuple[object, bool]], Callable[[], Report | None]]:
     """Collective: how to save, what, and a check that no tensor has changed since."""
@@ -73,7 +80,12 @@ def prepared(
             raise InvalidError(f"replicas is 'equal' or 'first', not {replicas!r}")
         planner = _Planner(state, memo)
         root, plan = _encode.plan_root(state, planner)
-        manner = _core.Manner(root, _encode.checked_metadata(metadata), bool(sync))
+        manner = _core.Manner(
+            root,
+            _encode.checked_metadata(metadata),
+            bool(sync),
+            None if compress is None else bool(compress),
+        )
         versions = Versions(planner.watched)
     (arrays,) = spread(group, planner.tiled)
     with group._agreeing():

@@ -186,19 +186,19 @@ fn limits_hold() {
 
 #[test]
 fn the_conformance_suite_reads_as_it_streams() {
-    for folder in ["valid", "invalid"] {
+    for folder in ["valid", "invalid", "coded/valid", "coded/invalid"] {
         let suite = std::path::Path::new("../testdata/conformance").join(folder);
         let paths = suite.read_dir().unwrap().map(|file| file.unwrap().path());
         let streams: Vec<_> =
             paths.filter(|path| path.extension() == Some("twr".as_ref())).collect();
-        assert!(streams.len() >= 60);
+        assert!(streams.len() >= if folder.starts_with("coded") { 5 } else { 60 });
         for path in streams {
             let wire = std::fs::read(&path).unwrap();
             // A delta has no items to compare without its base, but it is sound or it is not.
             if let Ok(recovery) = Recovery::new(&wire[..])
                 && recovery.coding().max(recovery.preamble().coding()) == Some(Coding::Delta)
             {
-                assert_eq!(recovery.is_sound(), folder == "valid", "{path:?}");
+                assert_eq!(recovery.is_sound(), !folder.ends_with("invalid"), "{path:?}");
                 continue;
             }
             let (streamed, archive) = (decode(&wire[..]), Archive::new(&wire[..]));

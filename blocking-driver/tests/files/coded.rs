@@ -158,6 +158,19 @@ fn what_a_file_expands_to_is_held_to_the_limits() {
 }
 
 #[test]
+fn so_is_a_slice_of_many_patches() {
+    let zeros = Tensor::zeroed(DType::UInt8, [1 << 19]).unwrap();
+    let rule = Rule::Overlay(zeros.spec().clone(), Combine::Replace);
+    let overlay = Item::new(group(rule, vec![Item::new(zeros).with_origin([0]); 4]));
+    let wire = encode(&[overlay], WriteOptions::default().with_compression(true));
+    let archive =
+        Archive::with_limits(wire, Limits::default().with_max_item_bytes(1 << 20)).unwrap();
+    let entry = archive.entry_by_name("0").unwrap();
+    assert_eq!(archive.read_slice(&entry, &[(0..9).into()]).unwrap().values(), [0; 9]);
+    assert_eq!(archive.read_slice(&entry, &[]).unwrap_err().kind(), ErrorKind::OverLimit);
+}
+
+#[test]
 fn shared_bytes_are_decoded_into_memory_of_their_own() {
     let wire = bytes::Bytes::from(Buffer::copy_from(&compressed(&state(0))).unwrap());
     assert!(Archive::new(wire).unwrap().load().unwrap() == state(0));

@@ -15,7 +15,9 @@ use super::{frames, read};
 use crate::error::error;
 use crate::memory::reserve;
 use crate::strided::runs::Runs;
-use crate::{Body, Buffer, Composite, Item, Layout, Outline, Result, Rule, Tensor, TensorSpec};
+use crate::{
+    Body, Budget, Buffer, Composite, Item, Layout, Outline, Result, Rule, Tensor, TensorSpec,
+};
 
 /// The indices that a slice takes along one axis: from a start up to a stop, by a step.
 ///
@@ -175,6 +177,8 @@ impl<'e> Slice<'e> {
         self.entry.map(window).await?;
         let mut below = Listing::below(index, &window.setting.limits, self.entry)?;
         let (mut index_window, mut parts) = (window.fork(), Vec::new());
+        // An overlay's patches may each be as large as the slice, and take next to nothing as stored.
+        let mut budget = Budget::new(window.setting.limits);
         while let Some(member) = below.next(&mut index_window).await? {
             if member.depth() > self.entry.depth() + 1 {
                 continue;
@@ -190,6 +194,7 @@ impl<'e> Slice<'e> {
             let slice = Slice::of(&member, spans, &self.result)?;
             if slice.result.element_count() > 0 {
                 let part = slice.item(window, index).await.map_err(|error| member.locate(error))?;
+                budget.charge_item(&part)?;
                 reserve(&mut parts, 1)?;
                 parts.push(part.with_origin(origin));
             }

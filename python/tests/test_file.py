@@ -264,3 +264,21 @@ def test_a_url_is_no_file(path):
     for call in (tw.open, lambda url: tw.recover(url, path), lambda url: tw.recover(path, url)):
         with pytest.raises(tw.UnsupportedError):
             call("unknown://bucket/model.twr")
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_compressed_file_is_sliced_mapped_and_recovered(path, tmp_path, mmap):
+    weight = np.random.default_rng(0).integers(0, 4, (64, 1 << 14), dtype="i2")
+    tw.save({"w": weight, "bias": np.arange(3000)}, path, compress=True)
+    assert_same(tw.load(path, mmap=mmap)["w"], weight)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    with tw.open(path, mmap=mmap) as file:
+        assert_same(file["w"][3:9, ::5], weight[3:9, ::5])
+        assert_same(file["w"][-1], weight[-1])
+        with pytest.raises(tw.DamagedError, match="'w'"):
+            file["w"][...]
+    assert [error.path for error in tw.recover(path, tmp_path / "saved.twr").lost] == [("w",)]
+    assert_same(tw.load(tmp_path / "saved.twr"), {"bias": np.arange(3000)})
+    assert (tmp_path / "saved.twr").stat().st_size < 12_000

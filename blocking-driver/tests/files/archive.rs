@@ -198,7 +198,11 @@ fn the_conformance_suite_reads_as_it_streams() {
             if let Ok(recovery) = Recovery::new(&wire[..])
                 && recovery.coding().max(recovery.preamble().coding()) == Some(Coding::Delta)
             {
-                assert_eq!(recovery.is_sound(), !folder.ends_with("invalid"), "{path:?}");
+                let mut reader = Reader::from_slice(&wire);
+                let mut heads = std::iter::from_fn(|| reader.read_head().transpose());
+                let is_fault =
+                    |head: Result<_>| head.is_err_and(|e| e.kind() != ErrorKind::Cancelled);
+                assert_eq!(recovery.is_sound(), !heads.any(is_fault), "{path:?}");
                 continue;
             }
             let (streamed, archive) = (decode(&wire[..]), Archive::new(&wire[..]));

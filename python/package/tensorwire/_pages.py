@@ -58,7 +58,7 @@ def split(pages: Pages) -> tuple[Node, list[Array]]:
     """The head of a paged tensor, and the arrays that make its payload."""
     pool = pages.pool
     head, indices, runs = Pool(*describe(pool)).select(pages.ids, pages.lengths)
-    arrays = [np.frombuffer(buffer, np.uint8) for buffer in indices]
+    arrays: list[Array] = [np.asarray(buffer) for buffer in indices]
     page_len = pool.shape[1]
     zeros = np.zeros((page_len, pool[:1, :1].nbytes), np.uint8)
     for start, stop, tokens in runs:

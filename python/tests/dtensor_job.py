@@ -220,6 +220,17 @@ def factored_state_follows_its_parameter():
     assert_equal(gathered(found), factors)
 
 
+def a_kept_state_dict_reaches_what_fsdp_has_gathered():
+    mesh = TRAINERS["dp"] if is_trainer else WORKERS
+    model, source = fully_shard(nn.Linear(4, 2, bias=False), mesh=mesh), torch.ones(2, 4)
+    plan = dist.Reshard(job, {"weight": source}, model.state_dict())
+    for value in (1, 2):
+        source.fill_(value)
+        plan.update()
+        with torch.no_grad():
+            assert model(torch.ones(4)).tolist() == [4 * value] * 2
+
+
 def a_fill_tells_autograd():
     weight = nn.Parameter(spread(torch.ones(4), TRAINERS, Shard(0), Replicate()))
     loss = (weight * weight).sum() if is_trainer else None

@@ -16,6 +16,7 @@ from .._targets import Targets, put
 from . import _core
 from ._casts import assign_cast, check_apart, stand_in
 from ._contents import Contents, Stored, open_together
+from ._fsdp import drop_gathered
 from ._group import Group
 from ._layout import Holding, holding, is_dense
 from ._memory import Loan, scratch
@@ -147,6 +148,7 @@ class _Load:
             loan.settle()
             for held, stored in casts:
                 assign_cast(held, stored)
+            drop_gathered(held.owner for held, _ in casts)
             for (first, held), (other, twin) in self._twins:
                 if not all(map(same_bits, held.arrays, twin.arrays)):
                     raise unequal_twins(first, other)

@@ -11,6 +11,7 @@ from .._aliases import overlapping
 from .._arrays import Array, Bytes
 from .._errors import InvalidError, Path, name_of
 from . import _core
+from ._fsdp import drop_gathered
 from ._layout import Holding
 
 
@@ -62,9 +63,10 @@ class Loan:
         return _core.Loan(read, written, lambda *pair: _shared(*(paths[n] for n in pair)))
 
     def mark_changed(self) -> None:
-        """Tells autograd that the destinations have been written to."""
+        """Tells autograd and FSDP2 that the destinations have been written to."""
         for array in self._changed:
             _arrays.mark_changed(array)
+        drop_gathered(self._changed)
 
     def settle(self) -> None:
         """After the call has succeeded, moves what was staged into the destinations.

@@ -46,7 +46,7 @@ impl DeltaBlock {
     }
 
     /// As [`check`](Self::check), but keeps the work unless that would take much memory.
-    fn prepare(&self, coder: &mut Coder, base: &[u8]) -> Result<Option<Patch>> {
+    pub fn prepare(&self, coder: &mut Coder, base: &[u8]) -> Result<Option<Patch>> {
         let patch = coder.prepare(&self.stored, base).map_err(|error| self.locate(error))?;
         let patch = patch.filter(|patch| patch.size_bytes() <= base.len() / 2);
         check_headroom(patch.as_ref().map_or(0, Patch::size_bytes) as u64).map(|()| patch)

@@ -1,7 +1,7 @@
 //! One tensor's delta, read and verified, which can be applied and then taken back.
 
 use pyo3::prelude::*;
-use tensorwire_blocking_driver::coding::{Coder, CodingError, Method};
+use tensorwire_blocking_driver::coding::{Coder, CodingError, Patch};
 use tensorwire_blocking_driver::{
     Buffer, DeltaBlock, Error, ErrorKind, Head, Result as WireResult, Tensor, TensorSpec,
 };
@@ -17,8 +17,15 @@ pub(crate) struct Delta {
     spec: TensorSpec,
     blocks: Vec<DeltaBlock>,
     origin: Origin,
-    /// For each block that has been changed in place, its number and the delta that leads back.
-    undo: Vec<(usize, Vec<u8>)>,
+    /// What `check` kept of each block's work.
+    patches: Vec<Option<Patch>>,
+    /// For each block that has been changed in place, its number and the way back.
+    undo: Vec<(usize, Undo)>,
+}
+
+enum Undo {
+    Patch(Patch),
+    Delta(Vec<u8>),
 }
 
 impl PartialEq for Delta {
@@ -31,11 +38,12 @@ impl PartialEq for Delta {
 #[pymethods]
 impl Delta {
     /// Refuses a base that this does not apply to, and writes nothing.
-    fn check(&self, py: Python<'_>, base: Borrowed) -> Result<()> {
+    fn check(&mut self, py: Python<'_>, base: Borrowed) -> Result<()> {
         let (base, coder) = (base.as_ref(), &mut Coder::new());
         self.check_len(base)?;
-        let check = |block: &DeltaBlock| block.check(coder, &base[block.range()]);
-        Ok(py.detach(|| self.blocks.iter().try_for_each(check))?)
+        let prepare = |block: &DeltaBlock| block.prepare(coder, &base[block.range()]);
+        self.patches = py.detach(|| self.blocks.iter().map(prepare).collect::<WireResult<_>>())?;
+        Ok(())
     }
 
     /// The new tensor, in memory of its own.
@@ -61,16 +69,20 @@ impl Delta {
         let (mut old, mut new) = (Vec::new(), Vec::new());
         Ok(py.detach(|| -> WireResult<()> {
             for (number, block) in self.blocks.iter().enumerate() {
-                if Method::of(block.stored()) == Ok(Method::Unchanged) {
+                let part = &mut payload[block.range()];
+                // If the base has changed since `check`, the longer way below says where.
+                if let Some(mut patch) = self.patches.get_mut(number).and_then(Option::take)
+                    && patch.swap(part).is_ok()
+                {
+                    self.undo.push((number, Undo::Patch(patch)));
                     continue;
                 }
-                let part = &mut payload[block.range()];
                 part[..].clone_into(&mut old);
                 new.clone_from(&old);
                 block.apply(&mut coder, &mut new)?;
                 let mut back = Vec::new();
                 coder.delta(self.spec.dtype(), &new, &old, &mut back);
-                self.undo.push((number, back));
+                self.undo.push((number, Undo::Delta(back)));
                 part.copy_from_slice(&new);
             }
             Ok(())
@@ -83,7 +95,12 @@ impl Delta {
         self.check_len(payload)?;
         let reverted = py.detach(|| {
             self.undo.drain(..).try_for_each(|(number, back)| {
-                match coder.apply_in_place(&back, &mut payload[self.blocks[number].range()]) {
+                let part = &mut payload[self.blocks[number].range()];
+                let outcome = match back {
+                    Undo::Patch(mut patch) => patch.swap(part),
+                    Undo::Delta(stored) => coder.apply_in_place(&stored, part),
+                };
+                match outcome {
                     // The change was made to a copy, which never reached its device.
                     Err(CodingError::AlreadyApplied) => Ok(()),
                     outcome => outcome,
@@ -99,7 +116,7 @@ impl Delta {
     pub(crate) fn new(head: Head, blocks: Vec<DeltaBlock>, origin: Origin) -> Result<Self> {
         let no_tensor = || Error::new(ErrorKind::Misuse, "the item is not a tensor");
         let spec = head.as_spec().ok_or_else(no_tensor)?.clone();
-        Ok(Self { head, spec, blocks, origin, undo: Vec::new() })
+        Ok(Self { head, spec, blocks, origin, patches: Vec::new(), undo: Vec::new() })
     }
 
     fn check_len(&self, base: &[u8]) -> WireResult<()> {

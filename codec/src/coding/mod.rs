@@ -1,11 +1,12 @@
 //! The two codings of one block, compression and deltas, as `spec/codings.md` defines them.
 //!
 //! A [`Coder`] turns a block's logical bytes into its stored form and back. The stored form says
-//! which [`Method`] it uses and needs no element type to decode, but the caller must keep the logical
-//! length. Blocks decode alone, and may have any length; 256 KiB suits the caches.
+//! which [`Method`] it uses and needs no element type to decode, but the caller must keep the
+//! logical length. Blocks decode alone, and may have any length; 256 KiB suits the caches.
 //!
-//! Every processor writes the same bytes. Decoding is safe on any input, in time linear in the logical
-//! length. A compressed block has no checksum of its own, so verify stored bytes before decoding them.
+//! Every processor writes the same bytes. Decoding is safe on any input, in time linear in the
+//! logical length. A compressed block has no checksum of its own, so verify stored bytes before
+//! decoding them.
 //!
 //! ```
 //! use tensorwire_codec::DType;
@@ -97,7 +98,8 @@ impl Coder {
         Self::with(kernels::fastest())
     }
 
-    /// A coder without vector instructions: the slow reference, whose results every other must equal.
+    /// A coder without vector instructions: the slow reference, whose results every other must
+    /// equal.
     pub fn reference() -> Self {
         Self::with(&kernels::Scalar)
     }
@@ -134,8 +136,8 @@ impl Coder {
         self.differ.delta(&mut self.compressor, dtype, base, new, stored);
     }
 
-    /// Writes the result of a delta to `new`, and verifies both it and `base`. After an error, `new`
-    /// may be partly written.
+    /// Writes the result of a delta to `new`, and verifies both it and `base`. After an error,
+    /// `new` may be partly written.
     ///
     /// # Panics
     ///
@@ -157,8 +159,9 @@ impl Coder {
         self.differ.check(&mut self.compressor, stored, base)
     }
 
-    /// As [`check`](Self::check), but keeps its work where that is small: an unchanged or sparse delta
-    /// gives a [`Patch`], which is far quicker to apply than the delta. Other methods give `None`.
+    /// As [`check`](Self::check), but keeps its work where that is small: an unchanged or sparse
+    /// delta gives a [`Patch`], which is far quicker to apply than the delta. Other methods give
+    /// `None`.
     pub fn prepare(&mut self, stored: &[u8], base: &[u8]) -> Result<Option<Patch>, CodingError> {
         self.differ.prepare(&mut self.compressor, stored, base)
     }

@@ -48,10 +48,18 @@ impl Coders {
             let patch = prepared?;
             let is_listed = matches!(Method::of(stored)?, Method::Unchanged | Method::Sparse);
             assert_eq!(patch.is_some(), is_listed);
-            if let Some(patch) = patch {
+            if let Some(mut patch) = patch {
                 block.copy_from_slice(base);
                 patch.apply(&mut block);
                 assert!(block == new);
+                if new != base {
+                    assert_eq!(patch.swap(&mut block), Err(CodingError::AlreadyApplied));
+                }
+                block.copy_from_slice(base);
+                for expected in [&new[..], base] {
+                    patch.swap(&mut block).unwrap();
+                    assert!(block == expected);
+                }
             }
             Ok(new)
         })

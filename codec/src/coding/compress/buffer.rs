@@ -5,8 +5,8 @@ use crate::coding::kernels::SLACK;
 
 const CACHE_LINE: usize = 64;
 
-/// Room for a plane and its slack, allocated at first use. It starts on a cache line, since vectors that
-/// straddle two are slow.
+/// Room for a plane and its slack, allocated at first use. It starts on a cache line, since vectors
+/// that straddle two are slow.
 #[derive(Default)]
 pub(super) struct Buffer(Vec<u8>);
 

@@ -142,7 +142,8 @@ fn write_raw(values: &[u8], stored: &mut Vec<u8>) {
     stored.extend_from_slice(values);
 }
 
-/// Appends `values` as runs if those are long and take under `limit` bytes, and says whether it did.
+/// Appends `values` as runs if those are long and take under `limit` bytes, and says whether it
+/// did.
 fn write_runs(
     kernels: &dyn Kernels,
     values: &[u8],

@@ -1,4 +1,5 @@
-//! A step gives each value of a plane a code of 1, 2 or 4 bits, and passes on what the codes leave open.
+//! A step gives each value of a plane a code of 1, 2 or 4 bits, and passes on what the codes leave
+//! open.
 
 /// What the codes of a step mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +24,8 @@ impl Step {
 
     /// The bytes that the codes of `count` values take.
     ///
-    /// Neighbours have their codes in neighbouring bytes, and a byte's next bits belong to the value
-    /// this many places on. So a shift and a mask unpack a vector of any size.
+    /// Neighbours have their codes in neighbouring bytes, and a byte's next bits belong to the
+    /// value this many places on. So a shift and a mask unpack a vector of any size.
     pub(in crate::coding) fn stride(self, count: usize) -> usize {
         (count * self.bits() as usize).div_ceil(8)
     }

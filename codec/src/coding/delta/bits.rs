@@ -125,7 +125,8 @@ impl<'a> BitReader<'a> {
         Ok(self.at - 1 - start)
     }
 
-    /// Fills `values` from Rice codes, whose `order` is below 16. A number too large for any use saturates.
+    /// Fills `values` from Rice codes, whose `order` is below 16. A number too large for any use
+    /// saturates.
     pub(super) fn rice(&mut self, order: u32, values: &mut [u32]) -> Result<()> {
         // A local reader stays in registers.
         let (mut this, mut done) = (*self, 0);

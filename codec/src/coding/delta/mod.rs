@@ -151,7 +151,8 @@ impl Differ {
         stored[start + 1..body].copy_from_slice(checksums.as_flattened());
     }
 
-    /// Tries each method only if those before it left something to gain, and keeps the shortest body.
+    /// Tries each method only if those before it left something to gain, and keeps the shortest
+    /// body.
     fn write_body(
         &mut self,
         compressor: &mut Compressor,
@@ -241,10 +242,11 @@ impl Differ {
         base: &[u8],
     ) -> Result<Option<Patch>> {
         self.check(compressor, stored, base)?;
-        Ok(match Method::of(stored)? {
-            Method::Unchanged => Some(Patch::unchanged(base.len())),
+        let Delta { method, checksums, .. } = Delta::parse(stored)?;
+        Ok(match method {
+            Method::Unchanged => Some(Patch::unchanged(checksums, base.len())),
             // Checking left both the changes and the result in scratch memory.
-            Method::Sparse => Some(Patch::new(&self.reader, &self.block[..base.len()])),
+            Method::Sparse => Some(Patch::new(checksums, &self.reader, &self.block[..base.len()])),
             _ => None,
         })
     }

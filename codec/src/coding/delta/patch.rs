@@ -1,11 +1,17 @@
 //! A delta that has been verified and decoded, so that making it is quick and cannot fail.
 
+use std::mem::swap;
+
+use super::DeltaChecksums;
 use super::sparse::SparseReader;
+use crate::coding::CodingError;
 use crate::coding::word::with_width;
 
-/// The words of a block that change, and their new values. [`Coder::prepare`](crate::coding::Coder::prepare) makes it.
+/// The words of a block that change, and their new values.
+/// [`Coder::prepare`](crate::coding::Coder::prepare) makes it.
 #[derive(Clone, Debug)]
 pub struct Patch {
+    checksums: DeltaChecksums,
     block_len: usize,
     width: usize,
     places: Vec<usize>,
@@ -13,21 +19,22 @@ pub struct Patch {
 }
 
 impl Patch {
-    pub(super) fn unchanged(block_len: usize) -> Self {
-        Self { block_len, width: 1, places: Vec::new(), words: Vec::new() }
+    pub(super) fn unchanged(checksums: DeltaChecksums, block_len: usize) -> Self {
+        Self { checksums, block_len, width: 1, places: Vec::new(), words: Vec::new() }
     }
 
     /// Picks the changed words from `result`.
-    pub(super) fn new(changes: &SparseReader, result: &[u8]) -> Self {
+    pub(super) fn new(checksums: DeltaChecksums, changes: &SparseReader, result: &[u8]) -> Self {
         let (width, places) = changes.places();
         let words = with_width!(width, W => {
             let words = result.as_chunks::<W>().0;
             places.iter().map(|&place| words[place]).collect::<Vec<_>>().into_flattened()
         });
-        Self { block_len: result.len(), width, places, words }
+        Self { checksums, block_len: result.len(), width, places, words }
     }
 
-    /// Writes the new words. It verifies nothing: `block` must still be the base that was prepared for.
+    /// Writes the new words. It verifies nothing: `block` must still be the base that was prepared
+    /// for.
     ///
     /// # Panics
     ///
@@ -40,6 +47,21 @@ impl Patch {
                 words[place] = word;
             }
         });
+    }
+
+    /// As [`apply`](Self::apply), but verifies first that `block` is still the base, and keeps the
+    /// old words: the patch becomes its own inverse, so a second call undoes the first.
+    pub fn swap(&mut self, block: &mut [u8]) -> Result<(), CodingError> {
+        assert_eq!(block.len(), self.block_len, "a patch is for blocks of one length");
+        self.checksums.verify_base(block)?;
+        with_width!(self.width, W => {
+            let words = block.as_chunks_mut::<W>().0;
+            for (&place, word) in self.places.iter().zip(self.words.as_chunks_mut().0) {
+                swap(&mut words[place], word);
+            }
+        });
+        swap(&mut self.checksums.base, &mut self.checksums.result);
+        Ok(())
     }
 
     /// The memory that it holds.

@@ -1,7 +1,7 @@
 //! [`Simd`] for x86-64 processors with AVX2.
 //!
-//! Memory is reached only through references to arrays, so each `unsafe` block rests on one fact: an
-//! [`Avx2`] exists only where the processor has the instructions.
+//! Memory is reached only through references to arrays, so each `unsafe` block rests on one fact:
+//! an [`Avx2`] exists only where the processor has the instructions.
 
 #![allow(unsafe_code)]
 

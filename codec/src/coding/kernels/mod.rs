@@ -1,7 +1,8 @@
 //! The loops that touch every byte.
 //!
-//! [`Scalar`] states each one plainly, and is the reference. `vector` writes them once more, in safe
-//! code, over a few operations on 32 bytes that `avx2` and `neon` supply. Only those two are `unsafe`.
+//! [`Scalar`] states each one plainly, and is the reference. `vector` writes them once more, in
+//! safe code, over a few operations on 32 bytes that `avx2` and `neon` supply. Only those two are
+//! `unsafe`.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -16,7 +17,8 @@ use super::compress::Cut;
 use super::compress::step::Step;
 use super::word::Word;
 
-/// The bytes after a buffer's values that a kernel may read and overwrite, to finish with a whole vector.
+/// The bytes after a buffer's values that a kernel may read and overwrite, to finish with a whole
+/// vector.
 pub(super) const SLACK: usize = 32;
 
 pub(super) fn fastest() -> &'static dyn Kernels {
@@ -41,8 +43,9 @@ pub(super) trait Kernels: Sync {
     /// Undoes [`split`](Self::split).
     fn merge(&self, cut: Cut, planes: &[&[u8]], tile: &mut [u8]);
 
-    /// Takes a step over `count` values: fills `codes`, which are zeros, and returns how many values it
-    /// passed on to `rest`. All three buffers have [`SLACK`], and `rest` has room for every value.
+    /// Takes a step over `count` values: fills `codes`, which are zeros, and returns how many
+    /// values it passed on to `rest`. All three buffers have [`SLACK`], and `rest` has room for
+    /// every value.
     fn take(
         &self,
         step: Step,
@@ -65,7 +68,8 @@ pub(super) trait Kernels: Sync {
         ahead: &mut Ahead,
     ) -> usize;
 
-    /// The places where the words of `a` and `b` differ, in order, unless there are more than `most`.
+    /// The places where the words of `a` and `b` differ, in order, unless there are more than
+    /// `most`.
     fn mismatches<'a>(
         &self,
         width: usize,
@@ -75,11 +79,12 @@ pub(super) trait Kernels: Sync {
         places: &'a mut Vec<u32>,
     ) -> Option<&'a [u32]>;
 
-    /// Turns places in `base` into ranks: how many earlier words have the same class. `lists` has the
-    /// ascending places of each class. It fetches about as much as `base` from each of `ahead`.
+    /// Turns places in `base` into ranks: how many earlier words have the same class. `lists` has
+    /// the ascending places of each class. It fetches about as much as `base` from each of `ahead`.
     fn rank(&self, classes: Classes<'_>, base: &[u8], lists: &mut [&mut [u32]], ahead: [Ahead; 2]);
 
-    /// Undoes [`rank`](Self::rank). Returns false if a class has too few words for one of its ranks.
+    /// Undoes [`rank`](Self::rank). Returns false if a class has too few words for one of its
+    /// ranks.
     fn select(
         &self,
         classes: Classes<'_>,

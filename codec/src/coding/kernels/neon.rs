@@ -37,7 +37,8 @@ impl Neon {
         fn half(self, bytes: [u8; 8]) -> uint8x8_t { transmute::<[u8; 8], uint8x8_t>(bytes) }
         fn bytes(self, half: uint8x8_t) -> [u8; 8] { transmute::<uint8x8_t, [u8; 8]>(half) }
 
-        // How many set bits lie below each byte of `bits`. One count and one product give all eight.
+        // How many set bits lie below each byte of `bits`. One count and one product give all
+        // eight.
         fn counts_below(self, bits: u64) -> [u8; 8] {
             let counts = u64::from_le_bytes(self.bytes(vcnt_u8(vcreate_u8(bits))));
             (counts.wrapping_mul(BYTES) << 8).to_le_bytes()
@@ -45,8 +46,8 @@ impl Neon {
 
         // A negative count shifts right.
         fn shift(self, pairs: Pair, bits: i16) -> Pair {
-            let shift = |half| vreinterpretq_u8_u16(vshlq_u16(vreinterpretq_u16_u8(half), vdupq_n_s16(bits)));
-            both!(shift, pairs)
+            let bits = vdupq_n_s16(bits);
+            both!(|half| vreinterpretq_u8_u16(vshlq_u16(vreinterpretq_u16_u8(half), bits)), pairs)
         }
     }
 }

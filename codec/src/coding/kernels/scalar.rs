@@ -133,8 +133,8 @@ pub(super) fn merge_from(first: usize, cut: Cut, planes: &[&[u8]], tile: &mut [u
     }
 }
 
-/// Walks the words of `base`. `pair` orders a word's place and rank as the entry to look for and its
-/// replacement. Returns whether every entry was found.
+/// Walks the words of `base`. `pair` orders a word's place and rank as the entry to look for and
+/// its replacement. Returns whether every entry was found.
 fn replace(
     classes: Classes<'_>,
     base: &[u8],

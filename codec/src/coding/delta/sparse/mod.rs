@@ -1,9 +1,10 @@
 //! A list of the words that changed.
 //!
 //! Training moves every weight by a like amount, so small weights change far more often than large
-//! ones, and by more units in the last place. Both ends have the base, so both can sort its words into
-//! classes by exponent. Within a class changes are about independent, and a Rice code of their gaps is
-//! close to the entropy. Most changes are of one unit; the others, the *leaps*, are listed apart.
+//! ones, and by more units in the last place. Both ends have the base, so both can sort its words
+//! into classes by exponent. Within a class changes are about independent, and a Rice code of their
+//! gaps is close to the entropy. Most changes are of one unit; the others, the *leaps*, are listed
+//! apart.
 
 mod read;
 mod write;

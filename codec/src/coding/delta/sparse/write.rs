@@ -1,4 +1,5 @@
-//! Lists the changes between two blocks. The choice of classes and orders is not part of the format.
+//! Lists the changes between two blocks. The choice of classes and orders is not part of the
+//! format.
 
 use arrayvec::ArrayVec;
 
@@ -12,7 +13,8 @@ use crate::coding::word::{Word, from_bytes, signed, with_width};
 const CLASSES: usize = 5;
 /// A class must have about so many changes to repay its header.
 const MIN_CLASS_CHANGES: usize = 24;
-/// The bytes that are compared at once: few enough to be in the nearest cache when their changes are read.
+/// The bytes that are compared at once: few enough to be in the nearest cache when their changes
+/// are read.
 const PIECE_LEN: usize = 8 << 10;
 
 pub(in crate::coding::delta) struct SparseWriter {
@@ -42,8 +44,8 @@ impl SparseWriter {
         Self { kernels, places, found, sorted, entries, leaps, bytes: Vec::new() }
     }
 
-    /// Appends the body of a sparse delta and returns true, unless over half of a segment changed or
-    /// the body would be as long as the block.
+    /// Appends the body of a sparse delta and returns true, unless over half of a segment changed
+    /// or the body would be as long as the block.
     pub(in crate::coding::delta) fn write(
         &mut self,
         word: Word,
@@ -112,7 +114,8 @@ impl SparseWriter {
         true
     }
 
-    /// Fills `found`, and counts its changes by exponent. Returns false if over half of the words changed.
+    /// Fills `found`, and counts its changes by exponent. Returns false if over half of the words
+    /// changed.
     fn find_changes<const W: usize>(
         &mut self,
         word: Word,

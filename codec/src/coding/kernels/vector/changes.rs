@@ -12,7 +12,8 @@ pub(super) const ROW: usize = 2 * LANES;
 /// The words that are classified at once: as many rows as one comparison can search.
 const GROUP: usize = LANES * ROW;
 
-/// Returns how many places it wrote, which is over `most` if it gave up. `places` has room for a row more.
+/// Returns how many places it wrote, which is over `most` if it gave up. `places` has room for a
+/// row more.
 #[inline(always)]
 pub(super) fn mismatches<S: Simd, const W: usize>(
     simd: S,
@@ -29,7 +30,8 @@ pub(super) fn mismatches<S: Simd, const W: usize>(
         let high = equal_words::<S, W>(simd, &a[W * LANES..], &b[W * LANES..]);
         let mut bits = !(u64::from(low) | u64::from(high) << LANES);
         let count = bits.count_ones() as usize;
-        // Writing four places whether or not there are so many spares a branch that cannot be foreseen.
+        // Writing four places whether or not there are so many spares a branch that cannot be
+        // foreseen.
         for four in places[found..found + ROW].as_chunks_mut::<4>().0 {
             for place in four {
                 *place = first + bits.trailing_zeros();
@@ -66,8 +68,8 @@ fn equal_words<S: Simd, const W: usize>(simd: S, a: &[u8], b: &[u8]) -> u32 {
     simd.mask(simd.equal(differences[0], simd.splat(0)))
 }
 
-/// Turns the entries of `lists` from places to ranks, or with `SELECT` from ranks to places. Returns
-/// whether it found them all.
+/// Turns the entries of `lists` from places to ranks, or with `SELECT` from ranks to places.
+/// Returns whether it found them all.
 #[inline(always)]
 pub(super) fn translate<S: Simd, const W: usize, const SELECT: bool>(
     simd: S,
@@ -107,8 +109,8 @@ pub(super) fn translate<S: Simd, const W: usize, const SELECT: bool>(
     lists.iter().zip(done).all(|(list, done)| list.len() == done)
 }
 
-/// Gives each of a group's words a signed byte that is ordered as their exponents are. A short group is
-/// filled up with zero words, which reach no bound.
+/// Gives each of a group's words a signed byte that is ordered as their exponents are. A short
+/// group is filled up with zero words, which reach no bound.
 #[inline(always)]
 fn load_keys<S: Simd, const W: usize>(
     simd: S,

@@ -1,7 +1,7 @@
 //! The kernels over 32 bytes at a time, for any processor that supplies [`Simd`].
 //!
-//! Everything that [`Simd::enabled`] runs must be inlined into it to get the processor's instructions,
-//! which is why functions here are `inline(always)` and loops are plain.
+//! Everything that [`Simd::enabled`] runs must be inlined into it to get the processor's
+//! instructions, which is why functions here are `inline(always)` and loops are plain.
 
 mod changes;
 mod planes;
@@ -16,7 +16,8 @@ use crate::coding::word::with_width;
 pub(super) const LANES: usize = 32;
 pub(super) type Lanes = [u8; LANES];
 
-/// Operations on vectors of [`LANES`] bytes. A value of the type proves that the processor has them.
+/// Operations on vectors of [`LANES`] bytes. A value of the type proves that the processor has
+/// them.
 pub(super) trait Simd: Copy + Sync {
     type Vector: Copy;
     const NAME: &'static str;
@@ -56,7 +57,8 @@ pub(super) trait Simd: Copy + Sync {
 
     /// Writes the lanes in `mask` to the start of `out`, and anything after them.
     fn squeeze(self, vector: Self::Vector, mask: u32, out: &mut Lanes);
-    /// Deals the first bytes of `source` to the `lanes` that a comparison set, and zero to the others.
+    /// Deals the first bytes of `source` to the `lanes` that a comparison set, and zero to the
+    /// others.
     fn expand(self, source: &Lanes, lanes: Self::Vector) -> Self::Vector;
 
     /// How many of `counts` are above `limit`.

@@ -1,5 +1,6 @@
-//! Taking and undoing a step. The values whose codes have one shift are a *pass*. A pass ends with a
-//! whole vector that runs into the next pass, or into the buffers' slack, with its extra lanes masked.
+//! Taking and undoing a step. The values whose codes have one shift are a *pass*. A pass ends with
+//! a whole vector that runs into the next pass, or into the buffers' slack, with its extra lanes
+//! masked.
 
 use std::ops::Range;
 
@@ -99,7 +100,8 @@ impl<S: Simd> Taker<'_, S> {
 
 /// A step at one shift.
 trait Rule {
-    /// Gives the shifted codes of `values`, and how many of the `live` lanes it passed on to `rest`.
+    /// Gives the shifted codes of `values`, and how many of the `live` lanes it passed on to
+    /// `rest`.
     fn take<S: Simd>(
         &self,
         simd: S,

@@ -20,12 +20,12 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+from weights import NOISE, widened
 
 import tensorwire.distributed as twd
 
 HOSTS = ["192.0.2.1", "192.0.2.2"]
 SECRET = "between two namespaces"
-NOISE = 3e-6
 Figures = dict[str, float]
 
 
@@ -97,13 +97,6 @@ class Rank:
 
     def received(self) -> int:
         return int(self.job.broadcast(self.subscribers and self.subscribers[0].bytes_received, 1))
-
-
-def widened(weights: torch.Tensor) -> torch.Tensor:
-    """float32 numbers that round to `weights`, with their low bits at random."""
-    bits = weights.float().view(torch.int32)
-    low = torch.randint_like(bits, -0x7FFF, 0x8000)
-    return torch.where(weights == 0, bits, bits + low).view(torch.float32)
 
 
 def measure(own: Rank, rounds: int) -> Figures:

@@ -94,7 +94,7 @@ def _shared(first: Path, second: Path) -> InvalidError:
 
 def _is_addressable(array: Array) -> bool:
     if isinstance(array, np.ndarray):
-        return array.dtype.isnative
+        return bool(array.dtype.isnative)
     return _arrays.on_host(array) and not array.is_conj() and not array.is_neg()
 
 

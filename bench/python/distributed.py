@@ -48,7 +48,8 @@ class Rank:
         )
         groups = [c10d.new_group(ranks) for ranks in (TRAINERS, WORKERS, [0, *WORKERS])]
         self.torch_side, self.audience = groups[not self.trains], groups[2]
-        self.side: Any = self.job.subgroup(TRAINERS if self.trains else WORKERS)
+        side: Any = self.job.subgroup(TRAINERS if self.trains else WORKERS)
+        self.side: twd.Group = side
 
         def place(tensor: torch.Tensor) -> Any:
             across = Shard(1) if tensor.ndim > 1 else Replicate()

@@ -268,16 +268,15 @@ impl Input {
         let limits = self.context.limits;
         if let Origin::Url(url, remote, object) = &mut self.origin {
             let as_folder = || open_folder(url, &Folder::remote(remote.clone()), limits);
-            let object = match object
-                .clone()
-                .map_or_else(|| remote.open(""), |known| Ok(Some(known)))
-            {
-                Ok(Some(found)) => object.insert(found).clone(),
-                Ok(None) => return as_folder(),
-                // A web server may answer for a folder with a page, or with a refusal.
-                Err(error) if is_answer(&error) => return as_folder().map_err(|_| error.into()),
-                Err(error) => return Err(error.into()),
-            };
+            let object =
+                match object.clone().map_or_else(|| remote.open(""), |known| Ok(Some(known))) {
+                    Ok(Some(found)) => object.insert(found).clone(),
+                    Ok(None) => return as_folder(),
+                    Err(error) if may_be_folder(&error) => {
+                        return as_folder().map_err(|_| error.into());
+                    }
+                    Err(error) => return Err(error.into()),
+                };
             if twr::recognise(&sniff::read_start(object.reader())?) {
                 return twr::open_object(object, access, limits);
             }
@@ -369,7 +368,9 @@ impl Kind {
     }
 }
 
-fn is_answer(error: &tensorwire_codec::Error) -> bool {
+/// Whether a URL that failed to open with `error` may still be a folder's. A web server answers for
+/// one with a page, or with a refusal.
+pub fn may_be_folder(error: &tensorwire_codec::Error) -> bool {
     error.kind() == tensorwire_codec::ErrorKind::Unsupported
         || error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
 }

@@ -48,7 +48,7 @@ pub use archive::{AnyArchive, Entry};
 pub use context::Progress;
 pub use error::{Error, Result};
 pub use format::Format;
-pub use input::{Input, Items};
+pub use input::{Input, Items, may_be_folder};
 pub use ops::convert::{
     ConvertOptions, Converted, convert, convert_to_writer, delta, delta_to_writer,
 };

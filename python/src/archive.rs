@@ -13,8 +13,9 @@ use tensorwire_blocking_driver::{
     check_headroom,
 };
 use tensorwire_convert::{AnyArchive, Input};
+use tensorwire_store::Place;
 
-use crate::contents::{Contents, Listed, hinted, is_other_format, may_be_stream};
+use crate::contents::{Contents, Listed, hinted, is_other_format, may_be_stream, stream_at};
 use crate::cost;
 use crate::endpoint::Pulse;
 use crate::error::{Exception, Result};
@@ -51,7 +52,14 @@ impl Archive {
     fn new(py: Python<'_>, path: PathBuf, mmap: bool, limits: &Bound<'_, PyAny>) -> Result<Self> {
         let limits = limits_from_python(limits)?;
         Ok(py.detach(|| -> wire::Result<_> {
-            if is_other_format(&path) {
+            if let Place::Remote(remote) = Place::of(&path)? {
+                let Some(object) = stream_at(&*remote)? else {
+                    return Self::of_other(Input::new(path), limits);
+                };
+                let limits = limits.with_input_len(object.size());
+                return Self::of_stream(Box::new(object), limits, None);
+            }
+            if is_other_format(&path)? {
                 return Self::of_other(Input::new(path), limits);
             }
             let file = open(&path)?;
@@ -89,6 +97,13 @@ impl Archive {
             Ok(())
         })?;
         Ok(entries)
+    }
+
+    /// A stream's length and chain value, which tell it from any other.
+    #[getter]
+    fn stamp(&self) -> Option<(u64, u64)> {
+        let Contents::Stream(archive) = &self.archive else { return None };
+        Some((archive.summary().byte_len(), archive.summary().chain()))
     }
 
     #[getter]
@@ -296,7 +311,6 @@ pub(crate) fn recover(py: Python<'_>, input: PathBuf, output: PathBuf) -> Result
 
 /// Opens a file to read, with its path in any error.
 pub(crate) fn open(path: &Path) -> wire::Result<File> {
-    wire::refuse_url(path)?;
     File::open(path).map_err(|error| {
         Error::from(io::Error::new(error.kind(), format!("cannot read {path:?}: {error}")))
     })

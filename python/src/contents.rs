@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use tensorwire_blocking_driver::{
     self as wire, AxisSlice, Error, ErrorKind, Head, Item, ItemPath, Preamble, ReadAt, Result,
@@ -10,6 +11,7 @@ use tensorwire_blocking_driver::{
 };
 use tensorwire_convert::{self as convert, AnyArchive};
 use tensorwire_exchange::mesh::{Region, Span};
+use tensorwire_store::{Object, Place, Remote};
 
 pub(crate) enum Contents {
     Stream(wire::Archive<Box<dyn ReadAt>>),
@@ -149,11 +151,28 @@ pub(crate) fn may_be_stream(start: &[u8]) -> bool {
     start.iter().zip(SIGNATURE).all(|(&found, expected)| found == expected)
 }
 
-/// Whether `path` is a folder, or a regular file that is no stream. What cannot be read is neither.
-pub(crate) fn is_other_format(path: &Path) -> bool {
+/// Whether `path` is a folder, or a regular file that is no stream. A file that cannot be read is neither.
+pub(crate) fn is_other_format(path: &Path) -> Result<bool> {
+    Ok(match Place::of(path)? {
+        Place::Local(path) => {
+            path.is_dir() || (path.is_file() && File::open(path).is_ok_and(is_no_stream))
+        }
+        Place::Remote(remote) => stream_at(&*remote)?.is_none(),
+    })
+}
+
+/// The object at a URL, if it is a stream. The converters say what else is there, or is wrong.
+pub(crate) fn stream_at(remote: &dyn Remote) -> Result<Option<Arc<dyn Object>>> {
+    match remote.open("") {
+        Ok(found) => Ok(found.filter(|object| !is_no_stream(object.reader()))),
+        Err(error) if convert::may_be_folder(&error) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn is_no_stream(source: impl Read) -> bool {
     let mut start = Vec::new();
-    let mut read = || File::open(path)?.take(SIGNATURE.len() as u64).read_to_end(&mut start);
-    path.is_dir() || (path.is_file() && read().is_ok() && !may_be_stream(&start))
+    source.take(SIGNATURE.len() as u64).read_to_end(&mut start).is_ok() && !may_be_stream(&start)
 }
 
 /// A converter's error. One about the file as a whole keeps its advice.

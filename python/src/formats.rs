@@ -85,8 +85,8 @@ pub(crate) fn verify(py: Python<'_>, path: PathBuf, limits: &Bound<'_, PyAny>) -
 
 /// Whether `path` is a folder, or a regular file that is no stream.
 #[pyfunction]
-pub(crate) fn is_other_format(path: PathBuf) -> bool {
-    contents::is_other_format(&path)
+pub(crate) fn is_other_format(py: Python<'_>, path: PathBuf) -> Result<bool> {
+    Ok(py.detach(|| contents::is_other_format(&path))?)
 }
 
 /// The `IN` of a command line that converts.

@@ -18,6 +18,7 @@ mod mesh;
 mod node;
 mod overlap;
 mod pages;
+mod places;
 mod ranks;
 mod reader;
 mod seekable;
@@ -30,6 +31,7 @@ use pyo3::prelude::*;
 
 #[pymodule(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    tensorwire_store::set_interrupt_check(places::check_signals);
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("MAX_DEPTH", tensorwire_blocking_driver::MAX_DEPTH)?;
     module.add_class::<archive::Archive>()?;
@@ -39,6 +41,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<memory::Memory>()?;
     module.add_class::<node::Node>()?;
     module.add_class::<pages::Pool>()?;
+    module.add_class::<places::Storage>()?;
     module.add_class::<reader::Reader>()?;
     module.add_class::<writer::Writer>()?;
     module.add_function(wrap_pyfunction!(node::pack, module)?)?;
@@ -53,7 +56,9 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(formats::cast, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(set_threads, module)?)?;
-    module.add_function(wrap_pyfunction!(refuse_url, module)?)?;
+    module.add_function(wrap_pyfunction!(places::is_unsharded, module)?)?;
+    module.add_function(wrap_pyfunction!(places::local_path, module)?)?;
+    module.add_function(wrap_pyfunction!(places::shown, module)?)?;
     module.add_wrapped(pyo3::wrap_pymodule!(mesh::module))?;
     module.add_wrapped(pyo3::wrap_pymodule!(ranks::module))?;
     Ok(())
@@ -70,12 +75,6 @@ fn set_threads(count: i64) -> error::Result<()> {
     let count = usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(refusal)?;
     tensorwire_blocking_driver::set_threads(count);
     Ok(())
-}
-
-/// Raises `UnsupportedError` if `path` is a URL.
-#[pyfunction]
-fn refuse_url(path: std::path::PathBuf) -> error::Result<()> {
-    Ok(tensorwire_blocking_driver::refuse_url(path)?)
 }
 
 /// Runs the `tensorwire` command, and returns its exit status.

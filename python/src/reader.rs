@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use tensorwire_blocking_driver::{
     self as wire, After, Budget, Coding, DeltaBlock, Error, ErrorKind, Flat, Inbox, Limits, Outline,
 };
+use tensorwire_store::Place;
 
 use crate::archive::open;
 use crate::cost;
@@ -51,6 +52,11 @@ impl Reader {
 
     #[staticmethod]
     fn of_file(path: PathBuf, limits: &Bound<'_, PyAny>) -> Result<Self> {
+        if let Place::Remote(remote) = Place::of(&path)? {
+            let object = limits.py().detach(|| remote.open_existing())?;
+            let limits = limits_from_python(limits)?.with_input_len(object.size());
+            return Ok(Self::start(Source::Whole(object.reader()), limits));
+        }
         let file = open(&path)?;
         let len = file.metadata().map_err(Error::from)?.len();
         let limits = limits_from_python(limits)?.with_input_len(len);

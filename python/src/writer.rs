@@ -11,6 +11,7 @@ use pyo3::types::{PyDict, PyTuple};
 use tensorwire_blocking_driver::{
     self as wire, Error, ErrorKind, FileOptions, Head, OutputFile, WriteOptions,
 };
+use tensorwire_store::{NewObject, Place, for_upload};
 
 use crate::endpoint::{Channel, channel};
 use crate::error::Result;
@@ -40,6 +41,7 @@ pub(crate) struct Settings<'py> {
 
 enum Sink {
     File(wire::Writer<OutputFile>),
+    Object(wire::Writer<Box<dyn NewObject>>),
     Channel(wire::Writer<Box<dyn Channel>>),
     Closed,
 }
@@ -60,6 +62,7 @@ macro_rules! detached {
     ($py:ident, $this:ident, |$writer:ident| $action:expr) => {
         match &mut $this.sink {
             Sink::File($writer) => Ok($py.detach(|| $action)?),
+            Sink::Object($writer) => Ok($py.detach(|| $action)?),
             Sink::Channel($writer) => {
                 $writer.get_mut().refresh($py)?;
                 Ok($py.detach(|| $action)?)
@@ -81,10 +84,16 @@ impl Writer {
     fn of_file(
         py: Python<'_>,
         path: PathBuf,
-        settings: Settings<'_>,
+        mut settings: Settings<'_>,
         sync: bool,
         atomic: bool,
     ) -> Result<Self> {
+        if let Place::Remote(remote) = Place::of(&path)? {
+            settings.compress.get_or_insert(true);
+            let options = for_upload(settings.options()?);
+            let writer = wire::Writer::with_options(remote.create("")?, options)?;
+            return Ok(settings.start(Sink::Object(writer)));
+        }
         let options = settings.options()?;
         let file_options = FileOptions::default().with_sync(sync).with_atomic(atomic);
         let writer = py.detach(|| wire::Writer::create_with(path, options, file_options))?;
@@ -137,12 +146,20 @@ impl Writer {
     }
 
     fn finish(&mut self, py: Python<'_>) -> Result<()> {
+        if let Sink::Object(writer) = &mut self.sink {
+            return Ok(py.detach(|| writer.finish().and_then(|_| writer.get_mut().commit()))?);
+        }
         detached!(py, self, |writer| writer.finish().map(drop))
     }
 
     /// Discards a file that was not committed, which a traceback could otherwise keep on the disk.
-    fn close(&mut self) {
-        (self.sink, self.copies) = (Sink::Closed, Vec::new());
+    fn close(&mut self, py: Python<'_>) {
+        // Aborting an upload is a request.
+        let sink = std::mem::replace(&mut self.sink, Sink::Closed);
+        if let Sink::Object(writer) = sink {
+            py.detach(|| drop(writer));
+        }
+        self.copies = Vec::new();
     }
 }
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _importing, _native
 from ._dtypes import name_of_given
-from ._endpoints import StrPath, endpoint_of, local_path
+from ._endpoints import StorageOptions, StrPath, endpoint_of, local_path, storage
 from ._errors import MisuseError
 from ._limits import Limits
 
@@ -24,6 +24,7 @@ def convert(
     max_shard_size: int | str | None = None,
     sync: bool = True,
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Converts a file or folder of any format to another, which appears whole or not at all.
 
@@ -45,7 +46,7 @@ def convert(
         "max_shard_size": None if max_shard_size is None else str(max_shard_size),
         "sync": bool(sync),
     }
-    with contextlib.ExitStack() as stack:
+    with storage(storage_options), contextlib.ExitStack() as stack:
         stream = None
         if importer := _importing.importer_for(source):
             stream = endpoint_of(stack.enter_context(_importing.piped(importer)), "read")

@@ -8,7 +8,7 @@ import selectors
 import socket
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
 
 from . import _native
@@ -16,6 +16,7 @@ from ._errors import MisuseError, TimedOutError
 
 T = TypeVar("T")
 StrPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+StorageOptions = Mapping[str, object] | None
 
 _BUFFERED = io.BufferedReader, io.BufferedWriter, io.BufferedRandom
 _SCRATCH_BYTES = 512 << 10
@@ -314,14 +315,28 @@ def path_of(target: object) -> str | None:
 
 
 def local_path(path: StrPath) -> str:
-    """A user's path as text. A URL raises `UnsupportedError`."""
-    _native.refuse_url(text := os.fsdecode(path))
-    return text
+    """A user's path or URL as text. `file://` gives its path, and an unknown scheme is refused."""
+    local = _native.local_path(text := os.fsdecode(path))
+    return text if local is None else local
+
+
+def is_url(path: str) -> bool:
+    return _native.local_path(path) is None
+
+
+def storage(options: StorageOptions) -> _native.Storage:
+    """A `with` block in which `options` apply to the URLs that this thread opens."""
+    texts = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in (options or {}).items()
+        if value is not None
+    }
+    return _native.Storage(texts)
 
 
 def is_regular(path: str) -> bool:
-    """Whether `path` is an ordinary file. Python must open any other, since that can block."""
-    return stat.S_ISREG(os.stat(path).st_mode)
+    """Whether `path` is an ordinary file or a URL. Python opens any other, which can block."""
+    return is_url(path) or stat.S_ISREG(os.stat(path).st_mode)
 
 
 def is_regular_input(path: str) -> bool:

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 from . import _arrays, _native
 from ._decode import Decoder, Framework, is_scalar
 from ._dtypes import shown
-from ._endpoints import StrPath, is_regular, path_of
+from ._endpoints import StorageOptions, StrPath, is_regular, is_url, path_of, storage
 from ._errors import (
     AmbiguousError,
     Error,
@@ -45,16 +45,27 @@ class File(Mapping[Key | Path, Any]):
     back as a read-only view, whose members are looked up likewise. Anything else is read whole.
     """
 
-    def __init__(self, source: Any, decoder: Decoder, mmap: bool, limits: Limits | None) -> None:
+    def __init__(
+        self,
+        source: Any,
+        decoder: Decoder,
+        mmap: bool,
+        limits: Limits | None,
+        storage_options: StorageOptions,
+    ) -> None:
         if (name := path_of(source)) is None:
             archive, self._stamp = _native.Archive.of_file(Seekable(source), limits), None
+        elif is_url(name):
+            with storage(storage_options):
+                archive = _native.Archive(name, False, limits)
+            self._stamp = archive.stamp
         elif os.path.isdir(name) or is_regular(name):
             source, self._stamp = os.path.abspath(name), _stamp(name)
             archive = _native.Archive(name, mmap, limits)
         else:
             raise OSError(errno.ESPIPE, "Not a regular file, so use Reader or load", name)
         self._archive: _native.Archive | None = archive
-        self._arguments = source, decoder.fresh(), mmap, limits
+        self._arguments = source, decoder.fresh(), mmap, limits, storage_options
         self._decoder = decoder
         self._members: dict[int, dict[Key, _native.Entry] | None] = {}
         self._numbers: tuple[int, Sequence[Any]] | None = None
@@ -190,7 +201,7 @@ def _stamp(path: str) -> tuple[int, int] | None:
 def _reopen(arguments: tuple[Any, ...], stamp: tuple[int, int] | None) -> File:
     file = File(*arguments)
     if file._stamp != stamp:
-        raise MismatchError(f"{arguments[0]!r} has changed since it was opened")
+        raise MismatchError(f"{_native.shown(arguments[0])!r} has changed since it was opened")
     return file
 
 
@@ -292,13 +303,15 @@ def open(
     device: Any = None,
     mmap: bool = False,
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> File:
     """Opens whatever `load` reads, or a seekable file object, for random access.
 
-    `framework`, `device` and `limits` are as for `load`. The result can be pickled.
+    `framework`, `device`, `limits` and `storage_options` are as for `load`. The result can be
+    pickled, with those options.
 
     With `mmap=True`, a whole tensor of a stream is verified in place and shares the page cache
     until it is written to. Nothing may change or shorten the file in place meanwhile, or the
     process may be killed; replacing it, as `save` does, is safe.
     """
-    return File(path, Decoder(framework, device), mmap, limits)
+    return File(path, Decoder(framework, device), mmap, limits, storage_options)

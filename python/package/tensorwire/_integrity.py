@@ -1,11 +1,10 @@
 """Checks a stream, and saves what is intact of a damaged one."""
 
-import os
 import warnings
 from dataclasses import dataclass
 
 from . import _native
-from ._endpoints import Source, StrPath, path_of
+from ._endpoints import Source, StorageOptions, StrPath, local_path, path_of, storage
 from ._errors import Error
 from ._limits import Limits
 from ._reader import Reader, run
@@ -15,20 +14,28 @@ class NoChecksumsWarning(UserWarning):
     """Only the structure of a file could be checked: its format would not show damaged data."""
 
 
-def verify(path: Source, *, limits: Limits | None = None, timeout: float | None = None) -> None:
+def verify(
+    path: Source,
+    *,
+    limits: Limits | None = None,
+    timeout: float | None = None,
+    storage_options: StorageOptions = None,
+) -> None:
     """Checks every byte of what `load` reads, keeps nothing, and raises at the first fault.
 
     A format without checksums, such as safetensors, gets a `NoChecksumsWarning`.
     """
-    if (name := path_of(path)) is not None and _native.is_other_format(name):
-        if not _native.verify(name, limits):
-            message = (
-                f"{name!r} has a sound structure, but its format has no checksums for the data"
-            )
-            warnings.warn(message, NoChecksumsWarning, stacklevel=2)
-        return
-    with Reader(path, limits=limits, timeout=timeout) as reader:
-        run(reader._inlet.skip_all())
+    with storage(storage_options):
+        if (name := path_of(path)) is not None and _native.is_other_format(name):
+            if not _native.verify(name, limits):
+                message = (
+                    f"{_native.shown(name)!r} has a sound structure, "
+                    "but its format has no checksums for the data"
+                )
+                warnings.warn(message, NoChecksumsWarning, stacklevel=2)
+            return
+        with Reader(path, limits=limits, timeout=timeout) as reader:
+            run(reader._inlet.skip_all())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,5 +55,5 @@ class Recovery:
 
 
 def recover(damaged: StrPath, output: StrPath) -> Recovery:
-    """Saves every intact item of one file as another. Damage is reported, not raised."""
-    return Recovery(**_native.recover(os.fsdecode(damaged), os.fsdecode(output)))
+    """Saves every intact item of one local file as another. Damage is reported, not raised."""
+    return Recovery(**_native.recover(local_path(damaged), local_path(output)))

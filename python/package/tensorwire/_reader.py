@@ -11,10 +11,12 @@ from ._endpoints import (
     Endpoint,
     Owner,
     Source,
+    StorageOptions,
     endpoint_of,
     is_regular_input,
     open_special,
     path_of,
+    storage,
 )
 from ._errors import CancelledError, Key, MisuseError, UnsupportedError
 from ._limits import Limits
@@ -150,13 +152,15 @@ class Reader:
         base: object = None,
         limits: Limits | None = None,
         timeout: float | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         decoder, path = Decoder(framework, device), path_of(source)
         self._close_file: Callable[[], None] = lambda: None
         if path is not None and is_regular_input(path):
             # A regular file never waits.
             self._endpoint = Endpoint()
-            native = _native.Reader.of_file(path, limits)
+            with storage(storage_options):
+                native = _native.Reader.of_file(path, limits)
         else:
             if path is not None:
                 source = file = open_special(path, "r", timeout)

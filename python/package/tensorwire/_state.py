@@ -9,7 +9,7 @@ import numpy as np
 from . import _native
 from ._decode import Decoder, Framework
 from ._encode import plan_root
-from ._endpoints import Sink, Source, is_regular, path_of
+from ._endpoints import Sink, Source, StorageOptions, is_regular, path_of, storage
 from ._formats import InOrder
 from ._limits import Limits
 from ._reader import Inlet, Reader, run
@@ -27,6 +27,7 @@ def save(
     sync: bool = True,
     atomic: bool = True,
     timeout: float | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Saves nested containers of scalars, arrays, tensors and objects with a `state_dict`.
 
@@ -35,11 +36,12 @@ def save(
     `TypeError` that names its path, before anything is written. A tensor that PyTorch shows to have
     changed meanwhile raises `MisuseError`. `atomic` and `timeout` are as for `Writer`.
 
-    `compress=True` compresses the tensors. `base`, a copy of an earlier state, makes the stream a
-    delta from that, which only `load(base=...)` reads.
+    `compress` is on by default only for a bucket. `base`, a copy of an earlier state, makes the
+    stream a delta from that, which only `load(base=...)` reads.
     """
     root, plan = plan_root(state)
     options: dict[str, Any] = {"sync": sync, "atomic": atomic, "timeout": timeout}
+    options["storage_options"] = storage_options
     with Writer(path, metadata, compress=compress, base=base, _root=root, **options) as writer:
         writer._write(plan)
 
@@ -55,6 +57,7 @@ def load(
     mmap: bool = False,
     limits: Limits | None = None,
     timeout: float | None = None,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Loads and verifies a whole stream from a path, a socket or a binary file object.
 
@@ -74,20 +77,24 @@ def load(
 
     With `mmap=True`, arrays from a file share the page cache until they are written to; see `open`.
     `timeout` bounds each wait for a socket or pipe, in seconds.
+
+    A path may be a URL: `s3://`, `gs://`, `az://`, `http(s)://` or `file://`. `storage_options`,
+    such as `aws_endpoint_url` or `aws_region`, take precedence over the cloud's variables.
     """
     name, decoder = path_of(path), Decoder(framework, device, dtype)
     is_plain = into is None and device is None
-    if (
-        name is not None
-        and base is None
-        and (_native.is_other_format(name) or (is_plain and is_regular(name)))
-    ):
-        archive = _native.Archive(name, mmap, limits)
-        if is_plain:
-            return decoder.state(archive.preamble[0], archive.load())
-        return run(Receiver(InOrder(archive), decoder, into).state())
-    with Reader(path, limits=limits, timeout=timeout) as reader:
-        return run(Inlet(reader._inlet._open(), decoder, base).state(into))
+    with storage(storage_options):
+        if (
+            name is not None
+            and base is None
+            and (_native.is_other_format(name) or (is_plain and is_regular(name)))
+        ):
+            archive = _native.Archive(name, mmap, limits)
+            if is_plain:
+                return decoder.state(archive.preamble[0], archive.load())
+            return run(Receiver(InOrder(archive), decoder, into).state())
+        with Reader(path, limits=limits, timeout=timeout) as reader:
+            return run(Inlet(reader._inlet._open(), decoder, base).state(into))
 
 
 def dumps(

@@ -14,7 +14,17 @@ from . import _arrays, _native
 from ._arrays import Array
 from ._base import Base, in_step, walk
 from ._encode import Plan, checked_key, checked_metadata, plan_item
-from ._endpoints import Endpoint, Owner, Sink, endpoint_of, is_regular, open_special, path_of
+from ._endpoints import (
+    Endpoint,
+    Owner,
+    Sink,
+    StorageOptions,
+    endpoint_of,
+    is_regular,
+    open_special,
+    path_of,
+    storage,
+)
 from ._errors import Error, Key, MisuseError, Path
 from ._versions import Versions
 
@@ -50,7 +60,7 @@ class Writer:
     not wait for the disk, and `atomic=False` writes in place, which needs no rename and lets others
     follow the file. `timeout` bounds each wait for a socket or pipe, in seconds.
 
-    `compress=True` compresses the tensors. With `base`, an earlier state, the stream is a delta:
+    `compress` is on by default only for a bucket. With `base`, an earlier state, the stream is a delta:
     a tensor that `base` has at the same path is stored as its changes, and the rest compressed.
     """
 
@@ -64,6 +74,7 @@ class Writer:
         sync: bool = True,
         atomic: bool = True,
         timeout: float | None = None,
+        storage_options: StorageOptions = None,
         _root: str | None = None,
     ) -> None:
         settings = Settings(_root, checked_metadata(metadata), compress, base is not None)
@@ -75,7 +86,8 @@ class Writer:
         self._eager, self._is_one_state = True, _root is not None
         with contextlib.ExitStack() as owned:
             if path is not None and (not os.path.exists(path) or is_regular(path)):
-                self._native = _native.Writer.of_file(path, settings, sync, atomic)
+                with storage(storage_options):
+                    self._native = _native.Writer.of_file(path, settings, sync, atomic)
                 self._eager = not atomic
             else:
                 if path is not None:

@@ -11,6 +11,7 @@ use pyo3::types::PyTuple;
 use tensorwire_exchange::{Error, ErrorKind, driver, mesh, within};
 
 use super::deadline::time_left;
+use crate::places::INTERRUPT;
 use crate::value::{key_from_python, path_to_python};
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
@@ -36,8 +37,9 @@ pub(super) fn detached<T: Send>(
     py: Python<'_>,
     call: impl FnOnce() -> tensorwire_exchange::Result<T> + Send,
 ) -> Result<T> {
+    INTERRUPT.take();
     let outcome = py.detach(|| panic::catch_unwind(AssertUnwindSafe(|| within(time_left(), call))));
-    match (outcome, RAISED.take()) {
+    match (outcome, RAISED.take().or(INTERRUPT.take())) {
         (Ok(outcome), None) => Ok(outcome?),
         // Unlike an `Error`, this has the Python layer fail the job.
         (Err(_), None) => Err(PyRuntimeError::new_err("an internal error in tensorwire").into()),

@@ -1,7 +1,6 @@
 """What a checkpoint holds, and how much of that the ranks' targets take."""
 
 import functools
-import os
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from .. import _attributes as attr
 from .._decode import is_scalar
 from .._errors import AmbiguousError, Key, MismatchError, Path, dotted, names_of
-from .._native import Node
+from .._native import Node, is_unsharded
 from .._optimizer import Spec
 from . import _core
 from ._group import Group
@@ -23,9 +22,7 @@ _ROOT_TENSORS, _ROOT_ALL = b"tensors", b"all"
 def open_together(group: Group, source: str) -> Stored:
     """Collective: opens a checkpoint, or a file or folder of another format."""
     with group._agreeing():
-        names = os.listdir(source) if os.path.isdir(source) else []
-        is_model = "manifest.twr" not in names and any(".safetensors" in name for name in names)
-        other = _core.Unsharded(source) if is_model or os.path.isfile(source) else None
+        other = _core.Unsharded(source) if is_unsharded(source) else None
     return other or _core.Checkpoint(group._core, source)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from .. import _arrays
 from .._aliases import same_bits, ties, unequal_twins
 from .._decode import Decoder, Framework
-from .._endpoints import StrPath, local_path
+from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import MismatchError, NotFoundError, Path, name_of, names_of
 from .._receive import check_matches
 from .._stateful import is_module
@@ -39,6 +39,7 @@ def load(
     names: Names | None = None,
     framework: Framework | None = None,
     timeout: float | None = None,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Loads, collectively, what each rank's `into` names, and returns a state of that shape.
 
@@ -61,7 +62,9 @@ def load(
     with group._collective(timeout):
         with group._agreeing():
             folder, decoder = local_path(folder), Decoder(framework)
-        checkpoint = open_together(group, folder)
+            settings = storage(storage_options)
+        with settings:
+            checkpoint = open_together(group, folder)
         try:
             with group._agreeing():
                 job = _Load(group, checkpoint, into, names, decoder, bool(cast))

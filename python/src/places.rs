@@ -7,7 +7,7 @@ use std::io;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tensorwire_store::{Checkpoint, Place, StorageOptions};
+use tensorwire_store::{Checkpoint, Place, Remote, StorageOptions};
 
 use crate::error::{Result, call_python};
 
@@ -48,7 +48,7 @@ pub(crate) fn is_unsharded(py: Python<'_>, path: PathBuf) -> Result<bool> {
     let is_model = |name: &String| name.contains(".safetensors");
     py.detach(|| {
         Ok(match Place::of(&path)? {
-            Place::Remote(remote) if remote.open("").is_ok_and(|found| found.is_some()) => true,
+            Place::Remote(remote) if is_object(&*remote)? => true,
             _ if Checkpoint::exists(&path) => false,
             Place::Remote(remote) => remote.list()?.is_none_or(|names| names.iter().any(is_model)),
             Place::Local(path) => {
@@ -58,6 +58,13 @@ pub(crate) fn is_unsharded(py: Python<'_>, path: PathBuf) -> Result<bool> {
             }
         })
     })
+}
+
+fn is_object(remote: &dyn Remote) -> Result<bool> {
+    match remote.open("") {
+        Err(error) if tensorwire_convert::may_be_folder(&error) => Ok(false),
+        found => Ok(found?.is_some()),
+    }
 }
 
 /// The settings that apply to the URLs which a thread opens within a `with` block.

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tensorwire.distributed as dist
+from s3 import bucket, s3_server  # noqa: F401
 from support import require
 
 settings.register_profile(

@@ -60,8 +60,9 @@ class Writer:
     not wait for the disk, and `atomic=False` writes in place, which needs no rename and lets others
     follow the file. `timeout` bounds each wait for a socket or pipe, in seconds.
 
-    `compress` is on by default only for a bucket. With `base`, an earlier state, the stream is a delta:
-    a tensor that `base` has at the same path is stored as its changes, and the rest compressed.
+    `compress` is on by default only for a bucket. With `base`, an earlier state, the stream is a
+    delta: a tensor that `base` has at the same path is stored as its changes, and the rest
+    compressed. `storage_options` are as for `load`.
     """
 
     def __init__(

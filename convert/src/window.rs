@@ -15,6 +15,10 @@ use crate::error::error;
 /// Tells an early end and a broken deflate stream from a failure of the disk.
 pub(crate) fn read_error(error: io::Error) -> Error {
     match error.kind() {
+        // A source behind a URL has said what is wrong already.
+        _ if error.get_ref().is_some_and(|inner| inner.is::<tensorwire_codec::Error>()) => {
+            error.into()
+        }
         io::ErrorKind::UnexpectedEof => error!(Truncated, "truncated: the data ends early"),
         io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
             error!(Damaged, "damaged: {error}").with_cause(error)

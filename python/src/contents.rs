@@ -13,6 +13,7 @@ use tensorwire_convert::{self as convert, AnyArchive};
 use tensorwire_exchange::mesh::{Region, Span};
 use tensorwire_store::{Object, Place, Remote};
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each open file")]
 pub(crate) enum Contents {
     Stream(wire::Archive<Box<dyn ReadAt>>),
     Other(Box<AnyArchive>),
@@ -69,7 +70,9 @@ impl Contents {
 
     pub(crate) fn read(&self, entry: &Listed) -> Result<Item> {
         match (self, entry) {
-            (Self::Stream(archive), Listed::Stream(entry)) => archive.read(entry),
+            (Self::Stream(archive), Listed::Stream(entry)) => {
+                waiting(archive, || archive.read(entry))
+            }
             (Self::Other(archive), Listed::Other(entry)) => archive.read(entry).map_err(hinted),
             _ => Err(foreign()),
         }
@@ -80,7 +83,9 @@ impl Contents {
         match (self, entry) {
             (Self::Stream(archive), Listed::Stream(entry)) => {
                 let axis = |&(start, stop, step)| AxisSlice::from(start..stop).with_step(step);
-                archive.read_slice(entry, &Vec::from_iter(axes.iter().map(axis)))
+                waiting(archive, || {
+                    archive.read_slice(entry, &Vec::from_iter(axes.iter().map(axis)))
+                })
             }
             (Self::Other(archive), Listed::Other(entry)) => {
                 let spans = axes.iter().map(|&(start, stop, step)| Span::new(start..stop, step));
@@ -96,7 +101,7 @@ impl Contents {
     /// Every top-level item. `pulse` is asked between two of them, where the source cannot be.
     pub(crate) fn load(&self, mut pulse: impl FnMut() -> Result<()>) -> Result<Vec<Item>> {
         match self {
-            Self::Stream(archive) => archive.load(),
+            Self::Stream(archive) => waiting(archive, || archive.load()),
             Self::Other(archive) => {
                 let read = |entry| pulse().and_then(|()| archive.read(entry).map_err(hinted));
                 archive.top_level().map(read).collect()
@@ -143,6 +148,17 @@ impl Listed {
             Self::Stream(entry) => entry.offset(),
             Self::Other(entry) => entry.number() as u64,
         }
+    }
+}
+
+/// Does a `read`, which for a URL waits on other threads, so that Ctrl-C ends it.
+fn waiting<T: Send>(
+    archive: &wire::Archive<Box<dyn ReadAt>>,
+    read: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    match archive.get_ref().pace().in_flight() {
+        1 => read(),
+        _ => tensorwire_store::interruptibly(read),
     }
 }
 

@@ -135,7 +135,7 @@ def test_of_two_saves_one_wins_whole(bucket, tmp_path, moment, is_first):
 def test_a_save_that_is_cut_off_at_any_request_leaves_a_whole_checkpoint(bucket, tmp_path):
     url, standing = f"{bucket.url}/run", 0
     save_sharded({"w": noise(1, 0)[:8], "step": 0}, url, tmp_path / "meet")
-    for step in range(1, 30):
+    for step in range(1, 10):
         bucket.proxy.reset()
         # Nothing more gets through, as after a kill. This status is not tried again.
         bucket.proxy.fault = lambda _, n=step: 400 if len(bucket.proxy.requests) >= n else None
@@ -144,12 +144,11 @@ def test_a_save_that_is_cut_off_at_any_request_leaves_a_whole_checkpoint(bucket,
             standing = step
         except OSError:
             pass
-        was_cut = len(bucket.proxy.requests) >= step
         bucket.proxy.reset()
         assert_same(tw.load(url), {"w": noise(1, standing)[:8], "step": standing})
-        if not was_cut:
-            break
-    assert standing == step > 5 and len(bucket.sizes()) == 2
+    assert standing == step and len(bucket.sizes()) > 2
+    save_sharded({"step": 0}, url, tmp_path / "meet")
+    assert len(bucket.sizes()) == 2
 
 
 def test_a_commit_whose_reply_is_lost_is_a_success(bucket, tmp_path):

@@ -176,9 +176,9 @@ impl PendingSave {
         let (store, mut ended) = (&*self.store, Vec::new());
         for (id, Traces { has_claim, files }) in traces(store, names.unwrap_or_default()) {
             // A name is proof only if it holds an id that is known to be a save's.
-            let is_proof = |name: &String| {
-                store.head(name).is_ok_and(|len| len == Some(0))
-                    || marked_save(store, name).is_ok_and(|marked| marked == Some(id))
+            let is_proof = |name: &String| match marked_save(store, name) {
+                Ok(marked) => marked == Some(id),
+                Err(error) => error.kind() == ErrorKind::Empty,
             };
             let is_known = has_claim || id == self.id || Some(id) == self.previous;
             if chosen(id, has_claim)

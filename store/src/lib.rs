@@ -36,6 +36,7 @@ mod cloud;
 mod commit;
 mod entry;
 mod folder;
+mod interrupt;
 mod load;
 mod options;
 mod parallel;
@@ -53,10 +54,11 @@ mod writer;
 
 pub use commit::{PendingSave, write_shard};
 pub use entry::Entry;
+pub use interrupt::{interruptibly, set_interrupt_check};
 pub use options::SaveOptions;
 pub use place::Place;
 pub use reader::Checkpoint;
-pub use remote::{NewObject, Object, Remote, StorageOptions, for_upload, set_interrupt_check};
+pub use remote::{NewObject, Object, Remote, StorageOptions, for_upload};
 pub use series::Series;
 pub use writer::Writer;
 

@@ -5,20 +5,21 @@ use std::thread;
 
 use tensorwire_blocking_driver::Result;
 
+use crate::interrupt::interruptibly;
 use crate::store::Store;
 
 const THREADS: usize = 16;
 
-/// Calls `work` for each of `jobs`, and begins no more after an error. The caller's own comes first.
+/// Calls `work` for each of `jobs`, and begins no more after an error.
 pub(crate) fn for_each<T>(
     store: &dyn Store,
     mut jobs: impl ExactSizeIterator<Item = T> + Send,
     work: impl Fn(T) -> Result<()> + Sync,
 ) -> Result<()> {
-    let threads = jobs.len().min(if store.is_remote() { THREADS } else { 1 });
-    if threads <= 1 {
+    if !store.is_remote() {
         return jobs.try_for_each(work);
     }
+    let threads = jobs.len().min(THREADS);
     let queue = Mutex::new(Some(jobs));
     let queue = || queue.lock().unwrap_or_else(PoisonError::into_inner);
     let run = || {
@@ -26,14 +27,16 @@ pub(crate) fn for_each<T>(
             .try_for_each(&work)
             .inspect_err(|_| *queue() = None)
     };
-    thread::scope(|scope| {
-        // A thread that cannot start leaves its share to the others.
-        let others = Vec::from_iter(
-            (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, run)),
-        );
-        let join = |other: thread::ScopedJoinHandle<'_, _>| {
-            other.join().unwrap_or_else(|p| std::panic::resume_unwind(p))
-        };
-        others.into_iter().map(join).fold(run(), Result::and)
+    interruptibly(|| {
+        thread::scope(|scope| {
+            // A thread that cannot start leaves its share to the others.
+            let others = Vec::from_iter(
+                (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, run)),
+            );
+            let join = |other: thread::ScopedJoinHandle<'_, _>| {
+                other.join().unwrap_or_else(|p| std::panic::resume_unwind(p))
+            };
+            others.into_iter().map(join).fold(run(), Result::and)
+        })
     })
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::io::{self, Read, Write};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use tensorwire_blocking_driver::{ReadAt, Result, WriteOptions};
 
@@ -130,12 +130,4 @@ impl Debug for StorageOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()
     }
-}
-
-pub(crate) static INTERRUPT: OnceLock<fn() -> io::Result<()>> = OnceLock::new();
-
-/// Has every thread that waits for a request call `check` ten times a second. Its error ends that
-/// wait, and all others then under way. Only the first call in a process counts.
-pub fn set_interrupt_check(check: fn() -> io::Result<()>) {
-    _ = INTERRUPT.set(check);
 }

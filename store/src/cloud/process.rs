@@ -3,9 +3,8 @@
 //! A forked child has its parent's runtime but none of its threads, so it starts one of its own and
 //! never touches the other.
 
-use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -14,13 +13,12 @@ use tensorwire_blocking_driver::{Owner, Result};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 
 use super::service::Service;
-use crate::remote::INTERRUPT;
+use crate::interrupt::{self, INTERRUPTS, PULSE};
 use crate::store::error;
 
-const PULSE: Duration = Duration::from_millis(100);
 /// How long a failure or an exit waits for a server to drop an upload's parts.
 const ABORT_TIME: Duration = Duration::from_secs(5);
 const PARTS_IN_FLIGHT: usize = 8;
@@ -37,15 +35,10 @@ pub(super) struct Process {
     uploads: Mutex<Vec<Weak<Parts>>>,
     /// Shared by all uploads, so that their memory in flight is bounded together.
     pub(super) part_permits: Semaphore,
-    interrupts: AtomicU64,
     child: OnceLock<Box<Process>>,
 }
 
 static FIRST: OnceLock<Box<Process>> = OnceLock::new();
-
-thread_local! {
-    static LAST_CHECK: Cell<Instant> = Cell::new(Instant::now());
-}
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -69,9 +62,9 @@ impl Process {
         let mut builder = Builder::new_multi_thread();
         let runtime =
             builder.worker_threads(workers).thread_name("tensorwire-io").enable_all().build()?;
-        let (clients, uploads, interrupts, child) = Default::default();
+        let (clients, uploads, child) = Default::default();
         let (owner, part_permits) = (Owner::current(), Semaphore::new(PARTS_IN_FLIGHT));
-        let made = Self { owner, runtime, clients, uploads, part_permits, interrupts, child };
+        let made = Self { owner, runtime, clients, uploads, part_permits, child };
         if let Err(spare) = vacant.set(Box::new(made)) {
             spare.runtime.shutdown_background();
         }
@@ -137,21 +130,24 @@ impl<T> Task<T> {
         self.handle.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
+    /// Gives it until `deadline` to end, whatever its outcome.
+    pub(super) fn settle(mut self, deadline: Instant) {
+        if let Some(handle) = self.handle.as_mut().filter(|_| !self.process.owner.is_inherited()) {
+            _ = self.process.runtime.block_on(async { timeout_at(deadline.into(), handle).await });
+        }
+    }
+
     pub(super) fn wait(mut self) -> Result<T> {
-        let Process { runtime, interrupts, owner, .. } = self.process;
+        let Process { runtime, owner, .. } = self.process;
         owner.check("request")?;
         let (handle, before) =
-            (self.handle.as_mut().expect("it is taken only by drop"), interrupts.load(Relaxed));
+            (self.handle.as_mut().expect("it is taken only by drop"), INTERRUPTS.load(Relaxed));
         loop {
-            // The time is the thread's, so that a run of quick requests is interrupted too.
-            if let Some(check) = INTERRUPT.get().filter(|_| LAST_CHECK.get().elapsed() >= PULSE) {
-                LAST_CHECK.set(Instant::now());
-                check().inspect_err(|_| _ = interrupts.fetch_add(1, Relaxed))?;
-            }
+            interrupt::check()?;
             if let Ok(outcome) = runtime.block_on(async { timeout(PULSE, &mut *handle).await }) {
                 return outcome.map_err(|cause| error!(Io, "a request failed: {cause}"))?;
             }
-            if interrupts.load(Relaxed) != before {
+            if INTERRUPTS.load(Relaxed) != before {
                 return Err(error!(Io, "the request was interrupted"));
             }
         }

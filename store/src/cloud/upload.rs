@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
-use std::{fmt, mem};
+use std::time::{Duration, Instant};
+use std::{fmt, iter, mem};
 
 use object_store::ObjectStoreExt;
 use tensorwire_blocking_driver::{Error, Owner, Result};
@@ -12,6 +13,9 @@ use super::location::Location;
 use super::process::{Parts, Process, Task, lock};
 use crate::remote::NewObject;
 use crate::store::error;
+
+/// How long an abort waits for the parts in flight.
+const SETTLE_TIME: Duration = Duration::from_secs(5);
 
 /// S3 takes 10,000 parts, each but the last of 5 MiB to 5 GiB. These come to 8 TB.
 fn part_bytes(number: usize) -> usize {
@@ -99,7 +103,7 @@ impl Upload {
         if !self.part.is_empty() || self.part_count == 0 {
             self.send_part()?;
         }
-        mem::take(&mut self.in_flight).into_iter().try_for_each(Task::wait)
+        iter::from_fn(|| self.in_flight.pop_front()).try_for_each(Task::wait)
     }
 
     fn complete(&mut self) -> Result<()> {
@@ -117,7 +121,9 @@ impl Upload {
     }
 
     fn abort(&mut self) {
-        self.in_flight.clear();
+        // A part that is still on its way may be stored after the abort.
+        let deadline = Instant::now() + SETTLE_TIME;
+        self.in_flight.drain(..).for_each(|part| part.settle(deadline));
         match (self.parts.take(), self.owner.is_inherited()) {
             (Some(parts), false) => _ = Process::current().map(|process| process.abort([parts])),
             (inherited, _) => mem::forget(inherited),

@@ -1,0 +1,56 @@
+//! Lets a program's Ctrl-C end the waits for requests, on whichever threads they are.
+
+use std::cell::Cell;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{OnceLock, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tensorwire_blocking_driver::Result;
+
+pub(crate) const PULSE: Duration = Duration::from_millis(100);
+
+static CHECK: OnceLock<fn() -> io::Result<()>> = OnceLock::new();
+/// A wait ends when this changes.
+pub(crate) static INTERRUPTS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// It is the thread's and not a wait's, so that a run of quick requests is interrupted too.
+    static LAST_CHECK: Cell<Instant> = Cell::new(Instant::now());
+}
+
+/// Has every thread that waits for a request call `check` ten times a second. Its error ends that
+/// wait, and all others then under way. Only the first call in a process counts.
+pub fn set_interrupt_check(check: fn() -> io::Result<()>) {
+    _ = CHECK.set(check);
+}
+
+/// Runs `work`, whose requests are made by threads that it waits for, on a thread of its own. So the
+/// caller's is free to make [the check](set_interrupt_check).
+pub fn interruptibly<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    if CHECK.get().is_none() {
+        return work();
+    }
+    let (done, ending) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().spawn_scoped(scope, || (work(), drop(done)).0)?;
+        let mut checked = Ok(());
+        while ending.recv_timeout(PULSE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            // Once interrupted, so are the requests that it goes on to.
+            checked = checked
+                .inspect_err(|_| _ = INTERRUPTS.fetch_add(1, Relaxed))
+                .and_then(|()| check());
+        }
+        checked.and(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+/// Makes the program's check, if that is due on this thread.
+pub(crate) fn check() -> Result<()> {
+    if let Some(check) = CHECK.get().filter(|_| LAST_CHECK.get().elapsed() >= PULSE) {
+        LAST_CHECK.set(Instant::now());
+        check().inspect_err(|_| _ = INTERRUPTS.fetch_add(1, Relaxed))?;
+    }
+    Ok(())
+}

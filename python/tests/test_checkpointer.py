@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 
+import s3
 import tensorwire
 import tensorwire.distributed as dist
 from support import python
@@ -151,3 +152,21 @@ def test_compression_shrinks_a_checkpoint_and_changes_no_bit(tmp_path):
         (shard,) = (tmp_path / f"step-{step}").glob("shard-*")
         assert shard.stat().st_size < state["ids"].nbytes / 3
         assert np.array_equal(checkpoints.load(step=step)["ids"], state["ids"])
+
+
+def test_steps_are_kept_in_a_bucket_under_the_options_given(ranks, bucket, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    root, options = f"{bucket.url}/run", {"aws_secret_access_key": s3.SECRET_KEY}
+    bucket.put("run/step-1/notes.txt", b"")
+
+    def main(job):
+        with pytest.raises(tensorwire.Error):
+            dist.Checkpointer(job, root).latest()
+        dist.save(job, {"w": rows(job, 1)}, f"{root}/step-1", storage_options=options)
+        with dist.Checkpointer(job, root, keep=2, storage_options=options) as checkpoints:
+            for step in (2, 3):
+                checkpoints.save(step, {"w": rows(job, step)})
+        assert checkpoints.steps() == [2, 3] and (checkpoints.load()["w"] == 3).all()
+
+    ranks(2, main)
+    assert [key for key in bucket.sizes() if "step-1" in key] == ["run/step-1/notes.txt"]

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import s3
 import tensorwire
 import tensorwire.distributed as dist
 from launch import torchrun
@@ -109,6 +110,14 @@ def test_what_cannot_be_stored_is_refused_by_name_and_the_old_checkpoint_stands(
         error = cause(save, {"n": 2, "more": {"bad": bad}}, tmp_path)
         assert isinstance(error, TypeError) and "more.bad" in str(error)
     assert load({"n": 0}, tmp_path) == {"n": 1}
+
+
+def test_a_bucket_serves_under_the_options_given(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    place, options = f"{bucket.url}/saved", {"aws_secret_access_key": s3.SECRET_KEY}
+    dcp.save(sample(1), storage_writer=plugin.Writer(place, storage_options=options))
+    dcp.load(found := sample(0), storage_reader=plugin.Reader(place, storage_options=options))
+    same(found, sample(1))
 
 
 def test_a_flipped_bit_is_an_error(tmp_path):

@@ -23,7 +23,7 @@ from .. import _arrays
 from .. import _attributes as attr
 from .._decode import Decoder, is_scalar
 from .._dtypes import torch_dtype
-from .._endpoints import StrPath
+from .._endpoints import StorageOptions, StrPath, storage
 from .._errors import AmbiguousError, MismatchError, Path, dotted
 from .._native import Node
 from ..distributed import _core
@@ -48,14 +48,17 @@ class Reader(Placed, StorageReader):
     Each rank reads and verifies the blocks that it needs. Nothing that is stored is ever unpickled.
     """
 
-    def __init__(self, source: StrPath | None = None) -> None:
-        super().__init__(source)
+    def __init__(
+        self, source: StrPath | None = None, *, storage_options: StorageOptions = None
+    ) -> None:
+        super().__init__(source, storage_options)
         self._checkpoint: _core.Checkpoint
         self._items: dict[str, Any] = {}
 
     def read_metadata(self) -> Metadata:
         """Opens the checkpoint. Each tensor shows as one chunk, however it is stored."""
-        self._checkpoint = _core.Checkpoint(None, self._folder())
+        with storage(self._storage_options):
+            self._checkpoint = _core.Checkpoint(None, self._folder())
         self._items, paths, described = {}, {}, {}
         for path, item in _flatten(_nested(self._checkpoint), ()):
             if (name := dotted(path)) in paths:

@@ -16,7 +16,7 @@ from torch.futures import Future
 
 from .. import _arrays, _encode
 from .. import _attributes as attr
-from .._endpoints import StrPath, local_path
+from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import Error, MismatchError, Path, UnsupportedError
 from .._native import Node
 from .._shells import as_container, is_shell
@@ -43,13 +43,14 @@ class _Orders(NamedTuple):
 class Placed:
     """What a writer and a reader share: a folder, which `checkpoint_id` may give or replace."""
 
-    def __init__(self, folder: StrPath | None) -> None:
-        self.checkpoint_id = None if folder is None else local_path(folder)
+    def __init__(self, folder: StrPath | None, storage_options: StorageOptions) -> None:
+        self._storage_options = dict(storage_options or {})
+        self._place = None if folder is None else local_path(folder)
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         """Takes the `checkpoint_id` of a call, if it has one."""
         if checkpoint_id:
-            self.checkpoint_id = local_path(checkpoint_id)
+            self._place = local_path(checkpoint_id)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
@@ -60,9 +61,9 @@ class Placed:
             return False
 
     def _folder(self) -> str:
-        if self.checkpoint_id is None:
+        if self._place is None:
             raise ValueError("give the checkpoint's folder, here or as checkpoint_id")
-        return self.checkpoint_id
+        return self._place
 
 
 class Writer(Placed, StorageWriter):
@@ -80,8 +81,9 @@ class Writer(Placed, StorageWriter):
         metadata: Mapping[str, Any] | None = None,
         compress: bool | None = None,
         sync: bool = True,
+        storage_options: StorageOptions = None,
     ) -> None:
-        super().__init__(target)
+        super().__init__(target, storage_options)
         self._metadata, self._sync = _encode.checked_metadata(metadata), bool(sync)
         self._compress = None if compress is None else bool(compress)
         self._begun: tuple[_core.PendingSave, Outline] | None = None
@@ -105,7 +107,8 @@ class Writer(Placed, StorageWriter):
         """On the coordinator, begins the save."""
         plans = _uncached(plans)
         outline = outline_of(plans)
-        save = _core.PendingSave(self._folder(), self._manner())
+        with storage(self._storage_options):
+            save = _core.PendingSave(self._folder(), self._manner())
         self._begun = save, outline
         return [
             dataclasses.replace(plan, storage_data=_Orders(save.id, (rank, len(plans)), outline))
@@ -125,7 +128,8 @@ class Writer(Placed, StorageWriter):
                 own[tuple(item.tensor_data.chunk.offsets)] = _tensor(item, planner)
         versions = Versions(((name,), it) for name, own in tensors.items() for it in own.values())
         steps = _steps(outline, values, (place[0], tensors))
-        seal = _core.write_shard(self._folder(), save, place, self._manner(), steps)
+        with storage(self._storage_options):
+            seal = _core.write_shard(self._folder(), save, place, self._manner(), steps)
         versions.check()
         files = [name for name, value in values.items() if isinstance(value, io.BytesIO)]
         told = dumps(values | {name: values[name].getvalue() for name in files})

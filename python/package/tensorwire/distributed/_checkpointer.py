@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from .._endpoints import Owner, StrPath, local_path
+from .._endpoints import Owner, StorageOptions, StrPath, local_path, storage
 from .._errors import Error, InvalidError
 from . import _core
 from ._group import Group
@@ -37,12 +37,15 @@ class Checkpointer:
         replicas: Literal["equal", "first"] = "equal",
         compress: bool | None = None,
         sync: bool = True,
+        storage_options: StorageOptions = None,
     ) -> None:
         if keep is not None and operator.index(keep) < 1:
             raise InvalidError(f"keep is at least 1, or None for all steps, not {keep}")
         self._group, self._replicas, self._sync = group, replicas, sync
         self._compress = compress
-        self._core = _core.Checkpointer(group._core, local_path(root), keep)
+        self._storage_options = dict(storage_options or {})
+        with storage(storage_options):
+            self._core = _core.Checkpointer(group._core, local_path(root), keep)
         self._memo = Memo()
         self._watcher: threading.Thread | None = None
         # The group keeps this rank in the job until the last save is over.
@@ -105,6 +108,7 @@ class Checkpointer:
         with self._group._collective(timeout):
             with self._group._agreeing():
                 step = None if step is None else _checked(step)
+            options.setdefault("storage_options", self._storage_options)
             return load(self._group, self._core.locate(step), into, **options)
 
     def wait(self, *, timeout: float | None = None) -> None:

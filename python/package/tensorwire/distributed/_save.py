@@ -8,7 +8,7 @@ from .. import _arrays, _encode
 from .. import _attributes as attr
 from .._arrays import Array
 from .._dtypes import SUB_BYTE, name_of_dtype
-from .._endpoints import StrPath, local_path
+from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import Error, InvalidError, Path
 from .._native import Node
 from .._shells import as_container
@@ -40,8 +40,9 @@ def save(
     compress: bool | None = None,
     sync: bool = True,
     timeout: float | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
-    """Saves the ranks' states, collectively, as one checkpoint in a folder that all of them see.
+    """Saves the ranks' states, collectively, as one checkpoint in a shared folder or a bucket.
 
     `state` holds whatever `tensorwire.save` takes, modules and optimizers included, and DTensors,
     `Tile`s and `PerRank`s. The ranks' states are merged by path, so each need list only what it has
@@ -54,12 +55,10 @@ def save(
     """
     with group._collective(timeout):
         with group._agreeing():
-            folder = local_path(folder)
-        _core.save(
-            group._core,
-            folder,
-            *prepared(group, state, metadata, replicas, sync=sync, compress=compress),
-        )
+            folder, settings = local_path(folder), storage(storage_options)
+        plan = prepared(group, state, metadata, replicas, sync=sync, compress=compress)
+        with settings:
+            _core.save(group._core, folder, *plan)
 
 
 def prepared(

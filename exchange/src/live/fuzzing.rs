@@ -10,15 +10,15 @@ use super::Staged;
 use super::client::Client;
 use super::harness::{self, Sizes};
 use super::link::{Next, Terms, read_frame};
-use super::message::{Reply, Request};
+use super::message::{Layer, Reply, Request};
 use super::plan::Wishes;
 use super::server::{Server, Step};
 use super::stage::Stage;
-use super::store::Scratch;
+use super::store::{Scratch, Task};
 use crate::protocol::encode;
 use crate::{Result, Sharded, Tile, TileMut};
 
-const SIZES: Sizes = Sizes { ranks: 1, block_bytes: 8, budget: 2000 };
+const SIZES: Sizes = Sizes { ranks: 1, block_bytes: 20, budget: 2000 };
 const TILE_BYTES: [usize; 2] = [16 * 12 * 2, 5];
 
 /// One step of a script for a publisher.
@@ -38,14 +38,14 @@ struct Trainer {
     server: Server,
     tiles: [Vec<u8>; 2],
     sessions: [u64; 4],
-    scratch: Scratch,
+    run: fn(&Task) -> Layer,
 }
 
 /// Plays a script of requests and publications to a publisher, which must stay within its bounds.
 pub fn live_requests(mut script: &[u8]) -> Result<()> {
     _ = Terms::from_greeting(script);
     _ = read_frame::<Request>(&mut { script }, 1 << 12, &mut Vec::new());
-    let mut trainer = Trainer::new()?;
+    let mut trainer = Trainer::new(harness::run_plainly)?;
     while let Ok(next) = Move::deserialize(&mut script) {
         trainer.play(next);
     }
@@ -81,8 +81,11 @@ pub fn live_replies(mut replies: &[u8]) -> Result<()> {
 
 /// An honest script for [`live_requests`], and the replies to it for [`live_replies`].
 pub fn live_seeds() -> Result<[Vec<u8>; 2]> {
-    let (mut trainer, mut client, mut seeds) =
-        (Trainer::new()?, client()?, [Vec::new(), Vec::new()]);
+    let (mut trainer, mut client, mut seeds) = (
+        Trainer::new(|task| task.run(&mut Scratch::default()))?,
+        client()?,
+        [Vec::new(), Vec::new()],
+    );
     let link = client.take_dials()[0].link;
     client.opened(link, Duration::ZERO);
     for round in 0..12 {
@@ -103,15 +106,15 @@ pub fn live_seeds() -> Result<[Vec<u8>; 2]> {
 }
 
 impl Trainer {
-    fn new() -> Result<Self> {
+    fn new(run: fn(&Task) -> Layer) -> Result<Self> {
         let mut server = harness::servers(1, &tensors()?, [].into(), SIZES)?.remove(0);
         let sessions = [(); 4].map(|()| server.open());
         let tiles = TILE_BYTES.map(|len| (0..len).map(|at| (at % 7) as u8).collect());
-        Ok(Self { server, tiles, sessions, scratch: Scratch::default() })
+        Ok(Self { server, tiles, sessions, run })
     }
 
     fn play(&mut self, next: Move) -> Vec<Reply> {
-        let Self { server, tiles, sessions, scratch } = self;
+        let Self { server, tiles, sessions, run } = self;
         let mut replies = Vec::new();
         match next {
             Move::Ask(who, request) => _ = server.receive(sessions[usize::from(who % 4)], request),
@@ -121,7 +124,7 @@ impl Trainer {
                         Step::Link(Next::Send(reply)) => replies.push(reply),
                         Step::Link(_) => break,
                         Step::Work(work) => {
-                            let layer = work.task.run(scratch);
+                            let layer = run(&work.task);
                             replies.extend(server.finish(work, layer, Duration::ZERO));
                         }
                     }
@@ -144,7 +147,7 @@ impl Trainer {
             }
             Move::WorkAhead => {
                 if let Some(work) = server.work_ahead() {
-                    let layer = work.task.run(scratch);
+                    let layer = run(&work.task);
                     server.finish(work, layer, Duration::ZERO);
                 }
             }

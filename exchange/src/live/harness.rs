@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tensorwire_blocking_driver::Buffer;
+use tensorwire_blocking_driver::coding::Method;
+use tensorwire_blocking_driver::{Buffer, DType};
 
 use super::Publication;
-use super::message::{Directory, Notes};
+use super::message::{Directory, Layer, Notes};
 use super::server::{SNAPSHOTS, Server};
 use super::snapshot::Shelf;
+use super::store::Task;
 use crate::protocol::encode;
 use crate::reshard::Catalog;
 use crate::{Result, Sharded, Tile};
@@ -53,4 +55,20 @@ pub(super) fn check_bounds(server: &Server) {
     let (used, budget) = server.store().cache.audit();
     assert!(server.store().snapshots.len() <= SNAPSHOTS && used <= budget);
     assert!(server.session_count() > 0 || used == 0);
+}
+
+/// Gives valid stored blocks without the real coder's search, which would take most of the time.
+pub(super) fn run_plainly(task: &Task) -> Layer {
+    task.run_with([&mut Vec::new(), &mut Vec::new()], code_plainly)
+}
+
+fn code_plainly(_: &DType, base: Option<&[u8]>, new: &[u8], stored: &mut Vec<u8>) {
+    let crc = |bytes| crc32fast::hash(bytes).to_le_bytes();
+    let [raw, unchanged, replaced] =
+        [Method::Raw, Method::Unchanged, Method::Replaced].map(|it| [it as u8]);
+    stored.extend(match base {
+        None => [&raw, new].concat(),
+        Some(base) if base == new => [&unchanged[..], &crc(base)].concat(),
+        Some(base) => [&replaced[..], &crc(base), &crc(new), &raw, new].concat(),
+    });
 }

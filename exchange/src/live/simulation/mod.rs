@@ -9,11 +9,19 @@ mod requests;
 mod trainers;
 mod worker;
 
+use std::iter;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use fastrand::Rng;
+use tensorwire_blocking_driver::{spread, threads};
 
 use self::network::Network;
 use self::trainers::{History, Trainers};
 use self::worker::Worker;
+use crate::threads::lock;
 
 struct World {
     rng: Rng,
@@ -35,8 +43,19 @@ struct Seen {
     goals: usize,
 }
 
+impl Seen {
+    fn add(&mut self, other: Self) {
+        self.applied += other.applied;
+        self.chains += other.chains;
+        self.repairs += other.repairs;
+        self.gone += other.gone;
+        self.damaged += other.damaged;
+        self.goals += other.goals;
+    }
+}
+
 impl World {
-    fn new(seed: u64, seen: Seen) -> Self {
+    fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let workers = (0..rng.usize(1..=3)).map(|_| Worker::new(&mut rng)).collect();
         Self {
@@ -45,7 +64,7 @@ impl World {
             trainers: None,
             workers,
             network: Network::default(),
-            seen,
+            seen: Seen::default(),
         }
     }
 
@@ -123,10 +142,14 @@ impl World {
 #[test]
 fn no_worker_ever_holds_a_mix_and_all_catch_up() {
     let count = std::env::var("TENSORWIRE_SCHEDULES").map_or(2000, |it| it.parse().unwrap());
-    let seen = (0..count).fold(Seen::default(), |seen, seed| {
-        let run = std::panic::AssertUnwindSafe(|| World::new(seed, seen).run());
-        std::panic::catch_unwind(run).unwrap_or_else(|_| panic!("in schedule {seed}"))
+    let (seen, next) = (Mutex::new(Seen::default()), AtomicU64::new(0));
+    spread(threads(), &|| {
+        for seed in iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&it| it < count) {
+            let run = catch_unwind(|| World::new(seed).run());
+            lock(&seen).add(run.unwrap_or_else(|_| panic!("in schedule {seed}")));
+        }
     });
+    let seen = seen.into_inner().unwrap();
     println!("{seen:?}");
     let Seen { applied, chains, repairs, gone, damaged, goals } = seen;
     assert!(

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tensorwire_blocking_driver::DType;
-use tensorwire_blocking_driver::coding::Method;
 use tensorwire_mesh::{DistArray, Placement};
 
 use crate::live::harness::{self, Sizes};
@@ -51,7 +50,7 @@ impl Trainers {
         let tensors = Vec::from_iter(TENSORS[..4 - usize::from(is_tied)].iter().map(declare));
         let aliases = is_tied.then(|| ("head".into(), "embed".into())).into_iter().collect();
         let (block_bytes, budget) =
-            ([24, 64, 256, 256][rng.usize(..4)], [0, 3000, 1 << 20][rng.usize(..3)]);
+            ([24, 64, 256, 1024, 1024, 1024][rng.usize(..6)], [0, 3000, 1 << 20][rng.usize(..3)]);
         let servers =
             harness::servers(run, &tensors, aliases, Sizes { ranks, block_bytes, budget });
         let rank = |server| Rank { server, due: None, ahead: None };
@@ -103,23 +102,11 @@ impl Trainers {
 
 impl Rank {
     pub(super) fn finish(&mut self, work: Work) -> Option<Reply> {
-        let layer = work.task.run_with([&mut Vec::new(), &mut Vec::new()], code_plainly);
+        let layer = harness::run_plainly(&work.task);
         let reply = self.server.finish(work, layer, Duration::ZERO);
         harness::check_bounds(&self.server);
         reply
     }
-}
-
-/// Valid stored blocks, without the real coder's search, which would take most of the time.
-fn code_plainly(_: &DType, base: Option<&[u8]>, new: &[u8], stored: &mut Vec<u8>) {
-    let crc = |bytes| crc32fast::hash(bytes).to_le_bytes();
-    let [raw, unchanged, replaced] =
-        [Method::Raw, Method::Unchanged, Method::Replaced].map(|it| [it as u8]);
-    stored.extend(match base {
-        None => [&raw, new].concat(),
-        Some(base) if base == new => [&unchanged[..], &crc(base)].concat(),
-        Some(base) => [&replaced[..], &crc(base), &crc(new), &raw, new].concat(),
-    });
 }
 
 pub(super) fn any_layout(rng: &mut Rng, shape: &[u64], ranks: usize) -> DistArray {

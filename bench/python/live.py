@@ -1,6 +1,6 @@
 """Times a live update against a dense Reshard, between two network namespaces at 1 Gbit/s.
 
-A trainer keeps float32 masters of a checkpoint, and each step adds noise that changes about 2% of
+A trainer keeps float32 masters of a checkpoint, and each step adds noise that changes 1 to 2% of
 their bfloat16 roundings. Both systems move those from the trainer's bfloat16 tensors to a worker's,
 in turns. A time runs from a barrier until the worker has them, and every result is checked outside
 it. It needs `unshare`, `ip` and `tc`, and no privilege.

@@ -77,7 +77,7 @@ class Subscriber:
             raise InvalidError("names is for the targets in into, and there are none")
         if framework not in (None, "numpy", "torch") or not (framework is None or into is None):
             raise InvalidError("framework is 'numpy' or 'torch', and is not for use with into")
-        rank = 0 if group is None else group.rank
+        core, rank = (None, 0) if group is None else (group._core, group.rank)
         self._home = _Copy(framework) if into is None else _Into(into, names, rank)
         given = {
             "secret": secret.encode() if isinstance(secret, str) else secret,

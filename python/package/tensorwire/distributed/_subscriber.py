@@ -86,9 +86,7 @@ class Subscriber:
             "limits": limits,
         }
         options = _core.LiveOptions(self._home.twins, given)
-        self._core = _core.Subscriber(
-            address, None if group is None else group._core, self._home.declared, options
-        )
+        self._core = _core.Subscriber(address, core, self._home.declared, options)
         self._group = group
         self._report: Update | None = None
         self._changed: dict[str, Any] = {}

@@ -23,6 +23,7 @@ pub(crate) struct Conversion {
     only: Vec<String>,
     dtype: Option<String>,
     max_shard_size: Option<String>,
+    compress: Option<bool>,
     sync: bool,
 }
 
@@ -60,6 +61,7 @@ pub(crate) fn convert_any(
     let options = ConvertOptions::default()
         .with_format(format)
         .with_root(given.root)
+        .with_compression(given.compress)
         .with_only(given.only)
         .with_dtype(given.dtype.map(|name| name.parse()).transpose()?)
         .with_max_shard_bytes(size.map_err(|message| Error::new(ErrorKind::Misuse, message))?)

@@ -105,6 +105,15 @@ def test_each_coding_is_smaller_than_the_last():
     assert_same(tw.loads(delta, base=old), new)
 
 
+def test_convert_compresses_and_the_result_opens(path):
+    array, compressed = weights(600, 500), path.with_name("compressed.twr")
+    tw.save({"w": array}, path)
+    tw.convert(path, compressed, compress=True)
+    assert compressed.stat().st_size < 0.7 * path.stat().st_size
+    with tw.open(compressed) as file:
+        assert_same(file["w"][300:310], array[300:310])
+
+
 def test_the_bytes_depend_on_neither_threads_nor_memory(monkeypatch):
     old = weights(1500, 1000)
     new = stepped(old)

@@ -13,7 +13,7 @@ use tensorwire_blocking_driver::{
 };
 use tensorwire_convert::{self as convert, Input, Sink, Totals};
 
-use crate::args::InputArgs;
+use crate::args::{CompressArgs, InputArgs};
 use crate::failure::{Failure, Result};
 use crate::link::{self, LINGER, LinkArgs, Outgoing, SECRET_VARIABLE};
 use crate::progress::Bar;
@@ -37,12 +37,8 @@ pub(crate) struct Args {
     /// Where `recv` listens
     #[arg(value_name = "HOST:PORT", value_parser = link::address)]
     address: String,
-    /// Compress the tensors on the way; `recv` stores them as it would have
-    #[arg(long, overrides_with = "no_compress")]
-    compress: bool,
-    /// Send the tensors as they are, which is the default
-    #[arg(long)]
-    no_compress: bool,
+    #[command(flatten)]
+    compress: CompressArgs,
     #[command(flatten)]
     link: LinkArgs,
 }
@@ -53,7 +49,8 @@ impl Args {
         let progress = bar.clone();
         // The user has named the receiver, so it is the receiver that decides who may connect.
         let options = self.link.options().with_insecure(true);
-        let sent = send(move || self.input.open(progress), &self.address, options, self.compress);
+        let compress = self.compress.choice() == Some(true);
+        let sent = send(move || self.input.open(progress), &self.address, options, compress);
         bar.clear();
         note!("sent to {} and confirmed: {}", escaped(&self.address), sent?);
         Ok(())

@@ -22,6 +22,7 @@ def convert(
     only: str | Iterable[str] = (),
     dtype: Any = None,
     max_shard_size: int | str | None = None,
+    compress: bool | None = None,
     sync: bool = True,
     limits: Limits | None = None,
     storage_options: StorageOptions = None,
@@ -33,7 +34,8 @@ def convert(
     folder, whose files hold at most `max_shard_size` each, such as `"5GB"`.
 
     `root` takes one subtree, and `only` the names that match some globs. `dtype` casts the floats
-    of 16 bits or more, and refuses a finite value that would become infinite.
+    of 16 bits or more, and refuses a finite value that would become infinite. `compress=True`
+    compresses a `.twr` file.
     """
     source, target = local_path(source), local_path(target)
     if max_shard_size is not None and to != "hf":
@@ -44,6 +46,7 @@ def convert(
         "only": [only] if isinstance(only, str) else list(only),
         "dtype": None if dtype is None else name_of_given(dtype),
         "max_shard_size": None if max_shard_size is None else str(max_shard_size),
+        "compress": compress,
         "sync": bool(sync),
     }
     with storage(storage_options), contextlib.ExitStack() as stack:

@@ -201,7 +201,7 @@ impl Archive {
         limits: Limits,
         mapped: Option<MappedFile>,
     ) -> wire::Result<Self> {
-        let archive = Contents::Stream(wire::Archive::with_limits(source, limits)?);
+        let archive = Contents::Stream(wire::Archive::with_limits(source, limits)?.into());
         Ok(Self { archive, limits, mapped })
     }
 

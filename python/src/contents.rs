@@ -15,7 +15,7 @@ use tensorwire_store::{Object, Place, Remote};
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each open file")]
 pub(crate) enum Contents {
-    Stream(wire::Archive<Box<dyn ReadAt>>),
+    Stream(Box<wire::Archive<Box<dyn ReadAt>>>),
     Other(Box<AnyArchive>),
 }
 

@@ -113,6 +113,7 @@ def growth(field, action):
     print(mebibytes(field) - before)
     return result
 weight = library.ones((1 << 13, 1 << 12), dtype=library.float32)
+tw.save(weight[:2].T, path, sync=False)  # The first call pages in the code.
 growth("VmHWM", lambda: tw.save(weight.T, path, sync=False))
 growth("VmHWM", lambda: tw.save(weight, path, sync=False))
 growth("VmHWM", lambda: tw.load(path, into=weight))

@@ -15,7 +15,9 @@ use tensorwire_blocking_driver::{
 use tensorwire_convert::{AnyArchive, Input};
 use tensorwire_store::Place;
 
-use crate::contents::{Contents, Listed, hinted, is_other_format, may_be_stream, stream_at};
+use crate::contents::{
+    Contents, Listed, by_its_name, hinted, is_other_format, may_be_stream, stream_at,
+};
 use crate::cost;
 use crate::endpoint::Pulse;
 use crate::error::{Exception, Result};
@@ -60,7 +62,7 @@ impl Archive {
                 return Self::of_stream(Box::new(object), limits, None);
             }
             if is_other_format(&path)? {
-                return Self::of_other(Input::new(path), limits);
+                return Self::of_other(Input::new(&path), limits).map_err(by_its_name(&path));
             }
             let file = open(&path)?;
             let limits = limits.with_input_len(file.metadata()?.len());

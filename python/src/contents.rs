@@ -207,6 +207,20 @@ pub(crate) fn hinted<E: Into<convert::Error>>(error: E) -> Error {
     }
 }
 
+/// For a file that has the name of a stream, a fault as some other format is that it is no stream.
+pub(crate) fn by_its_name(path: &Path) -> impl Fn(Error) -> Error {
+    move |error| {
+        let is_named = path.extension().is_some_and(|it| it == "twr") && path.is_file();
+        match error.kind() {
+            ErrorKind::NotAStream => error.with_offset(0),
+            ErrorKind::Truncated if is_named => {
+                error.with_kind(ErrorKind::NotAStream).with_offset(0)
+            }
+            _ => error,
+        }
+    }
+}
+
 fn foreign() -> Error {
     Error::new(ErrorKind::Misuse, "the entry is another file's")
 }

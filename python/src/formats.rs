@@ -81,8 +81,8 @@ pub(crate) fn convert_any(
 pub(crate) fn verify(py: Python<'_>, path: PathBuf, limits: &Bound<'_, PyAny>) -> Result<bool> {
     let limits = limits_from_python(limits)?;
     let verified =
-        py.detach(|| convert::verify(interruptible(Input::new(path)).with_limits(limits)));
-    Ok(verified.map_err(hinted)?.checksummed)
+        py.detach(|| convert::verify(interruptible(Input::new(&path)).with_limits(limits)));
+    Ok(verified.map_err(hinted).map_err(contents::by_its_name(&path))?.checksummed)
 }
 
 /// Whether `path` is a folder, or a regular file that is no stream.

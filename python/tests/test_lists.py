@@ -1,7 +1,5 @@
 """A long list of numbers of one type is stored packed, and loads as the same list."""
 
-import enum
-
 import numpy as np
 import pytest
 
@@ -11,8 +9,8 @@ from support import assert_same
 LONG = 1025
 
 
-class Level(enum.IntEnum):
-    LOW = 1
+class Level(int):
+    pass
 
 
 @pytest.mark.parametrize("kind", [list, tuple])
@@ -58,7 +56,7 @@ def test_other_lists_have_an_item_for_each_member(numbers):
 
 def test_a_subclass_is_not_passed_off_as_a_number():
     with pytest.raises(TypeError, match="Level"):
-        tw.dumps([1] * LONG + [Level.LOW])
+        tw.dumps([1] * LONG + [Level(1)])
 
 
 def test_a_list_may_be_larger_than_a_descriptor(tmp_path):

@@ -298,3 +298,84 @@ def test_a_meta_tensor_never_ends_up_without_a_value(tmp_path):
     with twd.join(0, 1) as job, pytest.raises(tw.NotFoundError, match="'bias'"):
         twd.save(job, nn.Linear(2, 2, bias=False), tmp_path, sync=False)
         twd.load(job, tmp_path, larger, strict=False)
+
+
+class ScaledEmbedding(nn.Embedding):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.register_buffer("scale", torch.tensor(8.0), persistent=False)
+
+
+class Pretrained(nn.Sequential):
+    def _init_weights(self, part):
+        part.scale.fill_(8)
+
+
+def test_a_buffer_that_an_inherited_reset_misses_is_left_to_the_model(fill):
+    with torch.device("meta"):
+        second = Pretrained(ScaledEmbedding())
+    fill(Pretrained(ScaledEmbedding()), second)
+    assert second[0].scale == 8
+
+
+def test_a_module_that_was_made_in_inference_mode_is_filled(fill):
+    with torch.inference_mode():
+        served = nn.Linear(2, 2)
+    fill(trained := nn.Linear(2, 2), served)
+    assert_same(served.state_dict(), trained.state_dict())
+
+
+def test_a_refusal_names_what_is_stored_instead(tmp_path):
+    with twd.join(0, 1) as job, pytest.raises(tw.NotFoundError, match=r"new'.* has 'm\.old'"):
+        twd.save(job, {"m": {"old": np.ones(1)}}, tmp_path, sync=False)
+        twd.load(job, tmp_path, {"m": {"new": np.ones(1)}})
+
+
+def wrapped(parts):
+    """Data-parallel as a whole, with a compiled and checkpointed part."""
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    layers = parts["model"]["used"]
+    layers[1] = torch.compile(checkpoint_wrapper(layers[1]), backend="eager")
+    return parts | {"model": nn.DataParallel(parts["model"])}
+
+
+@pytest.mark.parametrize("sides", [(wrapped, dict), (dict, wrapped), (wrapped, wrapped)])
+def test_wrappers_leave_no_mark_on_names(fill, sides):
+    first, second = run(0), run(1)
+    first.step()
+    fill(sides[0](first), sides[1](second))
+    with torch.compiler.set_stance("force_eager"):
+        assert [second.step() for _ in range(2)] == [first.step() for _ in range(2)]
+
+
+def test_a_wrapped_module_is_saved_as_the_plain_one():
+    assert tw.dumps(wrapped(run(0))) == tw.dumps(dict(run(0)))
+
+
+def test_a_child_that_is_called_module_keeps_its_name():
+    model = nn.DataParallel(nn.ModuleDict({"module": nn.Linear(1, 1, bias=False)}))
+    assert list(tw.loads(tw.dumps(model))) == ["module.weight"]
+
+
+@pytest.mark.parametrize("way", ["load", "read", "checkpoint"])
+def test_a_wrapped_module_takes_what_was_saved_from_its_own_state_dict(fill):
+    first, second = nn.DataParallel(tied_model()), nn.DataParallel(tied_model())
+    fill(first.state_dict(), second)
+    assert_same(second.state_dict(), first.state_dict())
+
+
+def test_a_wrapped_module_s_own_state_dict_serves_as_its_base():
+    model = nn.DataParallel(nn.Linear(256, 256))
+    old, follower = copy.deepcopy(model.state_dict()), copy.deepcopy(model)
+    model.module.weight.data[0] += 1
+    for state in (model, model.state_dict()):
+        delta = tw.dumps(state, base=old)
+        assert len(delta) < 8000
+        tw.loads(delta, base=(target := copy.deepcopy(follower)), into=target)
+        assert_same(target.state_dict(), model.state_dict())
+
+
+def test_a_file_s_name_is_no_base(path):
+    with pytest.raises(TypeError, match="load that first"):
+        tw.dumps({"w": np.ones(3)}, base=path)

@@ -1,6 +1,8 @@
 """The earlier state that a delta is made from, or applied to."""
 
+import functools
 import itertools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +12,7 @@ from ._dtypes import shown
 from ._encode import Plan, plan_root
 from ._errors import MismatchError, Path
 from ._native import Node
+from ._wrappers import loosely_unwrapped
 
 _DENSE = "row-major", "column-major"
 
@@ -18,6 +21,8 @@ class Base:
     """The dense tensors of a state, under the paths that they would have if it were saved."""
 
     def __init__(self, state: object) -> None:
+        if isinstance(state, str | bytes | os.PathLike):
+            raise TypeError("a base is a state, not a file: load that first")
         try:
             root, plan = plan_root(state)
         except TypeError as error:
@@ -31,16 +36,24 @@ class Base:
 
     def like(self, path: Path, head: Node) -> Array | None:
         """The array to make a delta from for `head`, if one has its type, shape and layout."""
-        own, array = self._tensors.get(path, (None, None))
+        own, array = self._find(path)
         return array if own and own.takes_delta_to(head) else None
 
     def of(self, path: Path, head: Node) -> Array:
         """The array that the delta for `head` applies to, with its axes in their stored order."""
-        own, array = self._tensors.get(path, (None, None))
+        own, array = self._find(path)
         if own is None or head.layout not in _DENSE or _kind(own) != _kind(head):
             found = "no dense tensor" if own is None else _kind(own)
             raise MismatchError(f"the delta is for {_kind(head)}, and the base has {found} there")
         return array if own.layout == head.layout else _arrays.transposed(array)
+
+    def _find(self, path: Path) -> tuple[Node | None, Array]:
+        """A wrapped module's own state dict serves for it, and the other way round."""
+        return self._tensors.get(path) or self._unwrapped.get(_unwrapped(path), (None, None))
+
+    @functools.cached_property
+    def _unwrapped(self) -> dict[Path, tuple[Node, Array]]:
+        return {_unwrapped(path): it for path, it in self._tensors.items()}
 
 
 def walk(plan: Plan, parent: Path = (), first: int = 0) -> Iterator[tuple[Path, Node, list[Array]]]:
@@ -67,6 +80,10 @@ def in_step(old: Array, new: Array, size: int) -> Iterator[tuple[Any, Any]]:
             cut = min(len(spare), len(data), size)
             yield spare[:cut], data[:cut]
             spare, data = spare[cut:], data[cut:]
+
+
+def _unwrapped(path: Path) -> Path:
+    return tuple(loosely_unwrapped(key) if isinstance(key, str) else key for key in path)
 
 
 def _kind(head: Node) -> str:

@@ -64,16 +64,16 @@ class Filling:
 
     def take(self, path: Path) -> Any:
         """The array or pages to fill with the item at `path`, or None."""
-        return self._waiting.pop(path[len(self.root) :], None)
+        return self._waiting.pop(self._own(path), None)
 
     def twin_of(self, path: Path) -> Path | None:
         """The other name under which the target at `path` has been filled already."""
-        names = self._ties.get(path[len(self.root) :])
+        names = self._ties.get(self._own(path))
         return self._first.get(names[0]) if names else None
 
     def filled(self, path: Path) -> None:
         """Notes that the array at `path` has what is stored there."""
-        own = path[len(self.root) :]
+        own = self._own(path)
         if names := self._ties.get(own):
             self._first.setdefault(names[0], path)
         if self._checksums is not None:
@@ -108,6 +108,11 @@ class Filling:
             objects.pop_all()
             tensors.pop_all()
         return state
+
+    def _own(self, path: Path) -> Path:
+        """Where `into` has the target for the item at `path`."""
+        own = path[len(self.root) :]
+        return self._targets.unwrapped.get(own, own)
 
     def _check_overlaps(self) -> None:
         for path, expected in (self._checksums or {}).items():

@@ -1,6 +1,8 @@
 """Gives memory to a module that was made on the `meta` device, so that it can be filled."""
 
+import functools
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _arrays
@@ -22,10 +24,13 @@ def materialize(module: Any, device: Any) -> set[str]:
     unsaved = [it for it in tensors if it[2] in it[1]._non_persistent_buffers_set]
     _move([tensor for *_, tensor in tensors], device)
     versions = [tensor._version for *_, tensor in unsaved]
-    for part in dict.fromkeys(part for _, part, _, _ in unsaved):
-        _initialize(module, part)
     for (name, part, key, tensor), version in zip(unsaved, versions, strict=True):
-        if part._buffers[key] is tensor and tensor._version == version:
+        ways = _initializers(module, part)
+        while part._buffers[key] is tensor and tensor._version == version:
+            if initialize := next(ways, None):
+                with sys.modules["torch"].no_grad():
+                    initialize()
+                continue
             _move([tensor for *_, tensor in tensors], "meta")
             raise TypeError(
                 f"the buffer {name!r} is on the meta device and is never saved: "
@@ -52,12 +57,10 @@ def _empty_like(tensor: Any, device: Any) -> Any:
     return empty
 
 
-def _initialize(root: Any, part: Any) -> None:
-    """By PyTorch's convention, or by that of Hugging Face's models."""
-    with sys.modules["torch"].no_grad():
-        if hasattr(part, "reset_parameters"):
-            part.reset_parameters()
-        else:
-            models = (it for it in root.modules() if hasattr(it, "_init_weights"))
-            for innermost in [it for it in models if part in it.modules()][-1:]:
-                innermost._init_weights(part)
+def _initializers(root: Any, part: Any) -> Iterator[Callable[[], object]]:
+    """PyTorch's convention, then Hugging Face's: the first may be inherited, and miss a buffer."""
+    if hasattr(part, "reset_parameters"):
+        yield part.reset_parameters
+    models = (it for it in root.modules() if hasattr(it, "_init_weights"))
+    for innermost in [it for it in models if part in it.modules()][-1:]:
+        yield functools.partial(innermost._init_weights, part)

@@ -11,9 +11,7 @@ from ._meta import materialize
 from ._native import MAX_DEPTH
 from ._optimizer import Optimizer, is_optimizer
 from ._shells import as_container
-
-_WRAPPED = "_checkpoint_wrapped_module."
-"""Activation checkpointing adds this to a parameter's name, and drops it from the state dict."""
+from ._wrappers import Unwrapped, unwrapper
 
 
 def is_stateful(value: object) -> bool:
@@ -33,7 +31,8 @@ def is_module(value: object) -> bool:
 
 def buffer_names(module: Any) -> set[str]:
     """The keys of a module's state dict that are buffers."""
-    return {name.replace(_WRAPPED, "") for name, _ in module.named_buffers(remove_duplicate=False)}
+    names = [name for name, _ in module.named_buffers(remove_duplicate=False)]
+    return {*map(unwrapper(module), names)} if names else set()
 
 
 def members_of(value: object, path: Path) -> Iterable[tuple[Any, Any]] | None:
@@ -77,6 +76,8 @@ class StateDicts:
         """If the state is there `to_fill`, its meta modules get memory on `device`."""
         self.unborn: dict[int, set[str]] = {}
         """For each module, by `id`, the names of the tensors that were meta."""
+        self.modules: dict[int, Unwrapped] = {}
+        """Each module that has been asked, by `id`."""
         self._to_fill, self._device = to_fill, device
         self._scopes: list[tuple[Path, object]] = [((), state)]
         self._skipped = len(path)
@@ -104,11 +105,15 @@ class StateDicts:
 
     def _ask(self, owner: Any) -> Any:
         if id(owner) not in self._asked:
-            if self._to_fill and is_module(owner):
-                names = materialize(owner, self._device)
-                self.unborn[id(owner)] = {name.replace(_WRAPPED, "") for name in names}
-            self._asked[id(owner)] = owner, owner.state_dict()
+            state = self._ask_module(owner) if is_module(owner) else owner.state_dict()
+            self._asked[id(owner)] = owner, state
         return self._asked[id(owner)][1]
+
+    def _ask_module(self, module: Any) -> Any:
+        if self._to_fill and (names := materialize(module, self._device)):
+            self.unborn[id(module)] = {*map(unwrapper(module), names)}
+        self.modules[id(module)] = Unwrapped(module)
+        return self.modules[id(module)].state
 
     def _parameter_names(self) -> dict[str, dict[int, list[str]]]:
         """For each module or bare parameter of the state: its parameters' names there, by `id`."""
@@ -117,8 +122,9 @@ class StateDicts:
             if is_module(leaf):
                 self._ask(leaf)  # Only now are its parameters those that the optimizer has.
                 names = homes[dotted(path)] = {}
+                unwrapped = unwrapper(leaf)
                 for name, parameter in leaf.named_parameters(remove_duplicate=False):
-                    names.setdefault(id(parameter), []).append(name.replace(_WRAPPED, ""))
+                    names.setdefault(id(parameter), []).append(unwrapped(name))
             elif isinstance(leaf, sys.modules["torch"].nn.Parameter):
                 homes.setdefault("", {}).setdefault(id(leaf), []).append(dotted(path))
         return homes

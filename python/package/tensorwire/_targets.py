@@ -15,7 +15,7 @@ from ._optimizer import Optimizer
 from ._plain import restored_key
 from ._quantized import is_quantized
 from ._shells import as_container, is_shell, refilled
-from ._stateful import StateDicts, is_module, is_stateful, leaves, members_of, rebuilt
+from ._stateful import StateDicts, is_stateful, leaves, members_of, rebuilt
 
 ABSENT: Any = object()
 """What `at` finds where there is nothing."""
@@ -42,6 +42,8 @@ class Targets:
         self.objects: dict[Path, Any] = {}
         self.optimizers: dict[Path, Optimizer] = {}
         """Each is a blank until it is given an `outline`, since it may have no state yet."""
+        self.unwrapped: dict[Path, Path] = {}
+        """For the path at which a wrapped module's own state dict has a target, the plain one."""
         self._is_tensor, self._whole = is_tensor, whole
         self._dicts = StateDicts(into, to_fill=True, device=device)
         self._wrappers: list[tuple[Path, Any]] = []
@@ -83,12 +85,13 @@ class Targets:
                     state = put(state, path, wrapper)
                     steps += [step] if step else []
                 continue
-            if is_module(wrapper):
-                found = self._for_module(path, found)
+            load = wrapper.load_state_dict
+            if module := self._dicts.modules.get(id(wrapper)):
+                found, load = self._for_module(path, found, module.names), module.load
             if found is ABSENT:
                 check_names(path[:-1], path[-1:], ())
             if (optimizer := self.optimizers.get(path)) is None:
-                steps.append(functools.partial(wrapper.load_state_dict, found))
+                steps.append(functools.partial(load, found))
             elif found is not None or wholly:
                 found = optimizer.accepted(found, path, wholly=wholly)
                 steps.append(functools.partial(optimizer.load_state_dict, found))
@@ -100,11 +103,13 @@ class Targets:
 
         return state, hand_over
 
-    def _for_module(self, path: Path, found: Any) -> Any:
+    def _for_module(self, path: Path, found: Any, plain: dict[str, str]) -> Any:
         own = at(self.state, path)
         found = {} if found is ABSENT else found
         if not isinstance(found, dict):
             raise MismatchError(f"{name_of(path)} is a module, and no state dict is stored for it")
+        if plain:
+            found = {key if key in own else plain.get(key, key): it for key, it in found.items()}
         missing = [key for key in own if key not in found and (*path, key) not in self.tensors]
         check_names(path, missing, [key for key in found if key not in own])
         return rebuilt(own, found)
@@ -117,7 +122,10 @@ class Targets:
         state = self._dicts.of(item, path)
         if isinstance(state, Optimizer):
             self.optimizers[path], state = state, None
-        state = self._unfold_data(state, path, True, is_module(item))
+        if module := self._dicts.modules.get(id(item)):
+            names = module.names.items()
+            self.unwrapped |= {(*path, own): (*path, it) for own, it in names if own not in state}
+        state = self._unfold_data(state, path, True, module is not None)
         self._anchors += 1
         return state
 

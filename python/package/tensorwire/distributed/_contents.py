@@ -110,6 +110,14 @@ class Contents:
             error.path = left[0]
             raise error
 
+    def unasked(self, missing: list[Path], group: Group) -> list[Path]:
+        """What this rank leaves behind where it looked for the `missing` items."""
+        for path in missing:
+            self.enter(path[:-1])
+        holders = {self._holder(path[:-1]) or () for path in missing}
+        left = self._left((), self._claims | {_ROOT_ALL}, group)
+        return [path for path in left if path[:-1] in holders]
+
     def _left(self, parent: Path, claims: set[bytes], group: Group) -> Iterable[Path]:
         for path in ((*parent, key) for key in self._members[parent]):
             item = self.items[path]

@@ -9,7 +9,7 @@ from .. import _arrays
 from .._aliases import same_bits, ties, unequal_twins
 from .._decode import Decoder, Framework
 from .._endpoints import StorageOptions, StrPath, local_path, storage
-from .._errors import MismatchError, NotFoundError, Path, name_of, names_of
+from .._errors import MismatchError, NotFoundError, Path, dotted, name_of, names_of
 from .._receive import check_matches
 from .._stateful import is_module
 from .._targets import Targets, put
@@ -69,10 +69,7 @@ def load(
             with group._agreeing():
                 job = _Load(group, checkpoint, into, names, decoder, bool(cast))
                 if missing := [it for it in job.missing if strict or job.is_needed(it)]:
-                    raise NotFoundError(
-                        f"the checkpoint has no {names_of(missing)}: "
-                        "leave that out, or pass strict=False to keep the value that it has"
-                    )
+                    raise NotFoundError(job.lacking(missing))
         except NotFoundError as error:
             both = _MissingError(*error.args)
             vars(both).update(vars(error))
@@ -98,6 +95,7 @@ class _Load:
         self.contents = Contents(checkpoint)
         self.missing: list[Path] = []
         self._targets = targets = Targets(into, lambda it: is_dense(it) or isinstance(it, PerRank))
+        self._wrapped = {plain: own for own, plain in targets.unwrapped.items()}
         self._origins = Origins(names, [*targets.tensors, *targets.blanks, *targets.objects])
         self._reads: list[tuple[Path, Path]] = []
         """The targets that are read whole, and from where."""
@@ -122,6 +120,18 @@ class _Load:
     def is_needed(self, path: Path) -> bool:
         """Whether the target at `path` has no value of its own to keep."""
         return self._targets.is_unborn(path)
+
+    def lacking(self, missing: list[Path]) -> str:
+        """Says which targets are not stored, and what may have been meant."""
+        # An optimizer's names are its module's, so those show the cause.
+        optimizers = self._targets.optimizers
+        missing = sorted(missing, key=lambda path: path[:-2] in optimizers)
+        advice = "leave that out"
+        if not any(map(self.is_needed, missing)):
+            advice += ", or pass strict=False to keep the value that it has"
+        if unasked := self.contents.unasked(missing, self._group):
+            advice = f"it has {names_of(unasked)}. Match them by nesting or names=, or {advice}"
+        return f"the checkpoint has no {names_of(missing)}: {advice}"
 
     def run(self) -> Any:
         """Collective: fills the targets, and returns the state."""
@@ -179,7 +189,14 @@ class _Load:
         raise error
 
     def _source(self, path: Path) -> Path | None:
-        return self.contents.find(self._origins.name(path), path)
+        return self._find(self._origins.name(path), path)
+
+    def _find(self, name: str, path: Path) -> Path | None:
+        """A wrapped module also takes what was saved from its own state dict."""
+        source = self.contents.find(name, path)
+        if source is None and name == dotted(path) and (own := self._wrapped.get(path)):
+            return self.contents.find(dotted(own), own)
+        return source
 
     def _read(self, source: Path, decoder: Decoder) -> Any:
         if not source:
@@ -209,7 +226,7 @@ class _Load:
         first, seen = None, []
         for path in tie:
             parts = self._origins.parts(path)
-            sources = [self.contents.find(part.name, path) for part in parts]
+            sources = [self._find(part.name, path) for part in parts]
             if None in sources or parts in seen:
                 continue
             seen.append(parts)

@@ -3,9 +3,11 @@
 import contextlib
 import http.client
 import http.server
+import math
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import threading
 import time
@@ -30,10 +32,13 @@ class Proxy(http.server.ThreadingHTTPServer):
     """`fault` is given each request. It may return a status to answer with, or one of:
 
     - "reset": the request is dropped
+    - "abort": it is dropped with a TCP reset
     - "stall": it is never answered
     - "cut": half of the reply's body is sent
     - "lost": it is carried out, and the reply is dropped
     - "whole": its range is ignored
+
+    It takes a request's body at no more than `bytes_a_second`.
     """
 
     request_queue_size = 128
@@ -46,6 +51,7 @@ class Proxy(http.server.ThreadingHTTPServer):
 
     def reset(self):
         self.requests, self.sizes, self.fault = [], [], lambda request: None
+        self.bytes_a_second = math.inf
 
     def handle_error(self, request, client_address):
         """Clients hang up when they like."""
@@ -56,10 +62,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def relay(self):
         proxy, request = self.server, Request(self.command, self.path, self.headers["Range"])
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.read_body()
         proxy.requests.append(request)
         fault = proxy.fault(request)
-        self.close_connection = fault in ("reset", "stall", "cut", "lost")
+        self.close_connection = fault in ("reset", "abort", "stall", "cut", "lost")
+        if fault == "abort":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            return self.connection.close()
         if fault in ("reset", "stall"):
             return proxy.closing.wait(60 if fault == "stall" else 0)
         if isinstance(fault, int):
@@ -76,6 +85,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             headers.append(("Content-Length", len(data)))
         if fault != "lost":
             self.reply(reply.status, headers, data[: len(data) // 2] if fault == "cut" else data)
+
+    def read_body(self):
+        length, rate = int(self.headers.get("Content-Length", 0)), self.server.bytes_a_second
+        if rate == math.inf:
+            return self.rfile.read(length)
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
+        body = bytearray()
+        while piece := self.rfile.read(min(length - len(body), 1 << 16)):
+            body += piece
+            time.sleep(len(piece) / rate)
+        return body
 
     def reply(self, status, headers, data):
         self.send_response_only(status)

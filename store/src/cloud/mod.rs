@@ -4,6 +4,7 @@ mod bucket;
 mod location;
 mod named;
 mod object;
+mod patience;
 mod process;
 mod service;
 mod upload;

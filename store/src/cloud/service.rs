@@ -13,11 +13,10 @@ use object_store::http::HttpBuilder;
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 use tensorwire_blocking_driver::{Brief, Error, Result};
 
+use super::patience::Connector;
 use crate::remote::StorageOptions;
 use crate::store::error;
 
-/// A request that makes no progress for this long is tried again.
-const STALL_TIME: Duration = Duration::from_secs(30);
 /// A setting whose name has one of these is never shown.
 const SECRET_WORDS: [&str; 5] = ["key", "secret", "token", "sas", "credential"];
 
@@ -62,15 +61,19 @@ impl Service {
         let mut endpoints = self.settings().filter(|(name, _)| name.contains("endpoint"));
         let client = ClientOptions::new()
             .with_allow_http(is_plain(&self.root) || endpoints.any(|(_, url)| is_plain(url)))
-            .with_timeout_disabled()
-            .with_read_timeout(STALL_TIME);
-        let backoff = BackoffConfig { max_backoff: Duration::from_secs(3), ..Default::default() };
+            .with_timeout_disabled();
+        // Each pause is drawn up to `base` times the last, so with the usual 2 they hardly grow.
+        let backoff =
+            BackoffConfig { base: 4.0, max_backoff: Duration::from_secs(2), ..Default::default() };
         let retry = RetryConfig { backoff, ..RetryConfig::default() };
 
         // The builders have the same methods, and no trait.
         macro_rules! build {
             ($builder:expr) => {{
-                let mut builder = $builder.with_client_options(client).with_retry(retry);
+                let mut builder = $builder
+                    .with_client_options(client)
+                    .with_http_connector(Connector)
+                    .with_retry(retry);
                 for (name, value) in self.settings() {
                     builder = match name.parse() {
                         Ok(key) => builder.with_config(key, value),

@@ -12,16 +12,19 @@ use tensorwire_blocking_driver::Result;
 pub(crate) const PULSE: Duration = Duration::from_millis(100);
 
 static CHECK: OnceLock<fn() -> io::Result<()>> = OnceLock::new();
-/// A wait ends when this changes.
-pub(crate) static INTERRUPTS: AtomicU64 = AtomicU64::new(0);
+/// When this changes, the waits end on threads that work for another.
+static INTERRUPTS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// It is the thread's and not a wait's, so that a run of quick requests is interrupted too.
     static LAST_CHECK: Cell<Instant> = Cell::new(Instant::now());
+    /// Whether this thread has named a URL, as one that only helps with another's read never does.
+    static IS_OWN_MASTER: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Has every thread that waits for a request call `check` ten times a second. Its error ends that
-/// wait, and all others then under way. Only the first call in a process counts.
+/// wait, and those of threads that help with a read. A save on another thread goes on. Only the
+/// first call in a process counts.
 pub fn set_interrupt_check(check: fn() -> io::Result<()>) {
     _ = CHECK.set(check);
 }
@@ -53,4 +56,14 @@ pub(crate) fn check() -> Result<()> {
         check().inspect_err(|_| _ = INTERRUPTS.fetch_add(1, Relaxed))?;
     }
     Ok(())
+}
+
+/// From now on, only this thread's own check ends its waits.
+pub(crate) fn ignore_others() {
+    IS_OWN_MASTER.set(true);
+}
+
+/// Changes when a wait of this thread is to end for the interrupt of another.
+pub(crate) fn count() -> u64 {
+    if IS_OWN_MASTER.get() { 0 } else { INTERRUPTS.load(Relaxed) }
 }

@@ -36,6 +36,7 @@ mod cloud;
 mod commit;
 mod entry;
 mod folder;
+#[cfg_attr(not(feature = "cloud"), allow(dead_code))]
 mod interrupt;
 mod load;
 mod options;

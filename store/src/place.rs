@@ -100,6 +100,7 @@ fn shown(scheme: &str, mut rest: &str) -> String {
 
 #[cfg(feature = "cloud")]
 fn connect(scheme: &str, rest: &str) -> Result<(Arc<dyn Remote>, Arc<dyn Store>)> {
+    crate::interrupt::ignore_others();
     let location = crate::cloud::Location::new(scheme, rest, shown(scheme, rest))?;
     Ok((Arc::new(location.clone()), Arc::new(crate::cloud::Bucket::new(location))))
 }

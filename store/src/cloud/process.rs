@@ -4,7 +4,6 @@
 //! never touches the other.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{timeout, timeout_at};
 
 use super::service::Service;
-use crate::interrupt::{self, INTERRUPTS, PULSE};
+use crate::interrupt::{self, PULSE};
 use crate::store::error;
 
 /// How long a failure or an exit waits for a server to drop an upload's parts.
@@ -141,13 +140,13 @@ impl<T> Task<T> {
         let Process { runtime, owner, .. } = self.process;
         owner.check("request")?;
         let (handle, before) =
-            (self.handle.as_mut().expect("it is taken only by drop"), INTERRUPTS.load(Relaxed));
+            (self.handle.as_mut().expect("it is taken only by drop"), interrupt::count());
         loop {
             interrupt::check()?;
             if let Ok(outcome) = runtime.block_on(async { timeout(PULSE, &mut *handle).await }) {
                 return outcome.map_err(|cause| error!(Io, "a request failed: {cause}"))?;
             }
-            if INTERRUPTS.load(Relaxed) != before {
+            if interrupt::count() != before {
                 return Err(error!(Io, "the request was interrupted"));
             }
         }

@@ -56,6 +56,7 @@ pub use writer::Writer;
 // For the crates that are released with this one, and no part of its interface.
 #[doc(hidden)]
 pub use {
+    output_file::{Access, close, sync_folder},
     owner::Owner,
     tensorwire_codec::{Brief, Budget, SIGNATURE, check_headroom, coding, ranges, strided},
     threads::spread,

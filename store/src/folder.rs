@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tensorwire_blocking_driver::{
-    self as driver, Error, FileOptions, InputFile, Pace, ReadAt, Result, WriteOptions,
+    self as driver, Access, Error, FileOptions, InputFile, Pace, ReadAt, Result, WriteOptions,
+    close, sync_folder,
 };
 
 use crate::options::SaveOptions;
@@ -56,7 +57,7 @@ impl Store for Folder {
     fn folders(&self) -> Result<Vec<String>> {
         let found = fs::read_dir(&self.root).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let found = if_found(found).map_err(about(&self.root))?.into_iter().flatten();
-        let folders = found.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let folders = found.filter(|entry| entry.path().is_dir());
         Ok(folders.filter_map(|folder| folder.file_name().into_string().ok()).collect())
     }
 
@@ -113,15 +114,10 @@ impl Store for Folder {
             return Err(error!(Invalid, "will not replace a symbolic link").with_file(target));
         }
         // A rename would override a protection that the user has set.
-        if old.as_ref().is_some_and(fs::Metadata::is_file)
-            && let Err(refusal) = OpenOptions::new().write(true).open(&target)
-            && refusal.kind() == io::ErrorKind::PermissionDenied
-        {
-            return Err(about(&target)(refusal));
-        }
+        let access = old.filter(fs::Metadata::is_file).map(|old| Access::of(&target, old));
+        let access = access.transpose().map_err(about(&target))?;
         let file = File::create_new(&claim).map_err(about(&claim))?;
-        old.inspect(|old| inherit_access(&file, old));
-        Ok(())
+        access.map_or(Ok(()), |access| access.give_to(&file)).map_err(about(&claim))
     }
 
     fn commit(&self, claim: &str, name: &str, bytes: &[u8], sync: bool) -> Result<bool> {
@@ -207,38 +203,6 @@ fn create_folder(folder: &Path, sync: bool) -> io::Result<()> {
     let missing = folder.ancestors().take_while(|path| !path.exists()).count();
     fs::create_dir_all(folder)?;
     folder.ancestors().skip(1).take(if sync { missing } else { 0 }).try_for_each(sync_folder)
-}
-
-/// Windows cannot open a folder, and not every file system syncs one.
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
-
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {
-            Ok(())
-        }
-        synced => synced,
-    }
-}
-
-/// Each step fails on mounts with one fixed owner, where it is not needed.
-#[cfg(unix)]
-fn inherit_access(file: &File, old: &fs::Metadata) {
-    use std::os::unix::fs::{MetadataExt, fchown};
-
-    _ = fchown(file, None, Some(old.gid()));
-    _ = file.set_permissions(old.permissions());
-    _ = fchown(file, Some(old.uid()), None);
-}
-
-#[cfg(not(unix))]
-fn inherit_access(_: &File, _: &fs::Metadata) {}
-
-/// A network file system may report a failed write only now, which dropping the file would hide.
-fn close(file: File) -> io::Result<()> {
-    #[cfg(unix)]
-    nix::unistd::close(file)?;
-    Ok(())
 }
 
 #[cfg(all(test, target_os = "linux"))]

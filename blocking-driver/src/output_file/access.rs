@@ -8,7 +8,7 @@ use std::path::Path;
 
 /// The owner, group and permissions of a file that this user may write.
 #[derive(Debug)]
-pub(super) struct Access {
+pub struct Access {
     old: Metadata,
     #[cfg(target_os = "linux")]
     list: Option<Vec<u8>>,
@@ -32,7 +32,7 @@ pub(super) fn with_mode(mode: u32) -> OpenOptions {
 #[cfg(unix)]
 impl Access {
     /// Fails where opening the file to write would. A rename asks only the folder.
-    pub(super) fn of(path: &Path, old: Metadata) -> io::Result<Self> {
+    pub fn of(path: &Path, old: Metadata) -> io::Result<Self> {
         use rustix::fs::{AtFlags, CWD, accessat};
         use rustix::io::Errno;
 
@@ -51,9 +51,9 @@ impl Access {
         self.old.mode() & 0o777
     }
 
-    /// `new` must have been created with [`mode`]. Then a step that fails, as all do on
-    /// mounts with one fixed owner, leaves it no more open than the old file.
-    pub(super) fn give_to(self, new: &File) -> io::Result<()> {
+    /// A step that fails, as all do on mounts with one fixed owner, is passed over. So `new` is no
+    /// more open than the old file only if it was created with that one's mode.
+    pub fn give_to(&self, new: &File) -> io::Result<()> {
         let (old, made) = (&self.old, new.metadata()?);
         let keeps_group = made.gid() == old.gid() || fchown(new, None, Some(old.gid())).is_ok();
         #[cfg(target_os = "linux")]
@@ -71,7 +71,8 @@ impl Access {
 
 #[cfg(not(unix))]
 impl Access {
-    pub(super) fn of(_: &Path, old: Metadata) -> io::Result<Self> {
+    /// Fails if the file is read-only.
+    pub fn of(_: &Path, old: Metadata) -> io::Result<Self> {
         let writable = !old.permissions().readonly();
         writable.then_some(Self { old }).ok_or(io::ErrorKind::PermissionDenied.into())
     }
@@ -80,7 +81,8 @@ impl Access {
         0o666
     }
 
-    pub(super) fn give_to(self, new: &File) -> io::Result<()> {
+    /// Gives `new` the old file's permissions.
+    pub fn give_to(&self, new: &File) -> io::Result<()> {
         new.set_permissions(self.old.permissions())
     }
 }

@@ -9,7 +9,7 @@ use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use access::Access;
+pub use access::Access;
 use temporary::Temporary;
 
 use crate::reserve::Reserve;
@@ -287,16 +287,18 @@ fn overwrite(path: &Path) -> io::Result<File> {
 
 /// A network file system may report a failed write only now, which dropping the file would hide.
 #[cfg(unix)]
-fn close(file: File) -> io::Result<()> {
+pub fn close(file: File) -> io::Result<()> {
     Ok(nix::unistd::close(file)?)
 }
 
+/// Closes the file.
 #[cfg(not(unix))]
-fn close(_: File) -> io::Result<()> {
+pub fn close(_: File) -> io::Result<()> {
     Ok(())
 }
 
-fn sync_folder(folder: &Path) -> io::Result<()> {
+/// Makes the folder's names outlast a crash, where the file system can be asked to.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
     use ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
 
     // Not every folder can be opened, as none can on Windows, and not every file system syncs them.

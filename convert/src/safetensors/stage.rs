@@ -10,7 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tensorwire_blocking_driver::{FileOptions, OutputFile};
+use tensorwire_blocking_driver::{Access, FileOptions, OutputFile, sync_folder};
 
 use super::folder::read_index;
 use super::rules::{INDEX_FILE, SINGLE_FILE};
@@ -80,8 +80,11 @@ impl Stage {
 
     pub(crate) fn commit(self) -> Result<()> {
         let old = old_weights(&self.folder)?;
-        if let Some((_, like)) = old.iter().rfind(|(_, found)| found.is_file()) {
-            self.names.iter().for_each(|name| copy_access(like, &self.hidden.join(name)));
+        if let Some((name, like)) = old.iter().rfind(|(_, found)| found.is_file()) {
+            let access = Access::of(&self.folder.join(name), like.clone())?;
+            for name in &self.names {
+                access.give_to(&File::options().write(true).open(self.hidden.join(name))?)?;
+            }
         }
         let mut all = unfinished();
         // From here on the new files outlive a failure, since the old ones may be gone.
@@ -105,20 +108,12 @@ impl Stage {
         }
         // Each step reaches the disk before the next, or a crash could reorder them.
         for step in [shards, std::slice::from_ref(last)] {
-            self.sync()?;
+            sync_folder(&self.folder)?;
             for name in step {
                 fs::rename(self.hidden.join(name), self.folder.join(name))?;
             }
         }
-        self.sync()
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        match File::open(&self.folder).and_then(|handle| handle.sync_all()) {
-            // Windows and some network file systems cannot sync a folder.
-            Err(error) if cfg!(not(unix)) || error.kind() == io::ErrorKind::InvalidInput => Ok(()),
-            synced => synced,
-        }
+        sync_folder(&self.folder)
     }
 
     /// Removes what killed exports have left. Only the lock shows that they are not running.
@@ -138,6 +133,8 @@ impl Drop for Stage {
             _ = fs::remove_dir_all(&self.hidden);
             _ = self.is_new.then(|| fs::remove_dir(&self.folder));
         }
+        // Closing it is not enough while a child that was forked meanwhile lives.
+        _ = self.lock.as_ref().map(File::unlock);
     }
 }
 
@@ -179,13 +176,16 @@ pub(super) fn is_usual_name(name: &str) -> bool {
         || numbers.is_some_and(|(n, of)| n.parse::<u64>().is_ok() && of.parse::<u64>().is_ok())
 }
 
-/// Gives a new file the owner and permissions of an old one, as far as this user and mount allow.
-fn copy_access(old: &Metadata, new: &Path) {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, chown};
-        _ = chown(new, Some(old.uid()), Some(old.gid()))
-            .or_else(|_| chown(new, None, Some(old.gid())));
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_that_has_the_lock_s_descriptor_keeps_no_export_out() {
+        let folder = tempfile::tempdir().unwrap();
+        let stage = Stage::begin(folder.path()).unwrap();
+        let _inherited = stage.lock.as_ref().unwrap().try_clone().unwrap();
+        drop(stage);
+        File::open(&folder).unwrap().try_lock().unwrap();
     }
-    _ = fs::set_permissions(new, old.permissions());
 }

@@ -1,8 +1,10 @@
 //! Replaces the weights in a bucket's folder, so that no moment shows a mix of old and new.
 //!
-//! All new files are uploaded, and none is completed. Then the old index goes, the old shards go,
-//! the new shards come, and the new index comes last.
+//! All new files are uploaded, and none is completed. Then the new shards come, the new index or
+//! lone file comes, and the old files go. Only where new shards take the names of old ones does the
+//! old index go first, so that for a few requests nothing loads.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use crate::Result;
 pub(crate) struct Uploads {
     folder: Arc<dyn Remote>,
     /// In the order in which they are to appear.
-    objects: Vec<Box<dyn NewObject>>,
+    objects: Vec<(String, Box<dyn NewObject>)>,
 }
 
 impl Uploads {
@@ -33,16 +35,23 @@ impl Uploads {
         let mut object = self.folder.create(name)?;
         content(&mut object)?;
         object.prepare()?;
-        self.objects.push(object);
+        self.objects.push((name.into(), object));
         Ok(())
     }
 
     pub(super) fn commit(self) -> Result<()> {
-        let old = self.folder.list()?.into_iter().flatten().filter(|name| is_usual_name(name));
-        let (roots, shards): (Vec<_>, _) =
-            old.partition(|name| [INDEX_FILE, SINGLE_FILE].contains(&&**name));
+        let listed = self.folder.list()?.into_iter().flatten();
+        let mut old = BTreeSet::from_iter(listed.filter(|name| is_usual_name(name)));
+        let is_root = |name: &String| [INDEX_FILE, SINGLE_FILE].contains(&&**name);
+        if self.objects.iter().any(|(name, _)| !is_root(name) && old.contains(name)) {
+            self.folder.delete(&[INDEX_FILE.into()])?;
+        }
+        for (name, mut object) in self.objects {
+            object.commit()?;
+            old.remove(&name);
+        }
+        let (roots, shards): (Vec<_>, _) = old.into_iter().partition(is_root);
         self.folder.delete(&roots)?;
-        self.folder.delete(&shards)?;
-        Ok(self.objects.into_iter().try_for_each(|mut object| object.commit())?)
+        Ok(self.folder.delete(&shards)?)
     }
 }

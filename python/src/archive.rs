@@ -20,7 +20,7 @@ use crate::contents::{
 };
 use crate::cost;
 use crate::endpoint::Pulse;
-use crate::error::{Exception, Result};
+use crate::error::Result;
 use crate::formats::interruptible;
 use crate::mapping::MappedFile;
 use crate::memory::Memory;
@@ -34,7 +34,7 @@ use crate::value::{
 /// A group with no more items below it, and no array, is as quick to read as to look into.
 const SMALL_GROUP: usize = 256;
 /// About what a node, an entry or an exception takes as an object.
-const NODE_BYTES: u64 = 1 << 10;
+pub(crate) const NODE_BYTES: u64 = 1 << 10;
 
 /// A finished stream, or a file or folder of another format.
 #[pyclass(frozen, module = "tensorwire._native")]
@@ -245,7 +245,7 @@ fn last_key<'py>(py: Python<'py>, entry: &Listed) -> Result<Bound<'py, PyAny>> {
 }
 
 /// Refuses to make objects of `keys`, and `more` bytes of others, if the memory is not there.
-fn check_room(keys: &[Key], more: u64) -> wire::Result<()> {
+pub(crate) fn check_room(keys: &[Key], more: u64) -> wire::Result<()> {
     // Every character of a `str` is as wide as its widest.
     let cost = |key: &Key| 128 + 4 * key.as_str().map_or(0, str::len) as u64;
     check_headroom(more + keys.iter().map(cost).sum::<u64>())
@@ -279,36 +279,6 @@ impl Entry {
     fn is_packed(&self) -> bool {
         matches!(self.0.head().body(), Outline::Value(Value::Numbers(_)))
     }
-}
-
-/// The fields of a `tensorwire.Recovery`, as a dict.
-#[derive(IntoPyObject)]
-pub(crate) struct Recovery {
-    is_sound: bool,
-    kept_count: u64,
-    orphan_count: u64,
-    faults: Vec<PyErr>,
-    lost: Vec<PyErr>,
-}
-
-/// Saves what is intact of one file as another.
-#[pyfunction]
-pub(crate) fn recover(py: Python<'_>, input: PathBuf, output: PathBuf) -> Result<Recovery> {
-    let recovery = py.detach(|| wire::recover(input, output))?;
-    let exceptions = |errors: &[Error]| {
-        let exception = |error: &Error| {
-            check_room(error.path().map_or(&[], ItemPath::keys), NODE_BYTES)?;
-            Ok(Exception::from(error.clone()).into())
-        };
-        errors.iter().map(exception).collect::<Result<_>>()
-    };
-    Ok(Recovery {
-        is_sound: recovery.is_sound(),
-        kept_count: recovery.kept_count(),
-        orphan_count: recovery.orphan_count(),
-        faults: exceptions(recovery.faults())?,
-        lost: exceptions(recovery.lost())?,
-    })
 }
 
 /// Opens a file to read, with its path in any error.

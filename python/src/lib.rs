@@ -21,6 +21,7 @@ mod pages;
 mod places;
 mod ranks;
 mod reader;
+mod recover;
 mod seekable;
 #[cfg(target_os = "linux")]
 mod socket;
@@ -47,7 +48,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(node::pack, module)?)?;
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
     module.add_function(wrap_pyfunction!(overlap::overlapping, module)?)?;
-    module.add_function(wrap_pyfunction!(archive::recover, module)?)?;
+    module.add_function(wrap_pyfunction!(recover::recover, module)?)?;
     module.add_function(wrap_pyfunction!(formats::convert_any, module)?)?;
     module.add_function(wrap_pyfunction!(formats::verify, module)?)?;
     module.add_function(wrap_pyfunction!(formats::is_other_format, module)?)?;

@@ -179,6 +179,61 @@ def test_passing_failures_are_retried(bucket, fault):
     assert fault == "cut" or len(bucket.proxy.requests) > len(seen)
 
 
+@pytest.mark.parametrize("fault", ["abort", "stall"])
+def test_a_commit_and_a_deletion_that_break_off_are_retried(bucket, tmp_path, fault):
+    url, faults = f"{bucket.url}/run", {"PUT": fault, "POST": fault}
+    save_sharded(model(0), url, tmp_path / "meet")
+
+    def once(request):
+        if "manifest" in request.path or "delete" in request.path:
+            return faults.pop(request.method, None)
+
+    bucket.proxy.fault = once
+    twd.save(twd.join(0, 1), model(1), url, storage_options={"read_timeout": "1s"})
+    assert_same(tw.load(url), model(1))
+    assert not faults and len(bucket.sizes()) == 2
+
+
+def test_a_part_may_take_longer_than_a_stall_on_a_slow_link(bucket):
+    state, url = {"w": noise(8)}, f"{bucket.url}/a.twr"
+    bucket.proxy.bytes_a_second = 2 << 20
+    tw.save(state, url, compress=False, storage_options={"read_timeout": "2s"})
+    assert_same(tw.load(url), state)
+
+
+@pytest.mark.parametrize(
+    "old_size, new_size", [(10**9, 10**9), (10**9, 300_000), (300_000, 140_000)]
+)
+def test_an_export_that_fails_at_its_end_leaves_the_old_weights(
+    bucket, tmp_path, old_size, new_size
+):
+    def export(seed, size):
+        tw.save(model(seed), tmp_path / "in.twr")
+        tw.convert(tmp_path / "in.twr", f"{bucket.url}/hf", to="hf", max_shard_size=size)
+
+    export(0, old_size)
+    last = ("/model.safetensors?uploadId", "index.json?uploadId")
+    bucket.proxy.fault = lambda it: (
+        403 if it.method == "POST" and any(name in it.path for name in last) else None
+    )
+    with pytest.raises(PermissionError):
+        export(1, new_size)
+    assert_same(tw.load(f"{bucket.url}/hf"), model(0))
+
+
+def test_recovery_reads_and_writes_urls(bucket):
+    damaged = bytearray(tw.dumps(model()))
+    damaged[-100_000] ^= 1
+    bucket.put("damaged.twr", bytes(damaged))
+    recovery = tw.recover(f"{bucket.url}/damaged.twr", f"{bucket.url}/saved.twr")
+    assert [loss.path for loss in recovery.lost] == [("w3",)]
+    assert_same(tw.load(f"{bucket.url}/saved.twr"), {n: w for n, w in model().items() if n != "w3"})
+
+    bucket.put("delta.twr", tw.dumps(model(1), base=model(0)))
+    command("recover", f"{bucket.url}/delta.twr", f"{bucket.url}/saved.twr")
+    assert_same(tw.load(f"{bucket.url}/saved.twr", base=model(0)), model(1))
+
+
 def test_a_failed_upload_is_aborted_and_leaves_the_old_object(bucket):
     url = f"{bucket.url}/a.twr"
     tw.save({"step": 1}, url)
@@ -315,3 +370,25 @@ def test_ctrl_c_ends_a_stalled_request(bucket, tmp_path, who):
         finally:
             process.kill()
     assert not bucket.uploads("a.twr") and list(bucket.sizes()) == ["a.twr"]
+
+
+def test_ctrl_c_in_a_read_leaves_a_save_on_another_thread_alone(bucket):
+    reading, interrupted = threading.Event(), threading.Event()
+
+    def hold(request):
+        if request.method == "PUT" and "shard" in request.path:
+            assert reading.wait(30)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            assert interrupted.wait(30)
+            time.sleep(0.3)
+        elif "stalled.twr" in request.path:
+            reading.set()
+            return "stall"
+
+    bucket.proxy.fault = hold
+    with twd.Checkpointer(twd.join(0, 1), f"{bucket.url}/run") as checkpoints:
+        checkpoints.save(1, model())
+        with pytest.raises(KeyboardInterrupt):
+            tw.load(f"{bucket.url}/stalled.twr")
+        interrupted.set()
+    assert checkpoints.steps() == [1]

@@ -107,9 +107,18 @@ impl Args {
         if self.output.output == *STANDARD_STREAM {
             return Ok(to_binary_stdout(write)?);
         }
-        let mut file = OutputFile::create(&self.output.output, self.output.file_options())?;
-        write(&mut file).map_err(|error| error.blame_output(&self.output.output))?;
-        Ok(file.commit()?)
+        match Place::of(&self.output.output)? {
+            Place::Local(path) => {
+                let mut file = OutputFile::create(&path, self.output.file_options())?;
+                write(&mut file).map_err(|error| error.blame_output(&path))?;
+                Ok(file.commit()?)
+            }
+            Place::Remote(remote) => {
+                let mut object = remote.create("")?;
+                write(&mut object)?;
+                Ok(object.commit()?)
+            }
+        }
     }
 
     /// Sends what is kept through the converter, so that OUT may have any format.

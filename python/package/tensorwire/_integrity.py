@@ -54,6 +54,12 @@ class Recovery:
     """Why each lost item was lost, with its `path`. One that left no trace cannot be listed."""
 
 
-def recover(damaged: StrPath, output: StrPath) -> Recovery:
-    """Saves every intact item of one local file as another. Damage is reported, not raised."""
-    return Recovery(**_native.recover(local_path(damaged), local_path(output)))
+def recover(
+    damaged: StrPath, output: StrPath, *, storage_options: StorageOptions = None
+) -> Recovery:
+    """Saves every intact item of one file as another. Damage is reported, not raised.
+
+    Either may be a URL. One that is read is first copied to a temporary file.
+    """
+    with storage(storage_options):
+        return Recovery(**_native.recover(local_path(damaged), local_path(output)))

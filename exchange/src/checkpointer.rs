@@ -39,7 +39,8 @@ pub struct Checkpointer {
     /// The same ranks, for the saves' own calls. The first save makes it.
     background: Option<Group>,
     series: Series,
-    keep: usize,
+    /// How many steps stay below the one that was saved last.
+    others: usize,
     /// The last save's memory, which the next one reuses.
     spare: Snapshot,
     flight: Option<(Saving, JoinHandle<Snapshot>)>,
@@ -59,7 +60,7 @@ impl Checkpointer {
             group: group.clone(),
             background: None,
             series: Series::new(root)?,
-            keep: usize::MAX,
+            others: usize::MAX,
             spare: Snapshot::default(),
             flight: None,
         })
@@ -69,7 +70,7 @@ impl Checkpointer {
     /// whatever the count. Higher steps, as from before a run was wound back, stay.
     #[must_use]
     pub fn with_keep(mut self, count: usize) -> Self {
-        self.keep = count;
+        self.others = count.saturating_sub(1);
         self
     }
 
@@ -82,13 +83,12 @@ impl Checkpointer {
     /// the highest that is committed. It is collective.
     pub fn locate(&mut self, step: Option<u64>) -> Result<PathBuf> {
         self.wait_together()?;
-        let find = || {
-            let steps = self.steps()?;
-            let found = steps.iter().rfind(|&&found| step.is_none_or(|step| step == found));
-            found.copied().ok_or_else(|| match step {
-                Some(step) => error!(NotFound, "step {step} is not among those saved: {steps:?}"),
-                None => error!(NotFound, "no step has been saved"),
-            })
+        let find = || match step {
+            None => self.series.latest()?.ok_or_else(|| error!(NotFound, "no step has been saved")),
+            Some(step) => match self.steps()? {
+                steps if steps.contains(&step) => Ok(step),
+                steps => Err(error!(NotFound, "step {step} is not among those saved: {steps:?}")),
+            },
         };
         let own = (self.group.rank() == 0).then(find).transpose();
         let own = own.map_err(|error| error.with_file(self.series.shown()));
@@ -125,7 +125,7 @@ impl Checkpointer {
 
         let saving = Saving { group, outcome: Arc::default() };
         let Saving { group, outcome } = saving.clone();
-        let (series, others) = (self.series.clone(), self.keep.saturating_sub(1));
+        let (series, others) = (self.series.clone(), self.others);
         let options = options.clone().with_changing_memory(false);
         let work = move || {
             node::ignore_interrupts();

@@ -61,6 +61,17 @@ def test_an_unfinished_step_is_never_the_latest_and_goes_with_the_next(tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["step-1", "step-3"]
 
 
+def test_a_run_starts_from_a_link_to_another_s_step_and_never_removes_that(tmp_path):
+    job, root = dist.join(0, 1), tmp_path / "run"
+    dist.save(job, {"step": 7}, tmp_path / "other", sync=False)
+    root.mkdir()
+    (root / "step-7").symlink_to("../other")
+    with dist.Checkpointer(job, root, keep=1, sync=False) as checkpoints:
+        assert checkpoints.latest() == 7 and checkpoints.load() == {"step": 7}
+        checkpoints.save(8, {"step": 8})
+    assert tensorwire.load(tmp_path / "other") == {"step": 7}
+
+
 def test_a_failure_is_raised_by_the_future_and_once_more(ranks, tmp_path):
     def main(job):
         good, bad = {"w": rows(job, 1)}, {"replica": np.full(2, job.rank)}
@@ -170,3 +181,13 @@ def test_steps_are_kept_in_a_bucket_under_the_options_given(ranks, bucket, monke
 
     ranks(2, main)
     assert [key for key in bucket.sizes() if "step-1" in key] == ["run/step-1/notes.txt"]
+
+
+def test_a_save_and_a_resumption_cost_the_same_however_many_steps_are_kept(bucket):
+    checkpoints, counts = dist.Checkpointer(dist.join(0, 1), f"{bucket.url}/run"), []
+    for step in range(4):
+        bucket.proxy.reset()
+        checkpoints.save(step, {"step": step}).result()
+        assert checkpoints.load()["step"] == checkpoints.latest() == step
+        counts.append(len(bucket.proxy.requests))
+    assert counts[1] == counts[3]

@@ -180,3 +180,11 @@ def test_a_tensor_that_changes_during_a_save_leaves_the_old_one(job, tmp_path, t
     monkeypatch.undo()
     assert caught.value.path == ("w",)
     assert_same(twd.load(job, tmp_path), {"w": torch.ones(2)})
+
+
+def test_ranks_that_name_different_folders_are_told_so(ranks, tmp_path):
+    def main(job):
+        with pytest.raises(OSError, match=r"rank 1.*all ranks must share the folder"):
+            twd.save(job, {"w": np.ones(2)}, tmp_path / f"run-{job.rank}", sync=False)
+
+    ranks(2, main)

@@ -33,7 +33,14 @@ pub fn write_shard(
     options: &SaveOptions,
 ) -> Result<Seal> {
     let store = &*store_at(folder.as_ref())?;
-    let mut shard = ShardWriter::create(store, id, share.rank(), options)?;
+    let shard = ShardWriter::create(store, id, share.rank(), options);
+    let mut shard = shard.map_err(|cause| match cause.io_error().map(std::io::Error::kind) {
+        Some(NotFound) if !store.is_remote() => {
+            let error = error!(Io, "the folder is missing; all ranks must share the folder");
+            error.with_file(store.locate("")).with_cause(cause)
+        }
+        _ => cause,
+    })?;
     share.write(|event| shard.write(event))?;
     finish_shard(store, id, shard)
 }

@@ -47,21 +47,35 @@ impl Series {
     /// The steps that are committed, in rising order. A failure to find out is an error, since a
     /// run that took it for "none" would start again from nothing.
     pub fn steps(&self) -> Result<Vec<u64>> {
-        let committed = |step| Ok(self.is_committed(step)?.then_some(step));
-        self.begun()?.into_iter().filter_map(|step| committed(step).transpose()).collect()
+        self.committed()?.collect()
+    }
+
+    /// The last of the [`steps`](Self::steps), found without a look at those below it.
+    pub fn latest(&self) -> Result<Option<u64>> {
+        self.committed()?.next_back().transpose()
     }
 
     /// Removes the steps below `newest`, which must be committed, but for the `others` highest that
-    /// are. Unfinished ones go too. What cannot be removed is left for the next call.
+    /// are, or all if that is `usize::MAX`. Unfinished ones go too. What cannot be removed stays.
     pub fn prune(&self, newest: u64, mut others: usize, options: &SaveOptions) {
-        let older = self.begun().unwrap_or_default().into_iter().filter(|&step| step < newest);
-        for step in older.rev() {
+        let mut older = self.begun().unwrap_or_default();
+        // What a link leads to is another run's.
+        older.retain(|&step| step < newest && !self.folder(step).is_symlink());
+        let keeps_all = others == usize::MAX;
+        for step in older.into_iter().rev() {
             match self.is_committed(step) {
+                // Its own save has removed the unfinished ones below it.
+                Ok(true) if keeps_all => break,
                 Ok(true) if others > 0 => others -= 1,
                 Ok(_) => _ = self.store(&self.folder(step)).and_then(|store| clear(store, options)),
                 Err(_) => {}
             }
         }
+    }
+
+    fn committed(&self) -> Result<impl DoubleEndedIterator<Item = Result<u64>>> {
+        let committed = |step| self.is_committed(step).map(|is| is.then_some(step)).transpose();
+        Ok(self.begun()?.into_iter().filter_map(committed))
     }
 
     fn store(&self, place: &Path) -> Result<Arc<dyn Store>> {

@@ -177,13 +177,14 @@ impl Shard {
         let may_be_gone = error.io_error().is_none() || !store.is_remote();
         if may_be_gone
             && is_gone()
-            && marked_save(&**store, MANIFEST).is_ok_and(|now| now.is_some_and(|now| now != *id))
+            && let Ok(standing) = marked_save(&**store, MANIFEST)
+            && standing != Some(*id)
         {
-            let replaced = error!(
-                Replaced,
-                "another save replaced the checkpoint while it was read; open it again"
-            );
-            return replaced.with_file(store.locate("")).with_cause(error);
+            let why = match standing {
+                Some(_) => "another save replaced the checkpoint while it was read; open it again",
+                None => "the checkpoint was removed while it was read, or this rank cannot see it",
+            };
+            return error!(Replaced, "{why}").with_file(store.locate("")).with_cause(error);
         }
         match error.kind() {
             // In stored bytes, a broken rule is damage and no fault of the caller's.

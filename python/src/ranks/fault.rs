@@ -68,7 +68,8 @@ pub(crate) struct Report<'py> {
 impl From<Report<'_>> for Error {
     fn from(Report { kind, message, file, path, offset, errno }: Report<'_>) -> Self {
         use ErrorKind::*;
-        let kinds = [Invalid, Mismatch, NotFound, Unsupported, OverLimit, Damaged, Io, TimedOut];
+        let kinds =
+            [Invalid, Mismatch, NotFound, Unsupported, OverLimit, Damaged, Io, TimedOut, Replaced];
         let kind = kinds.into_iter().find(|known| format!("{known:?}") == kind).unwrap_or(Other);
         // A key that the format cannot hold may be the very fault.
         let path = path.iter().map_while(|key| key_from_python(key).ok()).collect();

@@ -103,12 +103,16 @@ impl Checkpointer {
     #[new]
     fn new(group: &Group, root: PathBuf, keep: Option<usize>) -> Result<Self> {
         let saver = exchange::Checkpointer::new(&group.0, &root)?;
-        let saver = saver.with_keep(keep.unwrap_or(usize::MAX)).into();
+        let saver = keep.into_iter().fold(saver, exchange::Checkpointer::with_keep).into();
         Ok(Self { series: Series::new(root)?, saver })
     }
 
     fn steps(&self, py: Python<'_>) -> Result<Vec<u64>> {
         detached(py, || Ok(self.series.steps()?))
+    }
+
+    fn latest(&self, py: Python<'_>) -> Result<Option<u64>> {
+        detached(py, || Ok(self.series.latest()?))
     }
 
     fn locate(&self, py: Python<'_>, step: Option<u64>) -> Result<std::ffi::OsString> {

@@ -13,7 +13,7 @@ use tensorwire_mesh::{DistArray, MeshShape, Placement};
 use super::watched::Watched;
 use crate::reader::fetch;
 use crate::store::Store;
-use crate::{Checkpoint, SaveOptions, Writer};
+use crate::{Checkpoint, SaveOptions, Series, Writer};
 
 fn save_on(store: Arc<dyn Store>, ranks: usize, step: u8) -> Result<()> {
     let (mesh, shape) = (MeshShape::new([("x", ranks)]).unwrap(), [ranks as u64]);
@@ -162,6 +162,16 @@ fn a_reader_that_races_a_save_says_so() {
         }
     }
     assert_eq!(replaced, 3);
+}
+
+#[test]
+fn so_does_a_reader_whose_step_is_pruned() {
+    let root = TempDir::new().unwrap();
+    let series = Series::new(&root).unwrap();
+    save(&series.folder(1), 1);
+    let open = Checkpoint::open(series.folder(1)).unwrap();
+    series.prune(2, 0, &SaveOptions::default());
+    assert_eq!(open.verify().unwrap_err().kind(), ErrorKind::Replaced);
 }
 
 #[test]

@@ -57,7 +57,7 @@ class Checkpointer:
 
     def latest(self) -> int | None:
         """The last of `steps`, if there is one."""
-        return max(self.steps(), default=None)
+        return self._core.latest()
 
     def save(
         self,

@@ -43,6 +43,7 @@ _KINDS: dict[type[BaseException], str] = {
     _errors.OverLimitError: "OverLimit",
     _errors.TruncatedError: "Damaged",
     _errors.TimedOutError: "TimedOut",
+    _errors.ReplacedError: "Replaced",
     TypeError: "Unsupported",
     ValueError: "Invalid",
     OverflowError: "Invalid",

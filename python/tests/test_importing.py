@@ -1,6 +1,7 @@
 """PyTorch's own files convert, and none can run code."""
 
 import argparse
+import io
 import os
 import pickle
 import subprocess
@@ -76,6 +77,33 @@ def test_a_pickle_that_would_run_code_is_refused(way, tmp_path):
         refused = command("convert", theirs, tmp_path / "out.twr")
         assert refused.returncode == 1 and refused.stderr.count("\n") == 1
     assert os.listdir(tmp_path) == ["theirs"]
+
+
+@pytest.mark.parametrize("way", ["zip", "old", "dcp"])
+def test_a_pytorch_whose_restricted_reader_is_unsafe_reads_nothing(way, tmp_path, monkeypatch):
+    save_in(way, state(), tmp_path / "theirs")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1+cpu"))
+    with pytest.raises(tw.UnsupportedError, match=r"2\.10 or later"):
+        tw.convert(tmp_path / "theirs", tmp_path / "out.twr")
+
+
+def test_what_the_program_has_allowed_stays_so(tmp_path):
+    save_in("zip", state(), tmp_path / "theirs")
+    with torch.serialization.safe_globals([argparse.Namespace]):
+        tw.convert(tmp_path / "theirs", tmp_path / "out.twr")
+        assert torch.load(tmp_path / "theirs")["args"].seed == 1
+
+
+def test_our_own_files_are_never_taken_for_pytorch_s(tmp_path):
+    save_in("dcp", {"step": 1}, tmp_path / "run")
+    dcp.save({"step": 2}, storage_writer=require("tensorwire.dcp").Writer(tmp_path / "run"))
+    tw.convert(tmp_path / "run", tmp_path / "out.twr")
+    assert tw.load(tmp_path / "out.twr") == {"step": 2}
+
+    torch.save(state(), inner := io.BytesIO())
+    tw.save({"inner": inner.getvalue()}, tmp_path / "in.twr")
+    tw.convert(tmp_path / "in.twr", tmp_path / "out.twr")
+    assert tw.load(tmp_path / "out.twr") == {"inner": inner.getvalue()}
 
 
 @pytest.mark.parametrize("fault", ["gap", "outside", "cut", "junk"])

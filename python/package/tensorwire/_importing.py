@@ -19,6 +19,8 @@ from ._state import save
 Importer = Callable[[io.FileIO], None]
 """Writes what a file holds as one stream."""
 
+_SAFE_RELEASE = "2.10"
+"""The first without CVE-2025-32434 and CVE-2026-24747. PyTorch's version compares by number."""
 _OLD_SIGNATURE = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)
 _INERT = [
     argparse.Namespace,
@@ -32,7 +34,8 @@ _INERT = [
 
 def importer_for(path: str) -> Importer | None:
     """Opens `path`, if it is a `torch.save` file or a `torch.distributed.checkpoint`."""
-    if os.path.isfile(os.path.join(path, ".metadata")):
+    # A loop that has changed its writer leaves the old files beside the new.
+    if _has(path, ".metadata") and not _has(path, "manifest.twr"):
         _torch()
         from ._dcp_folder import Folder
 
@@ -40,10 +43,12 @@ def importer_for(path: str) -> Importer | None:
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:
-        is_old = file.read(len(_OLD_SIGNATURE)) == _OLD_SIGNATURE
-        names = []
-        with contextlib.suppress(zipfile.BadZipFile):
-            names = zipfile.ZipFile(file).namelist()
+        start, names = file.read(len(_OLD_SIGNATURE)), []
+        # `zipfile` looks only at the end, where a file of any format may hold an archive as data.
+        if start.startswith(b"PK\3\4"):
+            with contextlib.suppress(zipfile.BadZipFile):
+                names = zipfile.ZipFile(file).namelist()
+    is_old = start == _OLD_SIGNATURE
     if is_old or any(name.endswith("/data.pkl") for name in names):
         return functools.partial(save, unpickled(path, repr(path), mmap=not is_old))
     return None
@@ -72,8 +77,10 @@ def piped(importer: Importer) -> Iterator[io.FileIO]:
 def unpickled(file: Any, what: str, **options: Any) -> Any:
     """What PyTorch's restricted reader makes of a file."""
     torch = _torch()
+    # The block's end takes away all that it names, even what the program had allowed before.
+    allowed = torch.serialization.get_safe_globals()
     try:
-        with torch.serialization.safe_globals(_INERT):
+        with torch.serialization.safe_globals([it for it in _INERT if it not in allowed]):
             return torch.load(file, map_location="cpu", weights_only=True, **options)
     except pickle.UnpicklingError as error:
         # The rest of PyTorch's message is about turning the check off.
@@ -83,9 +90,18 @@ def unpickled(file: Any, what: str, **options: Any) -> Any:
         raise InvalidError(f"PyTorch cannot read {what}: {str(error)[:200]!r}") from error
 
 
+def _has(folder: str, name: str) -> bool:
+    return os.path.isfile(os.path.join(folder, name))
+
+
 def _torch() -> Any:
     try:
         import torch
     except ModuleNotFoundError as error:
         raise UnsupportedError("only PyTorch can read its own files: install it") from error
+    if torch.__version__ < _SAFE_RELEASE:
+        raise UnsupportedError(
+            f"a file can run code in PyTorch {torch.__version__}, even with weights_only: "
+            f"convert it with {_SAFE_RELEASE} or later"
+        )
     return torch

@@ -191,3 +191,12 @@ def test_a_save_and_a_resumption_cost_the_same_however_many_steps_are_kept(bucke
         assert checkpoints.load()["step"] == checkpoints.latest() == step
         counts.append(len(bucket.proxy.requests))
     assert counts[1] == counts[3]
+
+
+def test_a_run_s_folder_is_told_from_a_step_s(tmp_path):
+    with dist.join(0, 1) as job:
+        with dist.Checkpointer(job, tmp_path, sync=False) as checkpoints:
+            checkpoints.save(1, {"step": 1})
+        for load in (tensorwire.load, lambda root: dist.load(job, root)):
+            with pytest.raises(tensorwire.NotFoundError, match="one of the step-N folders"):
+                load(tmp_path)

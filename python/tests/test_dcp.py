@@ -2,9 +2,12 @@
 
 import argparse
 import enum
+import gc
 import io
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,3 +194,21 @@ def test_any_layout_loads_onto_any_other(tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     assert torchrun(4, "job.py", cwd=tmp_path) == "done" * 4
     subprocess.run([sys.executable, "-m", "tensorwire", "verify", tmp_path / "saved"], check=True)
+
+
+def test_a_reader_that_is_kept_holds_no_file_open(tmp_path):
+    save(sample(1), tmp_path)
+    reader = plugin.Reader(tmp_path)
+    gc.disable()  # As training loops do.
+    try:
+        dcp.load(sample(0), storage_reader=reader)
+        held = [os.path.realpath(it) for it in Path("/proc/self/fd").iterdir()]
+    finally:
+        gc.enable()
+    assert not [it for it in held if it.startswith(str(tmp_path))]
+
+
+def test_a_folder_of_pytorch_s_own_is_called_so(tmp_path):
+    dcp.save({"w": torch.ones(1)}, checkpoint_id=tmp_path)
+    with pytest.raises(tensorwire.NotFoundError, match="PyTorch wrote this folder"):
+        plugin.Reader(tmp_path).read_metadata()

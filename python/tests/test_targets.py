@@ -379,3 +379,14 @@ def test_a_wrapped_module_s_own_state_dict_serves_as_its_base():
 def test_a_file_s_name_is_no_base(path):
     with pytest.raises(TypeError, match="load that first"):
         tw.dumps({"w": np.ones(3)}, base=path)
+
+
+@pytest.mark.parametrize("stored", [["weight"], ["weight", "bias", "more"]])
+def test_a_refused_load_leaves_a_meta_module_without_values(tmp_path, stored):
+    model = nn.Linear(1, 1, device="meta")
+    with twd.join(0, 1) as job:
+        twd.save(job, dict.fromkeys(stored, torch.ones(1, 1)), tmp_path, sync=False)
+        for strict in (True, False):
+            with pytest.raises(tw.MismatchError):
+                twd.load(job, tmp_path, model, strict=strict)
+            assert model.weight.is_meta and model.bias.is_meta

@@ -272,8 +272,16 @@ impl Checkpoint {
 pub(crate) fn fetch(store: &dyn Store) -> Result<Vec<u8>> {
     let Some((len, source)) = store.get(MANIFEST)? else {
         // Only a listing tells that the bucket itself is missing.
-        store.is_remote().then(|| store.list()).transpose()?;
-        let none = error!(NotFound, "no checkpoint is here: there is no {MANIFEST}");
+        let files =
+            if store.is_remote() { store.list()? } else { store.list().unwrap_or_default() };
+        let advice = if files.iter().any(|name| name.ends_with(".distcp")) {
+            "; PyTorch wrote this folder, so use its own reader, or tensorwire.convert"
+        } else if store.folders().is_ok_and(|all| all.iter().any(|it| it.starts_with("step-"))) {
+            "; name one of the step-N folders in it"
+        } else {
+            ""
+        };
+        let none = error!(NotFound, "no checkpoint is here: there is no {MANIFEST}{advice}");
         return Err(none.with_file(store.locate("")));
     };
     let read = || {

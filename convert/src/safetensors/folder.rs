@@ -72,6 +72,10 @@ pub(crate) fn main_file(folder: &Folder) -> Result<String> {
             Err(error!(NotFound, "a checkpoint's shards are here, but manifest.twr is missing")
                 .with_hint("it is written last, so the save or the copy did not finish"))
         }
+        [] if names.iter().any(|name| name.starts_with("step-")) => {
+            Err(error!(NotFound, "the folder holds a run's steps, each a checkpoint of its own")
+                .with_hint("name one of the step-N folders in it"))
+        }
         [] => Err(error!(
             NotFound,
             "the folder holds no sharded checkpoint, {INDEX_FILE} or safetensors file"

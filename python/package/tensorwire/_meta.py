@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import _arrays
@@ -37,6 +37,15 @@ def materialize(module: Any, device: Any) -> set[str]:
                 "give it a value first, or its module a reset_parameters()"
             )
     return {name for name, *_ in tensors}
+
+
+def unmaterializer(modules: Iterable[Any]) -> Callable[[], None]:
+    """A step that puts back on the `meta` device what `modules` have there now.
+
+    After a failed load, empty memory would pass for weights, with a second load too.
+    """
+    held = (it for module in modules for it in (*module.parameters(), *module.buffers()))
+    return functools.partial(_move, [tensor for tensor in held if tensor.is_meta], "meta")
 
 
 def _move(tensors: list[Any], device: Any) -> None:

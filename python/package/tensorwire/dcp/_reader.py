@@ -24,7 +24,7 @@ from .. import _attributes as attr
 from .._decode import Decoder, is_scalar
 from .._dtypes import torch_dtype
 from .._endpoints import StorageOptions, StrPath, storage
-from .._errors import AmbiguousError, MismatchError, Path, dotted
+from .._errors import AmbiguousError, MismatchError, Path, ReplacedError, dotted
 from .._native import Node
 from ..distributed import _core
 from ..distributed._layout import holding
@@ -52,15 +52,14 @@ class Reader(Placed, StorageReader):
         self, source: StrPath | None = None, *, storage_options: StorageOptions = None
     ) -> None:
         super().__init__(source, storage_options)
-        self._checkpoint: _core.Checkpoint
+        self._checkpoint: _core.Checkpoint | None = None
         self._items: dict[str, Any] = {}
 
     def read_metadata(self) -> Metadata:
         """Opens the checkpoint. Each tensor shows as one chunk, however it is stored."""
-        with storage(self._storage_options):
-            self._checkpoint = _core.Checkpoint(None, self._folder())
+        self._checkpoint = self._open()
         self._items, paths, described = {}, {}, {}
-        for path, item in _flatten(_nested(self._checkpoint), ()):
+        for path, item in _flatten(_Nesting(self._checkpoint).members(()), ()):
             if (name := dotted(path)) in paths:
                 raise AmbiguousError(f"several items are called {name!r}")
             self._items[name], paths[name], described[name] = item, path, _described(item)
@@ -73,7 +72,7 @@ class Reader(Placed, StorageReader):
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
         """Tells the coordinator which save this rank has opened."""
-        return dataclasses.replace(plan, storage_data=self._checkpoint.id)
+        return dataclasses.replace(plan, storage_data=(self._checkpoint or self._open()).id)
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         """Refuses to fill the ranks from different saves."""
@@ -83,6 +82,10 @@ class Reader(Placed, StorageReader):
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         """Reads straight into the planner's tensors, where they are of the stored type."""
+        # A reader that is kept must not keep the files open: removing them would free no room.
+        checkpoint, self._checkpoint = self._checkpoint or self._open(), None
+        if plan.storage_data not in (None, checkpoint.id):
+            raise ReplacedError("the checkpoint has been replaced since the load was planned")
         loan, wanted, fills, seen = Loan(), [], [], set()
         for request in (it for it in plan.items if it.type == LoadItemType.TENSOR):
             item = self._items[request.storage_index.fqn]
@@ -100,7 +103,7 @@ class Reader(Placed, StorageReader):
                 array = DistArray.from_boxes(head.shape, {0: [box]})
                 tiles = loan.write(item.path, holding(landing, item.path))
                 wanted.append((item.path, head.dtype, array, len(tiles)))
-        self._checkpoint.load(None, wanted, loan.checked())
+        checkpoint.load(None, wanted, loan.checked())
         loan.settle()
         for request, target, landing in fills:
             if landing is not target:
@@ -109,7 +112,7 @@ class Reader(Placed, StorageReader):
         for request in (it for it in plan.items if it.type == LoadItemType.BYTE_IO):
             value = self._items[request.storage_index.fqn]
             if isinstance(value, _Stored):
-                value = _read(self._checkpoint, value.path)
+                value = _read(checkpoint, value.path)
             torch.save(value, fresh := io.BytesIO())
             fresh.seek(0)
             planner.load_bytes(request, fresh)
@@ -117,31 +120,40 @@ class Reader(Placed, StorageReader):
         done.set_result(None)
         return done
 
+    def _open(self) -> _core.Checkpoint:
+        with storage(self._storage_options):
+            return _core.Checkpoint(None, self._folder())
 
-def _nested(checkpoint: _core.Checkpoint) -> dict[Any, Any]:
-    """The checkpoint's state, with a `_Stored` for all that the manifest alone does not hold."""
-    items = {path: (head, is_closed) for path, head, is_closed, _ in checkpoint.listing()}
-    members: dict[Path, list[Path]] = defaultdict(list)
-    unread: set[Path] = set()
-    for path, (head, is_closed) in items.items():
-        members[path[:-1]].append(path)
-        if is_closed or head.kind == "tensor":
-            unread.update(path[:depth] for depth in range(len(path) + 1))
 
-    def build(path: Path) -> Any:
-        head, is_closed = items[path]
-        if path not in unread or head.attributes.get(attr.TYPE) == attr.PARAM_GROUPS:
-            return _read(checkpoint, path)
+class _Nesting:
+    """Builds a checkpoint's state, with a `_Stored` for all that the manifest alone lacks."""
+
+    def __init__(self, checkpoint: _core.Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._items = {path: (head, is_closed) for path, head, is_closed, _ in checkpoint.listing()}
+        self._members: dict[Path, list[Path]] = defaultdict(list)
+        self._unread: set[Path] = set()
+        for path, (head, is_closed) in self._items.items():
+            self._members[path[:-1]].append(path)
+            if is_closed or head.kind == "tensor":
+                self._unread.update(path[:depth] for depth in range(len(path) + 1))
+
+    def members(self, path: Path) -> dict[Any, Any]:
+        """What the container at `path` holds, by key."""
+        return {member[-1]: self._item(member) for member in self._members[path]}
+
+    def _item(self, path: Path) -> Any:
+        head, is_closed = self._items[path]
+        if path not in self._unread or head.attributes.get(attr.TYPE) == attr.PARAM_GROUPS:
+            return _read(self._checkpoint, path)
         if head.kind == "tensor" and not (is_closed or is_scalar(head)):
             return _Stored(path, head)
         if is_closed or head.kind not in ("map", "list"):
             return _Stored(path)
         if head.kind == "list":
-            found = [build(member) for member in members[path]]
+            found = [*self.members(path).values()]
             return _Stored(path) if _is_terminal(found) else found
-        return {member[-1]: build(member) for member in members[path]}
-
-    return {path[-1]: build(path) for path in members[()]}
+        return self.members(path)
 
 
 def _read(checkpoint: _core.Checkpoint, path: Path) -> Any:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from .. import _arrays
@@ -10,8 +11,9 @@ from .._aliases import same_bits, ties, unequal_twins
 from .._decode import Decoder, Framework
 from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import MismatchError, NotFoundError, Path, dotted, name_of, names_of
+from .._meta import unmaterializer
 from .._receive import check_matches
-from .._stateful import is_module
+from .._stateful import is_module, leaves
 from .._targets import Targets, put
 from . import _core
 from ._casts import assign_cast, check_apart, stand_in
@@ -59,8 +61,9 @@ def load(
     `PerRank(state)` gives this rank's own state, and needs as many ranks as saved it; `None` in its
     place gives every saved rank's, by rank. `framework` is as in `tensorwire.load`.
     """
-    with group._collective(timeout):
+    with group._collective(timeout), ExitStack() as undo:
         with group._agreeing():
+            undo.callback(unmaterializer(it for _, it in leaves(into) if is_module(it)))
             folder, decoder = local_path(folder), Decoder(framework)
             settings = storage(storage_options)
         with settings:
@@ -75,7 +78,9 @@ def load(
             vars(both).update(vars(error))
             raise both from None
         job.contents.check_claimed(group, strict=bool(strict))
-        return job.run()
+        state = job.run()
+        undo.pop_all()
+        return state
 
 
 class _Load:

@@ -69,7 +69,7 @@ fn run(options: &Options) -> Result<()> {
     }
     #[cfg(feature = "mpi")]
     if let Some(split) = &options.reshard_rank {
-        return paths::reshard::rank_main(split);
+        return paths::reshard::meshes::rank_main(split);
     }
     let page = options.write_docs.as_deref().map(report::Page::open).transpose()?;
     let seconds = options.seconds.unwrap_or(if options.quick { 0.3 } else { 4.0 });

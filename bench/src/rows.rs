@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::measure::Against::{self, BestPeer, Smaller};
 use crate::measure::{Case, RAW, Row};
-use crate::paths::{Route, structure};
+use crate::paths::{Route, reshard, structure};
 use crate::systems::{System, Tensorwire};
 use crate::workload::{
     LARGE, MEDIUM, MESSAGE, SMALL, TENFOLD_COUNT, TENFOLD_SIZE, Uniform, Workload,
@@ -59,15 +59,24 @@ pub(crate) fn all(quick: bool) -> Vec<Row> {
         })
         .must_reach(0.5),
     ]);
+    rows.push(Row::new("269MB", "two-ranks", BARE, reshard::pair::cases).must_reach(1.5).aim(2.5));
     #[cfg(feature = "mpi")]
-    rows.extend([reshard("reshard-rows", "rows"), reshard("reshard-blocks", "blocks")]);
+    rows.extend(against_mpi());
     rows
 }
 
 #[cfg(feature = "mpi")]
-fn reshard(path: &'static str, split: &'static str) -> Row {
-    use crate::paths::reshard::{MPI, cases};
-    Row::new("269MB", path, Against::System(MPI), move || cases(split)).must_reach(1.0 / 1.1)
+fn against_mpi() -> [Row; 4] {
+    use reshard::meshes::{MPI, Medium, cases};
+    let row = |path, split, medium| {
+        Row::new("269MB", path, Against::System(MPI), move || cases(split, medium))
+    };
+    [
+        row("reshard-rows", "rows", Medium::Tcp).must_reach(1.0 / 1.1),
+        row("reshard-blocks", "blocks", Medium::Tcp).must_reach(1.0 / 1.1),
+        row("reshard-rows-shm", "rows", Medium::SharedMemory).must_reach(0.9).aim(1.2),
+        row("reshard-blocks-shm", "blocks", Medium::SharedMemory).must_reach(0.9).aim(1.2),
+    ]
 }
 
 fn moving(tensors: Uniform, path: &'static str, route: Route, against: Against) -> Row {

@@ -24,6 +24,7 @@ pub struct Traffic {
     bytes_sent: u64,
     bytes_received: u64,
     links: usize,
+    shared_memory_links: usize,
 }
 
 impl Job {
@@ -39,10 +40,12 @@ impl Job {
     /// This rank's traffic since it joined.
     pub fn traffic(&self) -> Traffic {
         let node = &self.world.node;
+        let [links, shared_memory_links] = node.link_counts();
         Traffic {
             bytes_sent: node.bytes_sent.load(Relaxed),
             bytes_received: node.bytes_received.load(Relaxed),
-            links: node.link_count(),
+            links,
+            shared_memory_links,
         }
     }
 
@@ -94,5 +97,10 @@ impl Traffic {
     /// The number of ranks to which a link is open.
     pub fn link_count(self) -> usize {
         self.links
+    }
+
+    /// How many of those links are in [shared memory](crate::JoinOptions::with_shared_memory).
+    pub fn shared_memory_link_count(self) -> usize {
+        self.shared_memory_links
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | join over TCP, the caller's streams or MPI | [`JoinOptions`], [`Job`] |
+//! | join over TCP and shared memory, the caller's streams or MPI | [`JoinOptions`], [`Job`] |
 //! | send, receive, gather and agree | [`Group`] |
 //! | move a set of tensors from one mesh to another | [`Reshard`] |
 //! | publish versions of tensors to workers that come and go | [`live`] |

@@ -46,6 +46,12 @@ impl Identity {
         }
     }
 
+    /// Checks that `greeting` is that of rank `peer` in this job, and gives that rank's time-out.
+    pub(crate) fn check_greeting(&self, mut greeting: &[u8], peer: usize) -> Result<Duration> {
+        let other = Self::from_greeting(&mut greeting)?;
+        self.check(&other, peer).map(|()| other.timeout())
+    }
+
     /// Checks that `other` is rank `peer` of the same run of the same job.
     pub(crate) fn check(&self, other: &Self, peer: usize) -> Result<()> {
         let Self { job, epoch, size, rank, .. } = self;

@@ -15,7 +15,8 @@ use tracing::{Event, Level, Metadata, Subscriber};
 /// Past this many events, the oldest are dropped.
 const BACKLOG: usize = 1024;
 
-type Line = (u8, String);
+/// A logger's name, a level and a text.
+type Line = (&'static str, u8, String);
 
 static QUEUE: LazyLock<(Sender<Line>, Receiver<Line>)> =
     LazyLock::new(|| crossbeam_channel::bounded(BACKLOG));
@@ -28,8 +29,8 @@ pub(crate) fn install() {
 }
 
 pub(crate) fn forward(py: Python<'_>) -> PyResult<()> {
-    for (level, text) in QUEUE.1.try_iter().take(BACKLOG) {
-        let logger = py.import("logging")?.call_method1("getLogger", ("tensorwire.live",))?;
+    for (name, level, text) in QUEUE.1.try_iter().take(BACKLOG) {
+        let logger = py.import("logging")?.call_method1("getLogger", (name,))?;
         logger.call_method1("log", (level, "%s", text))?;
     }
     Ok(())
@@ -54,10 +55,12 @@ impl Subscriber for Queueing {
             Level::INFO => 20,
             _ => 10,
         };
+        let is_live = event.metadata().target().starts_with("tensorwire_exchange::live");
+        let name = if is_live { "tensorwire.live" } else { "tensorwire.distributed" };
         if QUEUE.0.is_full() {
             _ = QUEUE.1.try_recv();
         }
-        _ = QUEUE.0.try_send((level, text));
+        _ = QUEUE.0.try_send((name, level, text));
     }
 
     // No span is enabled, so these are never called.

@@ -212,8 +212,9 @@ except KeyboardInterrupt:
 """
 
 
-def test_a_stopped_subscriber_is_dropped_and_comes_back(job, weights):
-    with twd.Publisher(job, [weights], timeout=1) as publisher:
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_a_stopped_subscriber_is_dropped_and_comes_back(job, weights, shared_memory):
+    with twd.Publisher(job, [weights], timeout=1, shared_memory=shared_memory) as publisher:
         command = [sys.executable, "-c", FOLLOWER, publisher.address]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as worker:
             try:

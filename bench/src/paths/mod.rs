@@ -4,7 +4,6 @@ mod files;
 mod in_memory;
 mod links;
 mod on_tokio;
-#[cfg(feature = "mpi")]
 pub(crate) mod reshard;
 pub(crate) mod structure;
 

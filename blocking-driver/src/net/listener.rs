@@ -17,9 +17,9 @@ const MAX_PENDING: usize = 256;
 
 /// Listens for connections, and runs each one's handshake on a thread of its own.
 #[derive(Debug)]
-pub struct Listener {
+pub struct Listener<T = Connection> {
     address: SocketAddr,
-    arrivals: Receiver<Result<Connection>>,
+    arrivals: Receiver<Result<T>>,
     shared: Arc<Shared>,
     socket: Weak<TcpListener>,
     owner: Owner,
@@ -37,6 +37,21 @@ impl Listener {
     /// Binds `address`. Any but a loopback address needs a secret, or
     /// [`with_insecure`](NetOptions::with_insecure). With neither, only this user and root get in.
     pub fn bind(address: impl ToSocketAddrs, options: &NetOptions) -> Result<Self> {
+        Self::bind_with(address, options, |connection| connection)
+    }
+}
+
+impl<T> Listener<T> {
+    /// As [`bind`](Listener::bind), for a protocol whose opening goes on after the handshake. `open`
+    /// does that on the handshake's thread, and [`accept`](Self::accept) gives what it returns.
+    pub fn bind_with(
+        address: impl ToSocketAddrs,
+        options: &NetOptions,
+        open: impl Fn(Connection) -> T + Clone + Send + 'static,
+    ) -> Result<Self>
+    where
+        T: Send + 'static,
+    {
         let addresses: Vec<_> = address.to_socket_addrs()?.collect();
         let exposed = addresses.iter().find(|address| !address.ip().to_canonical().is_loopback());
         if let Some(exposed) = exposed.filter(|_| options.trusts_only_own_user()) {
@@ -64,7 +79,7 @@ impl Listener {
         };
         thread::Builder::new()
             .name("tensorwire-listen".into())
-            .spawn(move || shared.serve(&socket, &sender))?;
+            .spawn(move || shared.serve(&socket, open, &sender))?;
         Ok(listener)
     }
 
@@ -75,13 +90,13 @@ impl Listener {
 
     /// Waits for the next handshake to end. One that failed gives [`ErrorKind::Refused`], which a
     /// server should note and then call this again. After [`close`](Self::close) it gives `Misuse`.
-    pub fn accept(&self) -> Result<Connection> {
+    pub fn accept(&self) -> Result<T> {
         self.accept_timeout(Duration::MAX)
     }
 
     /// As [`accept`](Self::accept), but gives [`ErrorKind::TimedOut`] if no handshake has ended
     /// within `timeout`. The listener goes on.
-    pub fn accept_timeout(&self, timeout: Duration) -> Result<Connection> {
+    pub fn accept_timeout(&self, timeout: Duration) -> Result<T> {
         self.owner.check("listener")?;
         self.arrivals.recv_timeout(timeout).map_err(|error| match error {
             RecvTimeoutError::Timeout => {
@@ -103,7 +118,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl<T> Drop for Listener<T> {
     fn drop(&mut self) {
         self.close();
         if self.owner.is_inherited() {
@@ -114,7 +129,12 @@ impl Drop for Listener {
 }
 
 impl Shared {
-    fn serve(self: Arc<Self>, socket: &TcpListener, arrivals: &Sender<Result<Connection>>) {
+    fn serve<T: Send + 'static>(
+        self: Arc<Self>,
+        socket: &TcpListener,
+        open: impl Fn(Connection) -> T + Clone + Send + 'static,
+        arrivals: &Sender<Result<T>>,
+    ) {
         for number in 0.. {
             let accepted = socket.accept();
             let mut pending = lock(&self.pending);
@@ -123,8 +143,9 @@ impl Shared {
             }
             let started = accepted.and_then(|(stream, peer)| {
                 pending.insert(number, stream.try_clone()?);
-                let (shared, arrivals) = (self.clone(), arrivals.clone());
-                thread::Builder::new().spawn(move || shared.greet(number, stream, peer, &arrivals))
+                let (shared, open, arrivals) = (self.clone(), open.clone(), arrivals.clone());
+                thread::Builder::new()
+                    .spawn(move || shared.greet(number, stream, peer, open, &arrivals))
             });
             if started.is_err() || pending.len() > MAX_PENDING {
                 pending.pop_first().inspect(|(_, oldest)| cut_off(oldest));
@@ -137,17 +158,18 @@ impl Shared {
         }
     }
 
-    fn greet(
+    fn greet<T>(
         &self,
         number: u64,
         stream: TcpStream,
         peer: SocketAddr,
-        arrivals: &Sender<Result<Connection>>,
+        open: impl FnOnce(Connection) -> T,
+        arrivals: &Sender<Result<T>>,
     ) {
-        let outcome = self.options.open(stream, Side::Listener);
+        let outcome = self.options.open(stream, Side::Listener).map(open);
         lock(&self.pending).remove(&number);
         match outcome {
-            Ok(connection) => _ = arrivals.send(Ok(connection)),
+            Ok(opened) => _ = arrivals.send(Ok(opened)),
             // Refusals are only news, so they may be lost rather than pile up.
             Err(error) => {
                 let refusal = Error::new(ErrorKind::Refused, format!("refused {peer}: {error}"));

@@ -31,6 +31,8 @@ use std::{fmt, io};
 
 pub use handshake::{Side, handshake};
 pub use listener::Listener;
+#[cfg(target_os = "linux")]
+pub use socket_table::is_own_user;
 
 use crate::{Error, Result};
 

@@ -28,6 +28,11 @@ pub(super) fn own_user() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
+/// Whether `user`, as the kernel has named it to this process, is certain to be this process's own.
+pub fn is_own_user(user: u32) -> bool {
+    user == own_user() && !may_be_anyone(user)
+}
+
 /// The user of the socket at `local` that is connected to `remote`. Neither is a mapped address.
 pub(super) fn user_of(local: SocketAddr, remote: SocketAddr) -> io::Result<u32> {
     match look_up(local, remote).or_else(|_| scan(local, remote))? {

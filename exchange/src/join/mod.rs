@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use options::JoinOptions;
 use options::Meeting;
-use tensorwire_blocking_driver::net::{Listener, NetOptions};
+use tensorwire_blocking_driver::net::{Connection, Listener, NetOptions};
 use tensorwire_blocking_driver::refuse_url;
 
 use crate::error::{Error, Result, error};
@@ -21,8 +21,9 @@ use crate::node::Node;
 use crate::protocol::{Identity, MIN_TIMEOUT_MS, Run};
 use crate::transport::Transport;
 use crate::transport::directory::{self, Directory};
+use crate::transport::sharing::Sharing;
 use crate::transport::streams::Streams;
-use crate::transport::tcp::Tcp;
+use crate::transport::tcp::{Port, Tcp};
 
 /// Far above any machine, and low enough for arithmetic on ranks.
 const MAX_SIZE: usize = 1 << 30;
@@ -34,16 +35,16 @@ impl JoinOptions {
         let name = [&*self.job, &self.launch].join(" ");
         let name = if self.launch.is_empty() { &self.job } else { name.trim_start() };
         let (identity, net) = self.clone().with_job(name).introduce()?;
-        let (listener, directory) = match &self.meeting {
+        let (port, directory) = match &self.meeting {
             Some(Meeting::Folder(folder)) => {
                 refuse_url(folder)?;
                 Tcp::check_vacant(folder, &identity, &net)?;
-                let (listener, card) = self.listen(&identity, &net)?;
-                (listener, Directory::publish(folder, &identity, &card)?)
+                let (port, card) = self.listen(&identity, &net)?;
+                (port, Directory::publish(folder, &identity, &card)?)
             }
             Some(Meeting::Addresses(list)) if list.len() == self.size => {
                 let address = self.settings.listen.as_ref().unwrap_or(&list[self.rank]);
-                (bind(address, &net)?, Directory::List(list.clone()))
+                (self.port(address, &identity, &net)?, Directory::List(list.clone()))
             }
             Some(Meeting::Addresses(list)) => {
                 return Err(error!(Invalid, "{} addresses for {} ranks", list.len(), self.size));
@@ -57,7 +58,7 @@ impl JoinOptions {
                 ));
             }
         };
-        let tcp = Tcp::new(identity.clone(), net, listener, directory);
+        let tcp = Tcp::new(identity.clone(), net, port, directory);
         self.start(identity, tcp, Some(self.join_timeout))
     }
 
@@ -68,9 +69,9 @@ impl JoinOptions {
         all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
     ) -> Result<Job> {
         let (identity, net) = self.introduce()?;
-        let (listener, card) = self.listen(&identity, &net)?;
+        let (port, card) = self.listen(&identity, &net)?;
         let directory = Directory::from_cards(&identity, &all_gather(&card)?)?;
-        self.start(identity.clone(), Tcp::new(identity, net, listener, directory), None)
+        self.start(identity.clone(), Tcp::new(identity, net, port, directory), None)
     }
 
     /// Joins over connected streams, given as `(peer, from the peer, to the peer)`. A call that
@@ -118,11 +119,16 @@ impl JoinOptions {
         Ok((identity, net.with_timeout(Duration::from_millis(timeout_ms))))
     }
 
-    /// A listener, and the card that leads to it.
-    fn listen(&self, identity: &Identity, net: &NetOptions) -> Result<(Listener, Vec<u8>)> {
-        let listener = bind(self.settings.listen.as_deref().unwrap_or("127.0.0.1:0"), net)?;
-        let address = advertised(&listener, self.settings.host.as_deref());
-        Ok((listener, directory::card(identity, &address)?))
+    /// A port, and the card that leads to it.
+    fn listen(&self, identity: &Identity, net: &NetOptions) -> Result<(Port, Vec<u8>)> {
+        let port =
+            self.port(self.settings.listen.as_deref().unwrap_or("127.0.0.1:0"), identity, net)?;
+        let address = advertised(port.address(), self.settings.host.as_deref());
+        Ok((port, directory::card(identity, &address)?))
+    }
+
+    fn port(&self, address: &str, identity: &Identity, net: &NetOptions) -> Result<Port> {
+        Port::bind(address, identity, net, Sharing::new(self.settings.shared_memory)?)
     }
 
     /// `patience` is for ranks that may not be listening yet.
@@ -161,9 +167,8 @@ fn merge_arrivals(
     Ok((lot ^ other_lot, launches))
 }
 
-/// The `HOST:PORT` by which others reach `listener`.
-pub(crate) fn advertised(listener: &Listener, host: Option<&str>) -> String {
-    let bound = listener.local_addr();
+/// The `HOST:PORT` by which others reach a listener that is `bound` there.
+pub(crate) fn advertised(bound: SocketAddr, host: Option<&str>) -> String {
     let host = match host {
         Some(host) => host.to_owned(),
         None if bound.ip().is_unspecified() => gethostname::gethostname().display().to_string(),
@@ -175,8 +180,12 @@ pub(crate) fn advertised(listener: &Listener, host: Option<&str>) -> String {
     }
 }
 
-pub(crate) fn bind(address: &str, net: &NetOptions) -> Result<Listener> {
-    Listener::bind(address, net).map_err(|fault| {
+pub(crate) fn bind<T: Send + 'static>(
+    address: &str,
+    net: &NetOptions,
+    open: impl Fn(Connection) -> T + Clone + Send + 'static,
+) -> Result<Listener<T>> {
+    Listener::bind_with(address, net, open).map_err(|fault| {
         Error::from(fault).noting(format_args!("the address to listen on is {address:?}"))
     })
 }

@@ -51,6 +51,7 @@ impl JoinOptions {
                 timeout: Duration::from_secs(60),
                 limits: Limits::default(),
                 max_unread_bytes: 4 << 30,
+                shared_memory: None,
                 memory_may_change: false,
                 interrupt: None,
             },
@@ -151,6 +152,18 @@ impl JoinOptions {
     #[must_use]
     pub fn with_max_unread_bytes(mut self, bytes: u64) -> Self {
         self.settings.max_unread_bytes = bytes;
+        self
+    }
+
+    /// With `false`, this rank's links stay on TCP. Otherwise up to 32 of them, to ranks of the same
+    /// user and network namespace on Linux, move to 2 MiB of shared memory each. The default is
+    /// `true`, unless `TENSORWIRE_SHARED_MEMORY` is 0.
+    ///
+    /// [`Traffic`](crate::Traffic::shared_memory_link_count) counts those links, and `tracing` says
+    /// at debug level what carries each link, and why.
+    #[must_use]
+    pub fn with_shared_memory(mut self, share: bool) -> Self {
+        self.settings.shared_memory = Some(share);
         self
     }
 

@@ -1,4 +1,4 @@
-//! Drives a [`Client`] over TCP, with two threads for each link.
+//! Drives a [`Client`] over links, with two threads for each.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -6,7 +6,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tensorwire_blocking_driver as driver;
-use tensorwire_blocking_driver::net::connect;
+use tensorwire_blocking_driver::net::{Side, connect};
 
 use super::client::{Client, Dial};
 use super::link::Link;
@@ -121,8 +121,9 @@ impl Following {
         state.is_urgent = false;
         drop(state);
 
-        let connection = connect(address, &self.settled.net).map_err(unreachable)?;
-        let link = Arc::new(Link::new(connection, self.settled.terms)?);
+        let Settled { net, terms, sharing, .. } = &self.settled;
+        let connection = connect(address, net).map_err(unreachable)?;
+        let link = Arc::new(Link::new(connection, Side::Dialer, *terms, sharing)?);
         self.state().links.insert(id, (Some(thread::current()), Some(link.clone())));
         self.tell(|client| client.opened(id, self.start.elapsed()));
         let receive = |len, reply| {

@@ -3,17 +3,20 @@
 //! One thread always reads and another writes, so neither end can hold up the other's signs of life.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use tensorwire_blocking_driver::net::Connection;
+use tensorwire_blocking_driver::net::{Connection, Side};
 
 use super::message::broken;
 use crate::error::{Error, Result, error};
 use crate::protocol::{MIN_TIMEOUT_MS, encode};
+use crate::transport::Stream;
+use crate::transport::sharing::Sharing;
 
 const SIGNATURE: [u8; 4] = *b"TWLV";
 const VERSION: u16 = 1;
@@ -36,7 +39,9 @@ pub(super) enum Next<M> {
 }
 
 pub(super) struct Link {
-    stream: TcpStream,
+    /// The other end's address, for a log.
+    pub(super) peer: SocketAddr,
+    stream: Arc<dyn Stream>,
     ours: Terms,
     theirs: Terms,
 }
@@ -63,19 +68,23 @@ impl Terms {
 }
 
 impl Link {
-    pub(super) fn new(connection: Connection, ours: Terms) -> Result<Self> {
+    pub(super) fn new(
+        connection: Connection,
+        side: Side,
+        ours: Terms,
+        sharing: &Sharing,
+    ) -> Result<Self> {
         let theirs = Terms::from_greeting(connection.greeting())?;
-        Ok(Self { stream: connection.into_stream(), ours, theirs })
-    }
-
-    /// The other end's address, for a log.
-    pub(super) fn peer(&self) -> String {
-        self.stream.peer_addr().map_or("(gone)".into(), |address| address.to_string())
+        let socket = connection.into_stream();
+        let peer = socket.peer_addr().map_err(lost)?;
+        let role = if side == Side::Dialer { "publisher" } else { "subscriber" };
+        let stream = sharing.open(socket, side, format_args!("{role} {peer}")).map_err(lost)?;
+        Ok(Self { peer, stream, ours, theirs })
     }
 
     /// Ends the link, and with it [`run`](Self::run), even if a forked child has the socket too.
     pub(super) fn cut(&self) {
-        _ = self.stream.shutdown(Shutdown::Both);
+        self.stream.cut();
     }
 
     /// Writes on this thread and reads on another, until either stops. `receive` gets each frame's
@@ -87,7 +96,7 @@ impl Link {
     ) -> Result<()> {
         let (writer, has_ended) = (thread::current(), AtomicBool::new(false));
         let mut read = || -> Result<()> {
-            let (mut source, mut body) = (BufReader::new(&self.stream), Vec::new());
+            let (mut source, mut body) = (BufReader::new(&*self.stream), Vec::new());
             loop {
                 let message = read_frame(&mut source, self.ours.max_message_bytes, &mut body)?;
                 receive(HEADER + body.len(), message)?;
@@ -143,7 +152,7 @@ impl Link {
         // A message that is too long goes as far as its header, so that both ends learn the cause.
         let fits = check_len((frame.len() - HEADER) as u64, self.theirs.max_message_bytes);
         let bytes = if fits.is_ok() { &frame[..] } else { &frame[..HEADER] };
-        fits.and((&self.stream).write_all(bytes).map_err(lost))
+        fits.and((&*self.stream).write_all(bytes).map_err(lost))
     }
 }
 

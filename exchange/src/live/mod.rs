@@ -32,7 +32,7 @@
 //! Both ends log each version, and each lost or refused link, through `tracing`.
 
 // The protocol's two machines are `server` and `client`, which `simulation` runs on simulated time.
-// `serving` and `following` drive them over TCP.
+// `serving` and `following` drive them over TCP or shared memory.
 mod apply;
 mod blocks;
 mod cache;

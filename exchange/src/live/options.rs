@@ -11,6 +11,7 @@ use super::link::Terms;
 use crate::error::{Result, error};
 use crate::node::Interrupt;
 use crate::protocol::MIN_TIMEOUT_MS;
+use crate::transport::sharing::Sharing;
 use crate::{Group, JoinOptions, Sharded};
 
 /// How a [`Publisher`](super::Publisher) or a [`Subscriber`](super::Subscriber) behaves.
@@ -26,6 +27,7 @@ pub struct LiveOptions {
     pub(super) max_subscribers: usize,
     secret: Option<Vec<u8>>,
     insecure: Option<bool>,
+    shared_memory: Option<bool>,
     timeout: Option<Duration>,
     limits: Option<Limits>,
     interrupt: Option<Interrupt>,
@@ -34,6 +36,7 @@ pub struct LiveOptions {
 /// The options that both ends have, with every default filled in.
 pub(super) struct Settled {
     pub(super) net: NetOptions,
+    pub(super) sharing: Arc<Sharing>,
     pub(super) terms: Terms,
     pub(super) limits: Limits,
     pub(super) interrupt: Option<Interrupt>,
@@ -49,6 +52,7 @@ impl Default for LiveOptions {
             max_subscribers: 1024,
             secret: None,
             insecure: None,
+            shared_memory: None,
             timeout: None,
             limits: None,
             interrupt: None,
@@ -105,6 +109,12 @@ impl LiveOptions {
         Self { insecure: Some(insecure), ..self }
     }
 
+    /// As [`JoinOptions::with_shared_memory`].
+    #[must_use]
+    pub fn with_shared_memory(self, share: bool) -> Self {
+        Self { shared_memory: Some(share), ..self }
+    }
+
     /// Sets how long the other end may give no sign of life before it is hung up on.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
@@ -148,6 +158,7 @@ impl LiveOptions {
             net.with_greeting(terms.greeting()?).with_timeout(Duration::from_millis(timeout_ms));
         Ok(Settled {
             net,
+            sharing: Sharing::new(self.shared_memory.or(job.shared_memory))?,
             terms,
             limits,
             interrupt: self.interrupt.clone().or(job.interrupt.clone()),

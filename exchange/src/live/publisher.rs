@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use tensorwire_blocking_driver::net::Listener;
+use tensorwire_blocking_driver::net::Side;
 use tensorwire_blocking_driver::{Buffer, Owner};
 use tracing::info;
 
+use super::link::Link;
 use super::message::{Directory, Notes};
 use super::server::{SNAPSHOTS, Server};
 use super::serving::Serving;
@@ -82,10 +84,12 @@ impl Publisher {
             let settled = options.settle(Some(group), |it| it.max_descriptor_bytes() as u64)?;
             let published = as_published(tensors, options.dtype.as_ref())?;
             let own = Catalog::new(job_rank, size, &published, &[])?;
-            Ok((bind(&listen, &settled.net)?, settled, published, own))
+            let (terms, sharing) = (settled.terms, settled.sharing.clone());
+            let open = move |it| Link::new(it, Side::Listener, terms, &sharing);
+            Ok((bind(&listen, &settled.net, open)?, settled, published, own))
         };
         let (listener, settled, published, own) = group.agree_in(CALL, prepare())?;
-        let founding = Founding::new(group, &listener, options, &published);
+        let founding = Founding::new(group, listener.local_addr(), options, &published);
         let Founding { run, addresses, aliases, catalog } =
             group.all_reduce(CALL, founding, Founding::merge)?;
 
@@ -228,14 +232,14 @@ impl fmt::Debug for Publisher {
 impl Founding {
     fn new(
         group: &Group,
-        listener: &Listener,
+        bound: SocketAddr,
         options: &LiveOptions,
         tensors: &[Sharded],
     ) -> Result<Self> {
         // The job's name for this machine need not lead to the one address that is bound.
-        let is_everywhere = listener.local_addr().ip().is_unspecified() || options.listen.is_none();
+        let is_everywhere = bound.ip().is_unspecified() || options.listen.is_none();
         let inherited = group.node.settings.host.as_deref().filter(|_| is_everywhere);
-        let address = advertised(listener, options.host.as_deref().or(inherited));
+        let address = advertised(bound, options.host.as_deref().or(inherited));
         Ok(Self {
             run: RandomState::new().hash_one(()),
             addresses: [(group.rank(), address)].into(),

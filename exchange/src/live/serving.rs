@@ -1,4 +1,4 @@
-//! Drives a [`Server`] over TCP: a thread that accepts, one that codes ahead, and two for each link.
+//! Drives a [`Server`] over links: a thread that accepts, one that codes ahead, and two for each link.
 //!
 //! No thread holds the lock while it codes or waits for a socket, so `publish` never waits for one.
 
@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use tensorwire_blocking_driver::net::{Connection, Listener};
+use tensorwire_blocking_driver::net::Listener;
 use tensorwire_blocking_driver::{self as driver, Buffer};
 use tracing::{debug, warn};
 
@@ -22,7 +22,7 @@ use crate::threads::{lock, sleep, spawn};
 
 pub(super) struct Serving {
     pub(super) settled: Settled,
-    listener: Listener,
+    listener: Listener<Result<Link>>,
     max_subscribers: usize,
     state: Mutex<State>,
     /// Signalled when work has ended, or a thread.
@@ -41,7 +41,7 @@ struct State {
 impl Serving {
     pub(super) fn start(
         server: Server,
-        listener: Listener,
+        listener: Listener<Result<Link>>,
         settled: Settled,
         max_subscribers: usize,
     ) -> Result<Arc<Self>> {
@@ -126,7 +126,7 @@ impl Serving {
         loop {
             let admitted = match self.listener.accept() {
                 Err(error) if error.kind() == driver::ErrorKind::Misuse => return,
-                accepted => accepted.map_err(Into::into).and_then(|it| self.admit(it)),
+                accepted => accepted.map_err(Into::into).and_then(|it| self.admit(it?)),
             };
             if let Err(error) = admitted {
                 warn!("turned a subscriber away: {error}");
@@ -134,9 +134,8 @@ impl Serving {
         }
     }
 
-    fn admit(self: &Arc<Self>, connection: Connection) -> Result<()> {
-        let link = Arc::new(Link::new(connection, self.settled.terms)?);
-        let mut state = self.state();
+    fn admit(self: &Arc<Self>, link: Link) -> Result<()> {
+        let (link, mut state) = (Arc::new(link), self.state());
         if state.links.len() >= self.max_subscribers {
             drop(state);
             let error = error!(
@@ -159,7 +158,7 @@ impl Serving {
     fn serve(&self, session: u64, link: &Link) {
         let (writer, mut scratch) = (thread::current(), Scratch::default());
         self.state().links.entry(session).and_modify(|(_, it)| *it = Some(writer.clone()));
-        let peer = link.peer();
+        let peer = link.peer;
         debug!("subscriber {peer} has come");
         let receive = |_, request: Option<Request>| {
             let Some(request) = request else { return Ok(()) };

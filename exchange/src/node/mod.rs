@@ -48,6 +48,7 @@ pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     pub(crate) limits: Limits,
     pub(crate) max_unread_bytes: u64,
+    pub(crate) shared_memory: Option<bool>,
     pub(crate) memory_may_change: bool,
     pub(crate) interrupt: Option<Interrupt>,
 }
@@ -103,9 +104,14 @@ impl Node {
         self.state().failure.is_some()
     }
 
-    pub(crate) fn link_count(&self) -> usize {
-        let count = |()| self.state().links.values().filter(|link| link.is_up()).count();
-        self.check_process().map_or(0, count)
+    /// How many links are open, and how many of those are in shared memory.
+    pub(crate) fn link_counts(&self) -> [usize; 2] {
+        let count = |()| {
+            let state = self.state();
+            [Link::is_up, Link::is_shared_memory]
+                .map(|is| state.links.values().filter(|it| is(it)).count())
+        };
+        self.check_process().map_or([0; 2], count)
     }
 
     /// The number of `group`'s next collective call.

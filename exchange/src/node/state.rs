@@ -163,6 +163,10 @@ impl Link {
         matches!(self.phase, Phase::Admitted | Phase::Up { .. })
     }
 
+    pub(super) fn is_shared_memory(&self) -> bool {
+        self.stream.as_deref().is_some_and(Stream::is_shared_memory)
+    }
+
     /// Whether to leave now would lose something, or look like a crash.
     pub(super) fn is_busy(&self) -> bool {
         self.is_up() || (self.phase == Phase::Dialling && !self.orders.is_empty())

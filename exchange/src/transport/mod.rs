@@ -5,15 +5,16 @@ pub(crate) mod directory;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 mod queue;
+pub(crate) mod sharing;
 pub(crate) mod streams;
 pub(crate) mod tcp;
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::protocol::{Identity, Run};
+use crate::protocol::Run;
 
 pub(crate) trait Transport: Send + Sync {
     /// Starts to bring `host` the links that other ranks ask for.
@@ -66,13 +67,24 @@ pub(crate) trait Stream: Send + Sync {
 
     /// Makes blocked and later calls return at once.
     fn cut(&self);
+
+    fn is_shared_memory(&self) -> bool {
+        false
+    }
 }
 
-impl Channel {
-    /// Checks that the other end, which sent `greeting`, is `peer` in the job of `own`.
-    fn new(stream: Arc<dyn Stream>, own: &Identity, peer: usize, greeting: &[u8]) -> Result<Self> {
-        let other = Identity::from_greeting(&mut &*greeting)?;
-        own.check(&other, peer)?;
-        Ok(Self { stream, peer_timeout: other.timeout() })
+impl Read for &dyn Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Stream::read(*self, &mut [IoSliceMut::new(buffer)])
+    }
+}
+
+impl Write for &dyn Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Stream::write(*self, &[IoSlice::new(bytes)])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Stream::flush(*self)
     }
 }

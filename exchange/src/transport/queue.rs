@@ -4,7 +4,7 @@
 //! caller's memory. These queues can be, at the price of a copy.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -58,10 +58,12 @@ impl Duplex {
         options: &NetOptions,
     ) -> Result<Dial> {
         let side = if own.rank < peer { Side::Dialer } else { Side::Listener };
-        let greeting = net::handshake(&mut &*self, side, options);
-        let channel = greeting
+        let greeting = net::handshake(&mut (&*self as &dyn Stream), side, options);
+        let peer_timeout = greeting
             .map_err(|fault| Error::on_link(peer, &fault))
-            .and_then(|greeting| Channel::new(self.clone(), own, peer, &greeting));
+            .and_then(|greeting| own.check_greeting(&greeting, peer));
+        let channel =
+            peer_timeout.map(|peer_timeout| Channel { stream: self.clone(), peer_timeout });
         channel.map(Dial::Open).inspect_err(|_| {
             // The other end learns of a refusal from the last bytes written.
             let _ = Stream::flush(&*self);
@@ -159,21 +161,5 @@ impl Stream for Duplex {
     fn cut(&self) {
         self.inbound.close();
         self.outbound.close();
-    }
-}
-
-impl Read for &Duplex {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Stream::read(*self, &mut [IoSliceMut::new(buffer)])
-    }
-}
-
-impl Write for &Duplex {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Stream::write(*self, &[IoSlice::new(bytes)])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Stream::flush(*self)
     }
 }

@@ -1,17 +1,20 @@
-//! Links over TCP: one listener for each rank, and one connection for each pair that talks.
+//! Links over TCP: one listener for each rank, and one connection for each pair that talks. A
+//! connection within one machine then moves to [shared memory](super::sharing).
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tensorwire_blocking_driver as driver;
-use tensorwire_blocking_driver::net::{self, Connection, Listener, NetOptions};
+use tensorwire_blocking_driver::net::{self, Connection, Listener, NetOptions, Side};
 
 use super::directory::{Card, Directory};
+use super::sharing::Sharing;
 use super::{Channel, Dial, Host, Stream, Transport};
 use crate::error::{Error, ErrorKind, Result, error};
+use crate::join::bind;
 use crate::protocol::{Identity, Run};
 use crate::threads::{lock, spawn};
 
@@ -26,21 +29,34 @@ pub(crate) struct Tcp(Arc<Shared>);
 struct Shared {
     identity: Identity,
     options: NetOptions,
-    listener: Listener,
+    port: Port,
     directory: Directory,
     /// Strangers cannot fail a job, but the last one turned away may explain a missing rank.
     last_refusal: Mutex<Option<String>>,
+}
+
+/// Where a rank listens, which it does before it knows where the others are.
+pub(crate) struct Port {
+    listener: Listener<Result<Caller>>,
+    sharing: Arc<Sharing>,
+}
+
+/// A rank that has dialled this one, and waits to hear whether the link is kept.
+struct Caller {
+    peer: usize,
+    run: Run,
+    channel: Channel,
 }
 
 impl Tcp {
     pub(crate) fn new(
         identity: Identity,
         options: NetOptions,
-        listener: Listener,
+        port: Port,
         directory: Directory,
     ) -> Self {
         let last_refusal = Mutex::default();
-        Self(Arc::new(Shared { identity, options, listener, directory, last_refusal }))
+        Self(Arc::new(Shared { identity, options, port, directory, last_refusal }))
     }
 
     /// Refuses to take the place in `folder` of a rank that is at work, unless this is its restart.
@@ -66,8 +82,8 @@ impl Transport for Tcp {
         let this = self.0.clone();
         Ok(spawn("tw-accept".into(), move || {
             loop {
-                let outcome = match this.listener.accept() {
-                    Ok(connection) => this.answer(&host, connection),
+                let outcome = match this.port.listener.accept() {
+                    Ok(caller) => caller.map(|caller| caller.answer(&host)),
                     Err(fault) if fault.kind() == driver::ErrorKind::Refused => Err(fault.into()),
                     Err(_closed) => return,
                 };
@@ -108,7 +124,7 @@ impl Transport for Tcp {
         if ended_well {
             self.0.directory.withdraw(&self.0.identity);
         }
-        self.0.listener.close();
+        self.0.port.listener.close();
     }
 }
 
@@ -133,37 +149,63 @@ impl Shared {
     fn open(&self, address: &str, options: &NetOptions, peer: usize, run: Run) -> Result<Dial> {
         let on_link = |fault: driver::Error| Error::on_link(peer, &fault);
         let connection = net::connect(address, options).map_err(on_link)?;
-        let greeting = connection.greeting().to_vec();
-        let socket = Arc::new(connection.into_stream());
-        let channel = Channel::new(socket.clone(), &self.identity, peer, &greeting)?;
-        let mut verdict = [0];
-        let mut ask = || {
+        let peer_timeout = self.identity.check_greeting(connection.greeting(), peer)?;
+        let ask = |socket: TcpStream| -> io::Result<_> {
             socket.set_read_timeout(Some(self.identity.timeout()))?;
             socket.set_write_timeout(Some(self.identity.timeout()))?;
-            (&*socket).write_all(&run.0.to_le_bytes())?;
-            (&*socket).read_exact(&mut verdict)
+            let stream =
+                self.port.sharing.open(socket, Side::Dialer, format_args!("rank {peer}"))?;
+            let mut verdict = [0];
+            (&*stream).write_all(&run.0.to_le_bytes())?;
+            (&*stream).read_exact(&mut verdict)?;
+            Ok((verdict == [KEPT]).then_some(Channel { stream, peer_timeout }))
         };
-        ask().map_err(|cause| on_link(cause.into()))?;
-        Ok(if verdict == [KEPT] { Dial::Open(channel) } else { Dial::Declined })
+        let kept = ask(connection.into_stream()).map_err(|cause| on_link(cause.into()))?;
+        Ok(kept.map_or(Dial::Declined, Dial::Open))
+    }
+}
+
+impl Port {
+    pub(crate) fn bind(
+        address: &str,
+        own: &Identity,
+        options: &NetOptions,
+        sharing: Arc<Sharing>,
+    ) -> Result<Self> {
+        let (own, shared) = (own.clone(), sharing.clone());
+        let listener = bind(address, options, move |it| Caller::new(it, &own, &shared))?;
+        Ok(Self { listener, sharing })
     }
 
-    fn answer(&self, host: &Arc<dyn Host>, connection: Connection) -> Result<()> {
-        let greeting = connection.greeting().to_vec();
-        let peer = Identity::from_greeting(&mut &greeting[..])?.rank;
-        let socket = Arc::new(connection.into_stream());
-        let channel = Channel::new(socket.clone(), &self.identity, peer, &greeting)?;
-        if peer == self.identity.rank {
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.listener.local_addr()
+    }
+}
+
+impl Caller {
+    fn new(connection: Connection, own: &Identity, sharing: &Sharing) -> Result<Self> {
+        let peer = Identity::from_greeting(&mut connection.greeting())?.rank;
+        let peer_timeout = own.check_greeting(connection.greeting(), peer)?;
+        if peer == own.rank {
             return Err(error!(Refused, "another process claimed to be rank {peer}"));
         }
-        let mut run = [0; 8];
-        (&*socket).read_exact(&mut run)?;
-        let admitted = host.admit(peer, Run(u64::from_le_bytes(run)));
+        let (socket, mut run) = (connection.into_stream(), [0; 8]);
+        let stream = sharing.open(socket, Side::Listener, format_args!("rank {peer}"))?;
+        (&*stream).read_exact(&mut run)?;
+        Ok(Self {
+            peer,
+            run: Run(u64::from_le_bytes(run)),
+            channel: Channel { stream, peer_timeout },
+        })
+    }
+
+    fn answer(self, host: &Arc<dyn Host>) {
+        let admitted = host.admit(self.peer, self.run);
         // If this fails, so will the link's first read, which names the rank.
-        let _ = (&*socket).write_all(&[if admitted { KEPT } else { DECLINED }]);
+        let _ = (&*self.channel.stream).write_all(&[if admitted { KEPT } else { DECLINED }]);
         if admitted {
-            host.clone().attach(peer, channel);
+            host.clone().attach(self.peer, self.channel);
         }
-        Ok(())
     }
 }
 

@@ -14,7 +14,7 @@ use tensorwire_exchange::driver::{Item, ItemPath, Key, Value};
 use tensorwire_exchange::{Error, ErrorKind, JoinOptions, Reshard, within};
 
 use crate::arrays::{placed, tensor, tiles, tiles_mut};
-use crate::launch::{Launch, as_rank, threads};
+use crate::launch::{Launch, as_rank, threads, threads_both_ways};
 use crate::namespaces::Hosts;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -58,9 +58,15 @@ fn signalled(signal: Signal, expected: ErrorKind) {
     if let Some(options) = as_rank() {
         return survive(options, expected, || kill_process(getpid(), signal).unwrap());
     }
-    let mut launch = Launch::new();
-    (0..SIZE).for_each(|rank| launch.rank(Command::new("env"), rank, SIZE));
-    launch.finish_but(Some(VICTIM));
+    for shares_memory in ["0", "1"] {
+        let mut launch = Launch::new();
+        for rank in 0..SIZE {
+            let mut wrapper = Command::new("env");
+            wrapper.env("TENSORWIRE_SHARED_MEMORY", shares_memory);
+            launch.rank(wrapper, rank, SIZE);
+        }
+        launch.finish_but(Some(VICTIM));
+    }
 }
 
 #[test]
@@ -100,7 +106,7 @@ fn a_rank_that_computes_past_the_time_out_has_not_failed() {
 #[test]
 fn an_abort_or_a_departure_reaches_ranks_with_no_link_to_it() {
     for kind in [ErrorKind::Aborted, ErrorKind::Left] {
-        threads(7, |options| {
+        threads_both_ways(7, |options| {
             let job = options.join().unwrap();
             // Rank 6 goes on only once every other is done with joining.
             if job.rank() != 6 {
@@ -117,7 +123,7 @@ fn an_abort_or_a_departure_reaches_ranks_with_no_link_to_it() {
 
 #[test]
 fn ranks_go_on_after_another_has_left() {
-    threads(3, |options| {
+    threads_both_ways(3, |options| {
         let (job, item) = (options.join().unwrap(), Item::new(Value::Null));
         let Some(rest) = job.subgroup([1, 2]).unwrap() else {
             job.send(1, 0, &item).unwrap();
@@ -134,7 +140,7 @@ fn ranks_go_on_after_another_has_left() {
 
 #[test]
 fn an_interrupted_receive_can_be_repeated_and_an_interrupted_collective_fails_the_job() {
-    threads(2, |options| {
+    threads_both_ways(2, |options| {
         let (pressed, item) = (Arc::new(AtomicBool::new(false)), Item::new(Value::Null));
         let key = pressed.clone();
         let job = options.with_interrupt(move || key.swap(false, Relaxed)).join().unwrap();
@@ -155,7 +161,7 @@ fn an_interrupted_receive_can_be_repeated_and_an_interrupted_collective_fails_th
 
 #[test]
 fn a_call_that_needs_a_rank_that_has_left_fails_no_other_call() {
-    threads(4, |options| {
+    threads_both_ways(4, |options| {
         let (job, item) = (options.join().unwrap(), Item::new(Value::Null));
         let Some(rest) = job.subgroup(0..3).unwrap() else { return job.leave().unwrap() };
         // Only rank 1 ever had a link to rank 3.
@@ -189,7 +195,7 @@ fn a_time_out_names_the_late_rank_however_far_away_it_is() {
 #[test]
 fn unread_messages_past_the_limit_fail_the_job_and_name_their_receiver() {
     for receiver in [0, 1] {
-        threads(2, |options| {
+        threads_both_ways(2, |options| {
             let job = options.with_max_unread_bytes(1 << 20).join().unwrap();
             let item = |len| Item::new(Value::Bytes(vec![0; len]));
             // What has been received no longer counts, and one message may be of any size.

@@ -22,6 +22,7 @@ const DEADLINE: Duration = Duration::from_secs(240);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Transport {
+    SharedMemory,
     Tcp,
     Pipes,
     #[cfg(feature = "mpi")]
@@ -33,6 +34,11 @@ macro_rules! on_every_transport {
     ($($scenario:ident: $size:literal),+ $(,)?) => {$(
         mod $scenario {
             use $crate::launch::{Transport, processes};
+
+            #[test]
+            fn shared_memory() {
+                processes(Transport::SharedMemory, $size, super::$scenario);
+            }
 
             #[test]
             fn tcp() {
@@ -58,7 +64,8 @@ pub(crate) use on_every_transport;
 pub(crate) fn processes(transport: Transport, size: usize, rank_main: impl FnOnce(&Job)) {
     if let Some(options) = as_rank() {
         let job = match transport {
-            Transport::Tcp => options.join(),
+            Transport::SharedMemory => options.with_shared_memory(true).join(),
+            Transport::Tcp => options.with_shared_memory(false).join(),
             Transport::Pipes => options.join_streams(open_pipes(&options)),
             #[cfg(feature = "mpi")]
             Transport::Mpi => options.join_mpi(),
@@ -88,6 +95,13 @@ pub(crate) fn threads<T: Send>(size: usize, rank_main: impl Fn(JoinOptions) -> T
     let folder = TempDir::new().unwrap();
     let options = (0..size).map(|rank| JoinOptions::new(rank, size).with_folder(folder.path()));
     side_by_side(options, rank_main)
+}
+
+/// As [`threads`], once over TCP and once through shared memory.
+pub(crate) fn threads_both_ways(size: usize, rank_main: impl Fn(JoinOptions) + Sync) {
+    for share in [false, true] {
+        threads(size, |options| rank_main(options.with_shared_memory(share)));
+    }
 }
 
 pub(crate) fn side_by_side<I: Send, T: Send>(

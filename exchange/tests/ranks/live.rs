@@ -7,7 +7,7 @@ use tensorwire_exchange::live::{LiveOptions, Publisher, Subscriber};
 use tensorwire_exchange::{ErrorKind, Job};
 
 use crate::arrays::{contents, placed, tensor, tiles, tiles_mut};
-use crate::launch::threads;
+use crate::launch::threads_both_ways;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const CASES: [(&str, &[u64], &str, &str); 5] = [
@@ -21,7 +21,7 @@ const CASES: [(&str, &[u64], &str, &str); 5] = [
 #[test]
 fn a_worker_of_three_ranks_follows_four_trainers_through_a_repair_to_the_end() {
     let applied = Barrier::new(7);
-    threads(7, |options| {
+    threads_both_ways(7, |options| {
         let job = options.join().unwrap();
         if job.rank() < 4 { train(&job, &applied) } else { serve(&job, &applied) }
     });

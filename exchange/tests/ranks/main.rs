@@ -13,4 +13,5 @@ mod messages;
 mod namespaces;
 mod neighbors;
 mod reshard;
+mod sharing;
 mod sparse;

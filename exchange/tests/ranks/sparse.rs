@@ -88,12 +88,12 @@ fn a_fault_on_one_rank_is_an_error_on_all(job: &Job) {
 
 #[test]
 fn thirty_two_ranks() {
-    processes(Transport::Tcp, 32, |job| exchange_and_check(job, 3, 0));
+    processes(Transport::SharedMemory, 32, |job| exchange_and_check(job, 3, 0));
 }
 
 #[test]
 fn a_message_may_be_longer_than_31_bits_can_say() {
-    processes(Transport::Tcp, 2, |job| {
+    processes(Transport::SharedMemory, 2, |job| {
         let len = (1 << 31) + 1;
         let sends = Vec::from_iter((job.rank() == 0).then(|| Message::new(0, 1, len)));
         let exchange = SparseExchange::new(job, &sends, usize::MAX).unwrap();

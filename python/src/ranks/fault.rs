@@ -11,6 +11,7 @@ use pyo3::types::PyTuple;
 use tensorwire_exchange::{Error, ErrorKind, driver, mesh, within};
 
 use super::deadline::time_left;
+use crate::log;
 use crate::places::INTERRUPT;
 use crate::value::{key_from_python, path_to_python};
 
@@ -52,6 +53,21 @@ pub(super) fn detached<T: Send>(
             Err(raised.into())
         }
     }
+}
+
+/// As [`detached`], and then passes on what has been logged.
+pub(super) fn logged<T: Send>(
+    py: Python<'_>,
+    call: impl FnOnce() -> tensorwire_exchange::Result<T> + Send,
+) -> Result<T> {
+    let outcome = detached(py, call);
+    log::forward(py)?;
+    outcome
+}
+
+/// What a call that waits does now and then: it passes on the log, and runs signal handlers.
+pub(super) fn is_interrupted() -> bool {
+    call_back(|py| log::forward(py).and_then(|()| py.check_signals())).is_none()
 }
 
 /// An exception of this rank, as `_errors.Report` describes it for the others.

@@ -9,8 +9,9 @@ use pyo3::types::{PyBytes, PyDict};
 use tensorwire_exchange::{self as exchange, Error, ErrorKind, JoinOptions};
 
 use super::deadline::duration;
-use super::fault::{Result, call_back, detached};
+use super::fault::{Result, call_back, detached, is_interrupted, logged};
 use super::group::Group;
+use crate::log;
 use crate::value::limits_from_python;
 
 /// Who this rank is, and how it finds the others.
@@ -49,12 +50,13 @@ impl Options {
                 "join_timeout" => options.with_join_timeout(duration(value.extract()?)?),
                 "limits" => options.with_limits(limits_from_python(&value)?),
                 "insecure" => options.with_insecure(value.extract()?),
+                "shared_memory" => options.with_shared_memory(value.extract()?),
                 "max_unread_bytes" => options.with_max_unread_bytes(value.extract()?),
                 other => return Err(PyTypeError::new_err(format!("no option {other:?}")).into()),
             };
         }
-        let options = options.with_changing_memory(true);
-        Ok(Self(options.with_interrupt(|| call_back(|py| py.check_signals()).is_none())))
+        log::install();
+        Ok(Self(options.with_changing_memory(true).with_interrupt(is_interrupted)))
     }
 
     #[staticmethod]
@@ -68,7 +70,7 @@ impl Options {
     }
 
     fn join(&self, py: Python<'_>, all_gather: Option<Py<PyAny>>) -> Result<Job> {
-        let job = detached(py, || match &all_gather {
+        let job = logged(py, || match &all_gather {
             None => self.0.join(),
             Some(all_gather) => self.0.join_all_gather(|card| {
                 call_back(|py| all_gather.bind(py).call1((PyBytes::new(py, card),))?.extract())
@@ -85,9 +87,9 @@ impl Job {
         Ok(Group(self.joined()?.world().clone()))
     }
 
-    fn traffic(&self) -> Result<(u64, u64)> {
+    fn traffic(&self) -> Result<(u64, u64, usize)> {
         let traffic = self.joined()?.traffic();
-        Ok((traffic.bytes_sent(), traffic.bytes_received()))
+        Ok((traffic.bytes_sent(), traffic.bytes_received(), traffic.shared_memory_link_count()))
     }
 
     fn abort(&self, py: Python<'_>, reason: &str) -> Result<()> {
@@ -101,7 +103,7 @@ impl Job {
     fn leave(&self, py: Python<'_>) -> Result<()> {
         let job = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
         // If another thread is aborting the job, it has the last reference, and leaves.
-        detached(py, || job.and_then(Arc::into_inner).map_or(Ok(()), exchange::Job::leave))
+        logged(py, || job.and_then(Arc::into_inner).map_or(Ok(()), exchange::Job::leave))
     }
 }
 

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use tensorwire_exchange as exchange;
 use tensorwire_exchange::live::{self, LiveOptions};
 
 use super::deadline::duration;
-use super::fault::{Result, call_back, detached};
+use super::fault::{Result, detached, is_interrupted, logged};
 use super::group::Group;
 use super::reshard::{Sharded, declared, insist};
 use super::tiles::Loan;
@@ -164,8 +163,6 @@ impl Options {
     /// In `given`, `None` leaves the default.
     #[new]
     fn new(twins: Vec<(String, PyRef<'_, Sharded>)>, given: &Bound<'_, PyDict>) -> Result<Self> {
-        let is_interrupted =
-            || call_back(|py| log::forward(py).and_then(|()| py.check_signals())).is_none();
         let mut options = LiveOptions::default().with_interrupt(is_interrupted);
         for (name, twin) in twins {
             options = options.with_twin(name, twin.0.clone());
@@ -178,6 +175,7 @@ impl Options {
                 "max_subscribers" => options.with_max_subscribers(value.extract()?),
                 "secret" => options.with_secret(value.extract::<Vec<u8>>()?),
                 "insecure" => options.with_insecure(value.extract()?),
+                "shared_memory" => options.with_shared_memory(value.extract()?),
                 "timeout" => options.with_timeout(duration(value.extract()?)?),
                 "limits" => options.with_limits(limits_from_python(&value)?),
                 other => return Err(PyTypeError::new_err(format!("no option {other:?}")).into()),
@@ -186,10 +184,4 @@ impl Options {
         log::install();
         Ok(Self(options))
     }
-}
-
-fn logged<T: Send>(py: Python<'_>, call: impl FnOnce() -> exchange::Result<T> + Send) -> Result<T> {
-    let outcome = detached(py, call);
-    log::forward(py)?;
-    outcome
 }

@@ -198,6 +198,11 @@ class Job(Group):
         """What this rank has taken from its links since it joined."""
         return self._membership.core.traffic()[1]
 
+    @property
+    def shared_memory_links(self) -> int:
+        """To how many ranks this one has a link in shared memory. Links open when first needed."""
+        return self._membership.core.traffic()[2]
+
     def abort(self, reason: str) -> None:
         """Fails the job: on every rank, calls that wait and all later ones raise `AbortedError`."""
         self._membership.owner.check("job")

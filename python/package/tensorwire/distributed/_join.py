@@ -35,6 +35,7 @@ def join(
     join_timeout: float | None = None,
     limits: Limits | None = None,
     max_unread_bytes: int | None = None,
+    shared_memory: bool | None = None,
 ) -> Job:
     """Joins a job, and returns once all its ranks have.
 
@@ -52,6 +53,10 @@ def join(
 
     `limits` bound each state that this rank receives. If it holds more than `max_unread_bytes`
     (4 GiB) of messages that it has not asked for, the next one fails the job.
+
+    On Linux, up to 32 links to ranks of the same user and network namespace move from TCP to shared
+    memory, unless `shared_memory` is false or, without it, `TENSORWIRE_SHARED_MEMORY` is 0. The
+    logger `tensorwire.distributed` says at debug level what carries each link, and why.
     """
     if (rank is None) != (size is None):
         raise InvalidError("give both rank and size, or neither")
@@ -66,6 +71,7 @@ def join(
         "secret": secret.encode() if isinstance(secret, str) else secret,
         "insecure": insecure,
         "max_unread_bytes": max_unread_bytes,
+        "shared_memory": shared_memory,
         "listen": listen,
         "host": host,
         "timeout": timeout,

@@ -46,11 +46,12 @@ class Publisher:
 
     Rank 0 listens on `listen`, a `HOST:PORT`; other ranks that are given the same pick a port of
     their own. `host` is the name by which subscribers reach this rank. These, `secret`, `insecure`,
-    `limits` and `timeout`, the seconds that a subscriber may be silent, default to the job's.
+    `limits`, `shared_memory` and `timeout`, the seconds that a subscriber may be silent, default to
+    the job's.
 
     Whatever subscribers do, a rank holds at most three snapshots of its own tiles, and coded blocks
     of the size of a fourth. Each subscriber, up to `max_subscribers` (1,024), adds two threads, its
-    request and one batch of 4 MiB.
+    request and one batch of 4 MiB. Up to 32 on this machine add 2 MiB of shared memory.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Publisher:
         timeout: float | None = None,
         limits: Limits | None = None,
         max_subscribers: int | None = None,
+        shared_memory: bool | None = None,
     ) -> None:
         self._group, self._state = group, state
         with group._collective(None):
@@ -90,6 +92,7 @@ class Publisher:
                     "host": host,
                     "secret": secret.encode() if isinstance(secret, str) else secret,
                     "insecure": insecure,
+                    "shared_memory": shared_memory,
                     "timeout": timeout,
                     "limits": limits,
                     "max_subscribers": max_subscribers,

@@ -57,7 +57,7 @@ class Subscriber:
     and `apply` collectively, and apply the same version.
 
     `secret` defaults to the group's, or else to `TENSORWIRE_SECRET`. `timeout` is the seconds that
-    the publisher may be silent before it is dialled again.
+    the publisher may be silent before it is dialled again. `shared_memory` is as for `join`.
     """
 
     def __init__(
@@ -72,6 +72,7 @@ class Subscriber:
         insecure: bool | None = None,
         timeout: float | None = None,
         limits: Limits | None = None,
+        shared_memory: bool | None = None,
     ) -> None:
         if into is None and names is not None:
             raise InvalidError("names is for the targets in into, and there are none")
@@ -82,6 +83,7 @@ class Subscriber:
         given = {
             "secret": secret.encode() if isinstance(secret, str) else secret,
             "insecure": insecure,
+            "shared_memory": shared_memory,
             "timeout": timeout,
             "limits": limits,
         }

@@ -53,7 +53,23 @@ pub fn save_checked(
     options: &SaveOptions,
     check: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let (folder, rank) = (folder.as_ref(), group.rank());
+    while_job_stands(group, || save_to(group, folder.as_ref(), state, options, check))
+}
+
+/// Runs `work`, which waits for no stalled server once the job has failed.
+pub(crate) fn while_job_stands<T>(group: &Group, work: impl FnOnce() -> T) -> T {
+    let node = group.node.clone();
+    store::unless_futile(move || node.has_failed(), work)
+}
+
+fn save_to(
+    group: &Group,
+    folder: &Path,
+    state: &[State<'_>],
+    options: &SaveOptions,
+    check: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let rank = group.rank();
     let name = |member| group.job_rank(member).unwrap_or(member);
     let own = Catalog::new(state, &[rank]).map_err(Error::from);
     let catalog = group.all_reduce(SAVE, own, |ours, theirs| Ok(ours.merge(theirs, name)?))?;
@@ -134,7 +150,8 @@ impl Checkpoint {
         let first = plan.as_mut().map_err(|error| error.clone()).and_then(LoadPlan::horizon);
         let (mut horizon, mut plan) = (least(first)?, plan?);
         loop {
-            let read = plan.reads(horizon).and_then(|reads| self.fill(reads));
+            let fill = |reads| while_job_stands(group, || self.fill(reads));
+            let read = plan.reads(horizon).and_then(fill);
             let next = least(read.and_then(|()| plan.horizon()))?;
             let moves = plan.moves().map_err(|error| group.node.give_up(error.into()))?;
             let mut moves = Moves { sends: moves.sends, receives: moves.receives };

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use tensorwire_checkpoint::{Snapshot, State};
 use tensorwire_store::{SaveOptions, Series};
 
-use crate::checkpoint::save;
+use crate::checkpoint::{save, while_job_stands};
 use crate::error::{Error, Result, error};
 use crate::group::Group;
 use crate::node::{self, Node};
@@ -134,7 +134,7 @@ impl Checkpointer {
                 group.agree_in(call, taken)?;
                 save(&group, series.folder(step), &snapshot.state(), &options)?;
                 if group.rank() == 0 {
-                    series.prune(step, others, &options);
+                    while_job_stands(&group, || series.prune(step, others, &options));
                 }
                 group.agree_in(call, Ok(()))
             };

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -200,3 +202,20 @@ def test_a_run_s_folder_is_told_from_a_step_s(tmp_path):
         for load in (tensorwire.load, lambda root: dist.load(job, root)):
             with pytest.raises(tensorwire.NotFoundError, match="one of the step-N folders"):
                 load(tmp_path)
+
+
+def test_ctrl_c_at_the_end_of_the_block_gives_up_a_stalled_save(bucket):
+    def stall(request):
+        if request.method == "PUT":
+            time.sleep(0.3)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            bucket.proxy.fault = lambda request: "stall"
+            return "stall"
+
+    bucket.proxy.fault = stall
+    checkpoints = dist.Checkpointer(dist.join(0, 1), f"{bucket.url}/run")
+    with pytest.raises(KeyboardInterrupt), checkpoints:
+        checkpoints.save(1, {"step": 1})
+    # A stalled request would be tried again after 30 seconds.
+    with pytest.raises(tensorwire.AbortedError):
+        checkpoints.wait(timeout=25)

@@ -55,7 +55,7 @@ mod writer;
 
 pub use commit::{PendingSave, write_shard};
 pub use entry::Entry;
-pub use interrupt::{interruptibly, set_interrupt_check};
+pub use interrupt::{interruptibly, set_interrupt_check, unless_futile};
 pub use options::SaveOptions;
 pub use place::Place;
 pub use reader::Checkpoint;

@@ -5,7 +5,7 @@ use std::thread;
 
 use tensorwire_blocking_driver::Result;
 
-use crate::interrupt::interruptibly;
+use crate::interrupt::{futility, interruptibly, unless_futile};
 use crate::store::Store;
 
 const THREADS: usize = 16;
@@ -22,9 +22,10 @@ pub(crate) fn for_each<T>(
     let threads = jobs.len().min(THREADS);
     let queue = Mutex::new(Some(jobs));
     let queue = || queue.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_futile = futility();
     let run = || {
-        std::iter::from_fn(|| queue().as_mut()?.next())
-            .try_for_each(&work)
+        let mut jobs = std::iter::from_fn(|| queue().as_mut()?.next());
+        unless_futile(is_futile.clone(), || jobs.try_for_each(&work))
             .inspect_err(|_| *queue() = None)
     };
     interruptibly(|| {

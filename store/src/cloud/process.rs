@@ -141,12 +141,13 @@ impl<T> Task<T> {
         owner.check("request")?;
         let (handle, before) =
             (self.handle.as_mut().expect("it is taken only by drop"), interrupt::count());
+        let start = Instant::now();
         loop {
             interrupt::check()?;
             if let Ok(outcome) = runtime.block_on(async { timeout(PULSE, &mut *handle).await }) {
                 return outcome.map_err(|cause| error!(Io, "a request failed: {cause}"))?;
             }
-            if interrupt::count() != before {
+            if interrupt::count() != before || interrupt::is_hopeless(start) {
                 return Err(error!(Io, "the request was interrupted"));
             }
         }

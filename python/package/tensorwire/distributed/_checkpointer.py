@@ -25,7 +25,8 @@ class Checkpointer:
 
     One save is in flight at a time. Its failure is raised by its future, and once more by the next
     `save`, `load` or `wait`, or by the end of the `with` block, all of which wait for it. A copy of
-    this rank's tensors stays in host memory, to be reused.
+    this rank's tensors stays in host memory, to be reused. Ctrl-C while the end of the block waits
+    gives the save up, and fails the job.
     """
 
     def __init__(
@@ -130,7 +131,8 @@ class Checkpointer:
         if self._group._membership.owner.is_inherited:
             return
         try:
-            self.wait()
+            with self._group._aborting(KeyboardInterrupt):
+                self.wait()
         except Error as failure:
             if error is None or isinstance(error, SystemExit):
                 raise
@@ -158,4 +160,5 @@ def _watch(saving: _core.Saving, future: Future[None], earlier: threading.Thread
 def _finish(core: _core.Checkpointer, group: Group, owner: Owner) -> None:
     """A failure that no call has raised is printed, as any exception of a finalizer is."""
     if not owner.is_inherited:
-        core.wait()
+        with group._aborting(KeyboardInterrupt):
+            core.wait()

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import tensorwire as tw
@@ -46,6 +47,18 @@ def test_what_pytorch_saved_converts_with_the_same_digests(way, tmp_path):
     assert own == imported != ""
     with pytest.raises(tw.UnsupportedError, match=r"tensorwire\.convert"):
         tw.load(tmp_path / "theirs")
+
+
+@pytest.mark.parametrize("way", ["zip", "old", "dcp"])
+def test_numpy_s_numbers_convert_and_its_objects_do_not(way, tmp_path):
+    numbers = {"best": np.float32(0.5), "rng": np.random.get_state(), "none": np.ones((0, 2), "?")}
+    odd = np.arange(6, dtype=">i2").reshape(2, 3).T
+    save_in(way, numbers | {"odd": odd}, tmp_path / "numbers")
+    tw.convert(tmp_path / "numbers", tmp_path / "out.twr")
+    assert_same(tw.load(tmp_path / "out.twr"), numbers | {"odd": odd.astype("i2")})
+    save_in(way, {"objects": np.array([None])}, tmp_path / "objects")
+    with pytest.raises(tw.UnsupportedError, match="is no number"):
+        tw.convert(tmp_path / "objects", tmp_path / "out.twr")
 
 
 def test_the_wheel_s_command_imports_too(tmp_path):

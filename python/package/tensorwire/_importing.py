@@ -13,7 +13,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from ._errors import Error, InvalidError, UnsupportedError
+from ._pickled_numpy import STAND_INS
 from ._state import save
 
 Importer = Callable[[io.FileIO], None]
@@ -77,17 +80,25 @@ def piped(importer: Importer) -> Iterator[io.FileIO]:
 def unpickled(file: Any, what: str, **options: Any) -> Any:
     """What PyTorch's restricted reader makes of a file."""
     torch = _torch()
-    # The block's end takes away all that it names, even what the program had allowed before.
-    allowed = torch.serialization.get_safe_globals()
     try:
-        with torch.serialization.safe_globals([it for it in _INERT if it not in allowed]):
+        with _allowing(torch.serialization):
             return torch.load(file, map_location="cpu", weights_only=True, **options)
     except pickle.UnpicklingError as error:
         # The rest of PyTorch's message is about turning the check off.
         reason = str(error.__context__ or error).partition(". ")[0][:200]
         raise UnsupportedError(f"{what} could run code, so it is refused: {reason!r}") from None
-    except (RuntimeError, EOFError, LookupError, ValueError) as error:
+    except (RuntimeError, EOFError, LookupError, ValueError, TypeError, AttributeError) as error:
         raise InvalidError(f"PyTorch cannot read {what}: {str(error)[:200]!r}") from error
+
+
+@contextlib.contextmanager
+def _allowing(serialization: Any) -> Iterator[None]:
+    """Adds to what the program has allowed. If NumPy's own classes are among that, they serve."""
+    allowed = serialization.get_safe_globals()
+    extras = _INERT if np.dtype in allowed else [*_INERT, *STAND_INS]
+    # The block's end takes away all that it names, even what was allowed before.
+    with serialization.safe_globals([it for it in extras if it not in allowed]):
+        yield
 
 
 def _has(folder: str, name: str) -> bool:

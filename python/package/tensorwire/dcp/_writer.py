@@ -1,6 +1,7 @@
 """Runs the steps of a save over PyTorch's collectives."""
 
 import argparse
+import contextlib
 import dataclasses
 import io
 import os
@@ -16,6 +17,7 @@ from torch.futures import Future
 
 from .. import _arrays, _encode
 from .. import _attributes as attr
+from .._aliases import ties
 from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import Error, MismatchError, Path, UnsupportedError
 from .._native import Node
@@ -127,31 +129,34 @@ class Writer(Placed, StorageWriter):
                 own = tensors.setdefault(item.index.fqn, {})
                 own[tuple(item.tensor_data.chunk.offsets)] = _tensor(item, planner)
         versions = Versions(((name,), it) for name, own in tensors.items() for it in own.values())
-        steps = _steps(outline, values, (place[0], tensors))
+        steps = _steps(outline, values, {}, (place[0], tensors))
         with storage(self._storage_options):
             seal = _core.write_shard(self._folder(), save, place, self._manner(), steps)
         versions.check()
         files = [name for name, value in values.items() if isinstance(value, io.BytesIO)]
         told = dumps(values | {name: values[name].getvalue() for name in files})
+        tied = _ties(planner) if place[0] == 0 else {}
         size = sum(it.nbytes for own in tensors.values() for it in own.values())
         done: Future[list[WriteResult]] = Future()
-        done.set_result([WriteResult(MetadataIndex(""), size, (save, seal, told, files))])
+        done.set_result([WriteResult(MetadataIndex(""), size, (save, seal, told, files, tied))])
         return done
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         """On the coordinator, commits."""
         begun, self._begun = self._begun, None
         values: dict[str, Any] = {}
+        tied: dict[str, int] = {}
         seals = []
         for (result,) in results:
-            save, seal, told, files = result.storage_data
+            save, seal, told, files, own_ties = result.storage_data
             if begun is None or save != begun[0].id:
                 raise MismatchError("a later save has taken this writer over: give each its own")
             values |= loads(told)
             values |= {name: io.BytesIO(values[name]) for name in files}
             seals.append(seal)
+            tied |= own_ties
         assert begun is not None
-        begun[0].commit(_steps(begun[1], values), seals)
+        begun[0].commit(_steps(begun[1], values, tied), seals)
 
     def _manner(self) -> _core.Manner:
         return _core.Manner("map", self._metadata, self._sync, self._compress)
@@ -201,9 +206,20 @@ def _tensor(item: WriteItem, planner: SavePlanner) -> torch.Tensor:
     return tensor.detach()
 
 
+def _ties(planner: SavePlanner) -> dict[str, int]:
+    """A number for each set of names of one tensor. No plan shows that, but most planners do."""
+    identities = []
+    for name, item in getattr(planner, "state_dict", {}).items():
+        with contextlib.suppress(Error, TypeError):
+            identities.append(((name,), holding(item, (name,)).identity))
+    shared = [paths for paths in ties(identities) if len(paths) > 1]
+    return {str(name): number for number, paths in enumerate(shared) for (name,) in paths}
+
+
 def _steps(
     outline: Outline,
     values: Mapping[str, Any],
+    tied: Mapping[str, int],
     tiles: tuple[int, Mapping[str, Mapping[tuple[int, ...], torch.Tensor]]] | None = None,
 ) -> list[tuple[object, bool]]:
     """All ranks' items, with the `values` that are known here, and one rank's `tiles`."""
@@ -216,6 +232,8 @@ def _steps(
         elif isinstance(item, Tensor):
             head, array, own = Node.tensor(item.dtype, item.shape), item.array(), []
             head.attributes = {attr.TYPE: attr.TENSOR}
+            if item.name in tied:
+                head.tie = tied[item.name]
             if tiles and item.name in tiles[1]:
                 for box in array.tiles(tiles[0]):
                     tensor = tiles[1][item.name][tuple(axis.start for axis in box)]

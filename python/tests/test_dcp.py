@@ -123,6 +123,15 @@ def test_a_bucket_serves_under_the_options_given(bucket, monkeypatch):
     same(found, sample(1))
 
 
+def test_tied_weights_load_as_one_and_are_exported_once(tmp_path):
+    weight = torch.rand(4, 2)
+    save({"embed": weight, "lm_head": weight.detach(), "twin": weight.clone()}, tmp_path / "c")
+    found = tensorwire.load(tmp_path / "c")
+    assert found["embed"] is found["lm_head"] is not found["twin"]
+    tensorwire.convert(tmp_path / "c", tmp_path / "hf", to="hf")
+    assert list(tensorwire.load(tmp_path / "hf")) == ["embed", "twin"]
+
+
 def test_a_flipped_bit_is_an_error(tmp_path):
     save({"w": torch.ones(1 << 16)}, tmp_path)
     (shard,) = tmp_path.glob("shard-*")
@@ -212,3 +221,24 @@ def test_a_folder_of_pytorch_s_own_is_called_so(tmp_path):
     dcp.save({"w": torch.ones(1)}, checkpoint_id=tmp_path)
     with pytest.raises(tensorwire.NotFoundError, match="PyTorch wrote this folder"):
         plugin.Reader(tmp_path).read_metadata()
+
+
+@pytest.mark.parametrize("way", ["one", "ranks"])
+def test_objects_get_the_integer_keys_that_pytorch_has_made_text(tmp_path, way):
+    def training():
+        model = torch.nn.Linear(2, 2)
+        optimizer = torch.optim.AdamW(model.parameters())
+        scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [2, 50])
+        return {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+
+    saved, loaded = training(), training()
+    saved["model"](torch.ones(2)).sum().backward()
+    saved["optimizer"].step()
+    dcp.save(saved, storage_writer=plugin.Writer(tmp_path, sync=False))
+    if way == "one":
+        tensorwire.load(tmp_path, into=loaded)
+    else:
+        dist.load(dist.join(0, 1), tmp_path, loaded)
+    assert loaded["scheduler"].milestones == {2: 1, 50: 1}
+    found, expected = (it["optimizer"].state_dict()["state"] for it in (loaded, saved))
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)

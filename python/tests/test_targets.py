@@ -99,6 +99,16 @@ def test_parameters_pair_by_name_whatever_their_order(fill):
     assert_resumes(fill, run(0), run(1, order=reversed))
 
 
+def test_an_optimizer_that_knows_its_parameters_names_needs_no_module_for_that(fill):
+    models = nn.Linear(1, 1), nn.Linear(1, 1)
+    first = optim.SGD(models[0].named_parameters(), momentum=0.9)
+    second = optim.SGD([*models[1].named_parameters()][::-1], momentum=0.9)
+    models[0](torch.tensor([5.0])).sum().backward()
+    first.step()
+    fill({"optimizer": first}, {"optimizer": second})
+    assert [second.state[it]["momentum_buffer"].item() for it in models[1].parameters()] == [5, 1]
+
+
 def test_state_that_the_optimizer_had_is_replaced(fill):
     second = run(1)
     for parameter in second["model"].parameters():

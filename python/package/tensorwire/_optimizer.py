@@ -12,6 +12,7 @@ from typing import Any
 from . import _arrays
 from ._dtypes import torch_dtype
 from ._errors import Key, MismatchError, Path, check_names, name_of
+from ._text_keys import respelled
 
 Spec = tuple[str, Sequence[int]]
 """A stored tensor's type and shape."""
@@ -78,7 +79,7 @@ class Optimizer:
     ) -> dict[str, Any]:
         """A target for this optimizer's part of the `stored` state, with None for each value."""
         indices = {key: index for index, key in self._pair(groups, path).items()}
-        others = set(_members(groups)) - indices.keys()
+        others, stored = set(_members(groups)) - indices.keys(), respelled(stored, _members(groups))
         state: dict[Key, Any] = {key: None for key in stored if key not in others}
         for key, index in indices.items():
             if specs := stored.get(key):
@@ -97,11 +98,11 @@ class Optimizer:
             taken = set(pairs.values())
             unused = [key for key in groups if key not in taken]
             check_names((*path, "state"), self.unpaired(stored["param_groups"], path), unused)
-        own = self._own["state"]
-        state = {key: it for key, it in stored["state"].items() if key not in groups}
+        own, entries = self._own["state"], respelled(stored["state"], groups)
+        state = {key: it for key, it in entries.items() if key not in groups}
         for index in self._parameters:
-            if index in pairs and pairs[index] in stored["state"]:
-                state[index] = stored["state"][pairs[index]]
+            if index in pairs and pairs[index] in entries:
+                state[index] = entries[pairs[index]]
             elif index not in pairs and index in own:
                 state[index] = own[index]
         merged = []
@@ -134,6 +135,9 @@ class Optimizer:
             raise MismatchError(f"{name_of(path)} is not stored as an optimizer's state")
         keys = _members(groups)
         if not any(self._names.values()) or not any(isinstance(key, str) for key in keys):
+            by_label, labelled = _labelled(groups), _labelled(self._own["param_groups"])
+            if labelled.keys() == by_label.keys() and len(labelled) == len(self._parameters):
+                return {index: by_label[label] for label, index in labelled.items()}
             found, expected = _sizes(groups), _sizes(self._own["param_groups"])
             if [*filter(None, found)] != [*filter(None, expected)]:
                 raise MismatchError(
@@ -224,6 +228,12 @@ def _are_groups(groups: object) -> bool:
 
 def _members(groups: Sequence[Mapping[str, Any]]) -> list[Any]:
     return list(itertools.chain.from_iterable(group["params"] for group in groups))
+
+
+def _labelled(groups: Sequence[Mapping[str, Any]]) -> dict[str, Key]:
+    """The parameters of an optimizer that was made from `named_parameters()`, by those names."""
+    pairs = (zip(it.get("param_names") or (), it["params"], strict=False) for it in groups)
+    return dict(itertools.chain.from_iterable(pairs))
 
 
 def _sizes(groups: Sequence[Mapping[str, Any]]) -> list[int]:

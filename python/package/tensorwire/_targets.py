@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
-from . import _arrays, _encode
+from . import _arrays, _encode, _text_keys
 from . import _attributes as attr
 from ._errors import Key, MismatchError, Path, check_names, name_of
 from ._optimizer import Optimizer
@@ -77,6 +77,9 @@ class Targets:
         stored, or be left out.
         """
         steps: list[Callable[[], object]] = []
+        for path, own in self.blanks.items() if self.objects else ():
+            if isinstance(own, dict | list) and self.is_owned(path):
+                state = put(state, path, _text_keys.like(at(state, path), own))
         for path, wrapper in reversed(self._wrappers):
             found = at(state, path)
             if self.objects.get(path, ABSENT) is not wrapper:

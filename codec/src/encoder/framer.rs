@@ -1,13 +1,11 @@
 //! Cuts payloads into frames and seals each with its checksums and chain value.
 
-use crc32fast::Hasher;
-
 use super::outbox::{BATCH, COPY_BELOW, Cut, GATHER, Outbox, Output};
 use crate::Result;
 use crate::memory::{out_of_memory, reserve};
 use crate::model::coded::Coded;
 use crate::validate::nesting::Place;
-use crate::wire::crc::{Crc, crc32};
+use crate::wire::crc::{self, Crc, crc32};
 use crate::wire::frame::{CRITICAL, HEADER_LEN, Header, kind};
 use crate::wire::framing::Framing;
 use crate::wire::index::Ledger;
@@ -41,7 +39,8 @@ pub(super) struct Framer {
 struct Hole {
     header: Header,
     done: u64,
-    block: Hasher,
+    /// The checksum of as much of the current block as has come.
+    crc: u32,
 }
 
 impl Framer {
@@ -254,7 +253,7 @@ impl Framer {
         self.lent.clear();
         append_prefix(&mut self.lent, &header, &self.descriptor);
         self.outbox.batch.resize(self.outbox.batch.len() + header.prefix_len(), 0);
-        self.hole = Some(Hole { header, done: 0, block: Hasher::new() });
+        self.hole = Some(Hole { header, done: 0, crc: 0 });
     }
 
     fn put_ahead<'a>(
@@ -269,10 +268,10 @@ impl Framer {
             let (index, within) = (hole.done >> header.block_log2, hole.done % header.block_len());
             let (part, after) =
                 rest.split_at(rest.len().min((header.block_len() - within) as usize));
-            hole.block.update(part);
+            hole.crc = crc::extend(hole.crc, part);
             (hole.done, rest) = (hole.done + part.len() as u64, after);
             if hole.done.is_multiple_of(header.block_len()) || hole.done == header.payload_len {
-                let crc = std::mem::take(&mut hole.block).finalize();
+                let crc = std::mem::take(&mut hole.crc);
                 self.lent[HEADER_LEN..].as_chunks_mut().0[index as usize] = crc.to_le_bytes();
             }
         }

@@ -1,8 +1,10 @@
-//! CRC-32. Blocks go to `crc32fast`; short inputs have a quicker way on some processors.
+//! CRC-32. `crc32fast` is the reference; short and long inputs have quicker ways on some processors.
 //!
 //! A small tensor needs three short CRCs, on which a routine made for long inputs spends most of its
 //! time starting and stopping.
 
+#[cfg(target_arch = "x86_64")]
+mod long;
 #[cfg(target_arch = "x86_64")]
 mod short;
 
@@ -11,6 +13,30 @@ pub(crate) fn crc32(bytes: &[u8]) -> u32 {
     Crc::with(
         #[inline(always)]
         |crc| crc.of(bytes),
+    )
+}
+
+/// The CRC-32 of some bytes whose own is `crc`, and then `bytes`.
+#[inline(never)]
+pub(crate) fn extend(crc: u32, bytes: &[u8]) -> u32 {
+    // With AVX-512, `crc32fast` multiplies twice as much at a time.
+    #[cfg(target_arch = "x86_64")]
+    if bytes.len() >= long::MIN_LEN
+        && !is_x86_feature_detected!("avx512f")
+        && let Some(crc) = extend_long(crc, bytes)
+    {
+        return crc;
+    }
+    let mut hasher = crc32fast::Hasher::new_with_initial(crc);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+#[cfg(target_arch = "x86_64")]
+fn extend_long(crc: u32, bytes: &[u8]) -> Option<u32> {
+    short::Short::with(
+        #[inline(always)]
+        |simd| Some(long::extend(simd?, crc, bytes)),
     )
 }
 
@@ -42,7 +68,7 @@ impl Crc {
         {
             return crc;
         }
-        crc32fast::hash(bytes)
+        extend(0, bytes)
     }
 
     /// Also appends `bytes` to `out`.
@@ -89,6 +115,22 @@ mod tests {
         for bytes in noise.windows(56) {
             let words = std::array::from_fn(|i| u64::from_le_bytes(bytes.as_chunks().0[i]));
             assert_eq!(Crc::with(|crc| crc.of_words(words)), crc32fast::hash(bytes));
+        }
+    }
+
+    #[test]
+    fn long_inputs_agree_with_crc32fast() {
+        let noise: Vec<u8> = (1..300_000u32)
+            .map(|i| (i.wrapping_mul(i).wrapping_mul(0x9e37_79b9) >> 24) as u8)
+            .collect();
+        // These end at every place in the ring, and with tails of many lengths.
+        let lens = (0..160).map(|step| (96 << 10) + 257 * step).chain([256 << 10]);
+        for (start, len) in lens.enumerate() {
+            let (before, bytes) = noise[..start + len].split_at(start);
+            let (crc, whole) = (crc32fast::hash(before), crc32fast::hash(&noise[..start + len]));
+            assert_eq!(extend(crc, bytes), whole, "{len} bytes from {start}");
+            #[cfg(target_arch = "x86_64")]
+            assert!(extend_long(crc, bytes).is_none_or(|crc| crc == whole));
         }
     }
 }

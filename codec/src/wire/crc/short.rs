@@ -10,9 +10,13 @@ use std::mem::transmute;
 
 const LANE: usize = 32;
 const MAX_LEN: usize = 1024;
+/// How far ahead memory is asked for.
+pub(super) const AHEAD: usize = 2 << 10;
 const WORDS: usize = MAX_LEN / 8;
 /// The generator, with its x³² term in bit 0.
 const POLYNOMIAL: u64 = 0x1_db71_0641;
+
+pub(super) type Lane = __m256i;
 
 /// Proof that the processor has both features.
 #[derive(Clone, Copy)]
@@ -74,7 +78,6 @@ impl Short {
     #[inline(always)]
     pub(super) fn of_copied(self, bytes: &[u8], out: &mut Vec<u8>) -> Option<u32> {
         const STRIDE: usize = 4 * LANE;
-        const AHEAD: usize = 8 << 10;
         if bytes.len() <= MAX_LEN {
             return None;
         }
@@ -87,11 +90,10 @@ impl Short {
         // SAFETY: both are plain bytes.
         let mut sums = unsafe { transmute::<[u8; STRIDE], [__m256i; 4]>(first) };
         // These move both words of 16 bytes onto the 16 that lie a stride later.
-        let (low, high) = (POWERS[0][WORDS - 1 - STRIDE / 8], POWERS[0][WORDS - STRIDE / 8]);
+        let (low, high) = const { (power(STRIDE), power(STRIDE - 8)) };
         for stride in strides {
             for line in [AHEAD, AHEAD + 64] {
-                // SAFETY: a prefetch of any address is harmless.
-                unsafe { _mm_prefetch::<_MM_HINT_T1>(stride.as_ptr().wrapping_add(line).cast()) };
+                self.prefetch(stride.as_ptr().wrapping_add(line));
             }
             out.extend_from_slice(stride);
             for (sum, lane) in sums.iter_mut().zip(stride.as_chunks().0) {
@@ -107,13 +109,31 @@ impl Short {
     }
 
     #[inline(always)]
-    fn load(self, lane: &[u8; LANE]) -> __m256i {
+    pub(super) fn load(self, lane: &[u8; LANE]) -> Lane {
         // SAFETY: `self` proves the features, and the array is 32 readable bytes.
         unsafe { _mm256_loadu_si256(lane.as_ptr().cast()) }
     }
 
     #[inline(always)]
-    fn add_product(self, sum: __m256i, words: __m256i, powers: &[u64; 4]) -> __m256i {
+    pub(super) fn bytes(lane: Lane) -> [u8; LANE] {
+        // SAFETY: both are plain bytes.
+        unsafe { transmute(lane) }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch of any address is harmless.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn add(self, first: Lane, second: Lane) -> Lane {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_xor_si256(first, second) }
+    }
+
+    #[inline(always)]
+    pub(super) fn add_product(self, sum: Lane, words: Lane, powers: &[u64; 4]) -> Lane {
         // SAFETY: `self` proves the features, and the array is 32 readable bytes.
         unsafe {
             let powers = _mm256_loadu_si256(powers.as_ptr().cast());
@@ -145,6 +165,11 @@ const fn shift(mut remainder: u64, mut bits: usize) -> u64 {
         bits -= 1;
     }
     remainder
+}
+
+/// What moves a word that `after` bytes follow to the end.
+pub(super) const fn power(after: usize) -> u64 {
+    POWERS[after % 8][WORDS - 1 - after / 8]
 }
 
 /// For each count of odd bytes at the end, x³² times the power of x that follows each word.

@@ -1,4 +1,4 @@
-//! Finds entries by name, with a binary search of the index's table.
+//! Finds entries by name, with a search of the index's sorted table.
 
 use std::collections::HashMap;
 
@@ -9,6 +9,8 @@ use crate::error::error;
 use crate::wire::index::{NO_PARENT, disagreement};
 use crate::{Limit, Outline, Result};
 
+const MAX_GUESSES: usize = 10;
+
 /// The first two entries that have this name and that `accepts` takes.
 pub(super) async fn search(
     window: &mut Window<'_>,
@@ -17,11 +19,7 @@ pub(super) async fn search(
     accepts: impl Fn(&Entry) -> bool,
 ) -> Result<Vec<Entry>> {
     let (hash, mut table) = (u64::from(crc32fast::hash(name.as_bytes())), index.records());
-    let (mut low, mut high) = (0, index.count);
-    while low < high {
-        let middle = low.midpoint(high);
-        if table.slot(window, middle).await?.hash < hash { low = middle + 1 } else { high = middle }
-    }
+    let low = first_slot(window, &mut table, index.count, hash).await?;
     let (parents, budget) = (HashMap::new(), 2 * index.entries_len);
     let (mut lineage, mut found) =
         (Lineage { records: index.records(), parents, budget }, Vec::new());
@@ -33,6 +31,35 @@ pub(super) async fn search(
         found.extend(Some(lineage.entry(window, slot.entry).await?).filter(&accepts));
     }
     Ok(found)
+}
+
+/// The number of the first slot whose hash is no less than `hash`.
+///
+/// Hashes are spread evenly, so a guess from their values is nearly right and spares most reads.
+/// Halving takes over if they are not.
+async fn first_slot(
+    window: &mut Window<'_>,
+    table: &mut Records,
+    count: u64,
+    hash: u64,
+) -> Result<u64> {
+    let (mut numbers, mut hashes, mut guesses) = (0..count, 0..1 << 32, 0..MAX_GUESSES);
+    while !numbers.is_empty() {
+        let len = numbers.end - numbers.start;
+        let step = match guesses.next() {
+            Some(_) => {
+                let [part, whole] = [hash, hashes.end].map(|it| u128::from(it - hashes.start));
+                (u128::from(len) * part / (whole + 1)) as u64
+            }
+            None => len / 2,
+        };
+        let number = numbers.start + step;
+        match table.slot(window, number).await?.hash {
+            found if found < hash => (numbers.start, hashes.start) = (number + 1, found),
+            found => (numbers.end, hashes.end) = (number, found),
+        }
+    }
+    Ok(numbers.start)
 }
 
 /// Makes entries of records, by way of their parents.

@@ -38,6 +38,22 @@ impl InputFile {
         let mapping = unsafe { memmap2::Mmap::map(&file) }?;
         Ok(Self(Access::Mapped(Bytes::from_owner(mapping))))
     }
+
+    /// As [`read_exact_at`](ReadAt::read_exact_at), but it fails unless the system can tell that
+    /// all the bytes are in the page cache. For a caller that holds a lock.
+    #[doc(hidden)]
+    pub fn read_cached_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        if let Access::Read(file) = &self.0 {
+            let (len, flags) = (buffer.len(), rustix::io::ReadWriteFlags::NOWAIT);
+            if rustix::io::preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, flags)? == len
+            {
+                return Ok(());
+            }
+        }
+        let _ = (buffer, offset);
+        Err(io::ErrorKind::WouldBlock.into())
+    }
 }
 
 impl From<File> for InputFile {

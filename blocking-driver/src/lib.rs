@@ -18,6 +18,7 @@
 //! ```
 
 mod archive;
+mod downcast;
 mod follow;
 mod input_file;
 pub mod net;
@@ -52,6 +53,10 @@ pub use tensorwire_codec::{
 };
 pub use threads::{set_threads, threads};
 pub use writer::Writer;
+
+/// A source or sink that moves this much at once is asked whether it is a pipe.
+#[cfg(unix)]
+const BUSY_BYTES: usize = 32 << 10;
 
 // For the crates that are released with this one, and no part of its interface.
 #[doc(hidden)]

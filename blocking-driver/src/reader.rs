@@ -31,6 +31,8 @@ pub struct Reader<R> {
     inbox: Inbox,
     /// Whether iteration has given its error.
     exhausted: bool,
+    /// Whether the source has been busy enough to be widened, if it is a pipe.
+    was_busy: bool,
     /// Present if the source is memory, which can be decoded where it lies.
     in_place: Option<PollItem<R>>,
 }
@@ -75,7 +77,13 @@ impl<R: Read> Reader<R> {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(source: R, limits: Limits) -> Self {
-        Self { source, inbox: Inbox::new(limits), exhausted: false, in_place: None }
+        Self {
+            source,
+            inbox: Inbox::new(limits),
+            exhausted: false,
+            was_busy: false,
+            in_place: None,
+        }
     }
 
     /// Makes it an error for any byte to follow the end frame.
@@ -94,10 +102,20 @@ impl<R: Read> Reader<R> {
     /// instead, this is a [`Mismatch`](ErrorKind::Mismatch), and the stream goes on.
     #[inline]
     pub fn read_item(&mut self) -> Result<Option<Item>> {
-        match self.in_place.map(|poll| poll(&mut self.inbox, &mut self.source)) {
-            Some(Poll::Ready(item)) => item,
-            _ => self.drive(Inbox::poll_item),
+        let polled = match self.in_place {
+            Some(poll) => poll(&mut self.inbox, &mut self.source),
+            None => self.inbox.poll_item(),
+        };
+        match polled {
+            Poll::Ready(item) => item,
+            Poll::Pending => self.wait_for_item(),
         }
+    }
+
+    /// Kept apart, so that an item which has arrived costs its caller no call.
+    #[inline(never)]
+    fn wait_for_item(&mut self) -> Result<Option<Item>> {
+        self.drive(Inbox::poll_item)
     }
 
     /// The next tensor, value, composite head or close, or `None` at the stream's end.
@@ -211,10 +229,16 @@ impl<R: Read> Reader<R> {
         poll: impl FnMut(&mut Inbox, &mut [u8]) -> Poll<Result<T>>,
     ) -> Result<T> {
         let outcome = self.inbox.drive(buffer, poll, |slices| {
-            Poll::Ready(match slices {
+            let read = match slices {
                 [only] => self.source.read(only),
                 both => self.source.read_vectored(both),
-            })
+            };
+            #[cfg(unix)]
+            if !self.was_busy && read.as_ref().is_ok_and(|&len| len >= crate::BUSY_BYTES) {
+                self.was_busy = true;
+                crate::pipe::widen_if_pipe(&self.source);
+            }
+            Poll::Ready(read)
         });
         let Poll::Ready(outcome) = outcome else {
             unreachable!("a blocking read is never pending")

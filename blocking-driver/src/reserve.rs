@@ -8,34 +8,51 @@ use std::io;
 
 /// Smaller files are not worth the calls.
 const FIRST_STEP: u64 = 1 << 20;
-/// The most disk that is held beyond what has been written.
+/// The most disk that is held on a guess.
 const MAX_STEP: u64 = 64 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Reserve {
     written: u64,
-    /// Where the reserved blocks end.
+    /// Where the reserved blocks end, or 0.
     end: u64,
+    /// Once this much has been written, more is likely to follow.
+    next_step: u64,
 }
 
 impl Reserve {
     /// `None` where reserving does not pay.
     pub(crate) fn for_file(file: &File) -> Option<Self> {
-        is_on_ext4(file).then_some(Self { written: 0, end: FIRST_STEP })
+        is_on_ext4(file).then_some(Self { written: 0, end: 0, next_step: FIRST_STEP })
+    }
+
+    /// Reserves just what is sure to be written next. That leaves nothing to give back, for which
+    /// the file system may wait on the disk.
+    pub(crate) fn expect(&mut self, file: &File, len: u64) {
+        self.extend(file, self.written + len);
+        // The margin is for prefixes and an index.
+        self.next_step = self.end + len / 32;
     }
 
     pub(crate) fn note_written(&mut self, file: &File, len: usize) {
         self.written += len as u64;
-        if self.written >= self.end {
-            let step = self.written.saturating_mul(2).min(MAX_STEP);
-            allocate(file, self.written, step);
-            self.end = self.written + step;
+        if self.written >= self.next_step {
+            self.extend(file, self.written + self.written.saturating_mul(2).min(MAX_STEP));
+            self.next_step = self.end;
+        }
+    }
+
+    fn extend(&mut self, file: &File, end: u64) {
+        if end > self.end {
+            allocate(file, self.written, end - self.written);
+            self.end = end;
         }
     }
 
     /// Gives back the blocks past the file's end.
     pub(crate) fn release(self, file: &File) -> io::Result<()> {
-        if self.end > FIRST_STEP { file.set_len(file.metadata()?.len()) } else { Ok(()) }
+        let len = file.metadata()?.len();
+        if self.end > len { file.set_len(len) } else { Ok(()) }
     }
 }
 

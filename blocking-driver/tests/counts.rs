@@ -103,7 +103,7 @@ fn small_tensors_share_their_calls() {
 fn a_large_tensor_is_not_copied_and_takes_few_calls() {
     let (payload, mut buffer) = (vec![7; 16 << 20], vec![0; 16 << 20]);
     let sink = write(Watched::default(), &payload, 1);
-    assert_eq!((sink.copied(&payload), sink.calls), (0, 64usize.div_ceil(3) + 1));
+    assert_eq!((sink.copied(&payload), sink.calls), (0, 64 / 4 + 1));
 
     let mut source = sink.rewound();
     Reader::new(&mut source).read_into(&spec(buffer.len()), &mut buffer).unwrap().unwrap();

@@ -77,7 +77,7 @@ pub use delta::{Delta, DeltaBlock};
 pub use dense::pages::{
     PageAllotment, PageGather, PageGeometry, PageScatter, PageSelection, PageTable,
 };
-pub use encoder::{Encoder, Output, WriteOptions};
+pub use encoder::{Ahead, Encoder, Output, WriteOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use inbox::{After, Inbox};
 pub use limits::{Limit, Limits, MAX_DEPTH, MAX_RANK};

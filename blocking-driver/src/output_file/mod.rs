@@ -4,6 +4,7 @@
 
 mod access;
 mod temporary;
+mod writeback;
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice, Seek, SeekFrom, Write};
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use access::Access;
 use temporary::Temporary;
+use writeback::Writeback;
 
 use crate::reserve::Reserve;
 use crate::{Owner, refuse_url};
@@ -70,7 +72,8 @@ enum State {
 struct Draft {
     file: File,
     route: Route,
-    sync: bool,
+    /// Present if the commit is to wait for the disk.
+    sync: Option<Writeback>,
     reserve: Option<Reserve>,
 }
 
@@ -157,6 +160,22 @@ impl OutputFile {
         matches!(self.state, State::Open(Draft { route: Route::Renamed(_), .. }))
     }
 
+    /// The file, until the commit.
+    #[cfg(unix)]
+    pub(crate) fn file(&self) -> Option<&File> {
+        let State::Open(draft) = &self.state else { return None };
+        Some(&draft.file)
+    }
+
+    /// Says that `len` more bytes at least are about to be written. Gives the offset of the first.
+    pub(crate) fn expect(&mut self, len: u64) -> io::Result<u64> {
+        let Draft { file, reserve, .. } = self.draft()?;
+        if let Some(reserve) = reserve {
+            reserve.expect(file, len);
+        }
+        file.stream_position()
+    }
+
     /// Overwrites earlier bytes, and leaves the position at the end.
     pub(crate) fn patch(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.go_back(|file| file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(bytes)))
@@ -189,10 +208,13 @@ impl Write for OutputFile {
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let Draft { file, reserve, .. } = self.draft()?;
+        let Draft { file, reserve, sync, .. } = self.draft()?;
         let len = file.write_vectored(slices)?;
         if let Some(reserve) = reserve {
             reserve.note_written(file, len);
+        }
+        if let Some(writeback) = sync {
+            writeback.note_written(file, len);
         }
         Ok(len)
     }
@@ -232,7 +254,8 @@ impl Draft {
         let (target, old) = match Target::find(path)? {
             Target::Named(target, old) => (target, old),
             Target::Special { is_regular } => {
-                let (file, sync) = (overwrite(path)?, sync && is_regular);
+                let (file, sync) =
+                    (overwrite(path)?, (sync && is_regular).then(Writeback::default));
                 return Ok((Self { file, route: Route::Opened, sync, reserve: None }, path.into()));
             }
         };
@@ -253,13 +276,13 @@ impl Draft {
         }
         // A file that others follow could be left with its reserve by a crash.
         let reserve = Reserve::for_file(&file).filter(|_| atomic);
-        Ok((Self { file, route, sync, reserve }, target))
+        Ok((Self { file, route, sync: sync.then(Writeback::default), reserve }, target))
     }
 
     fn publish(self, target: &Path) -> io::Result<()> {
         let Self { file, route, sync, reserve } = self;
         reserve.map_or(Ok(()), |reserve| reserve.release(&file))?;
-        if sync {
+        if sync.is_some() {
             file.sync_all()?;
         }
         match route {
@@ -271,7 +294,7 @@ impl Draft {
             Route::Created => close(file)?,
             Route::Opened => return close(file),
         }
-        if sync { sync_folder(folder(target)) } else { Ok(()) }
+        if sync.is_some() { sync_folder(folder(target)) } else { Ok(()) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Files through the blocking driver: random access, damage, recovery and atomic writes.
 
 mod archive;
+mod bulk;
 mod coded;
 mod damage;
 mod fixtures;

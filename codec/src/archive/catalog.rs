@@ -154,6 +154,11 @@ impl Catalog {
         self.task(|window| read::load(window, &self.index))
     }
 
+    /// Checks all but the tensors' payloads. Gives `false` at a cancelled item.
+    pub fn verify_frames(&self) -> Task<'_, bool> {
+        self.task(|window| Scan::new(window).verify_frames())
+    }
+
     /// The whole item, with all that is below it.
     pub fn read<'a>(&'a self, entry: &'a Entry) -> Task<'a, Item> {
         self.task_on(entry, move |window| read::subtree(window, &self.index, entry))

@@ -111,7 +111,7 @@ impl<R: ReadAt> Archive<R> {
         self.driver().run(self.catalog.members(entry))
     }
 
-    /// The item with this path, by a binary search of the index. Fails with
+    /// The item with this path, by a search of the index. Fails with
     /// [`NotFound`](crate::ErrorKind::NotFound), or with [`Ambiguous`](crate::ErrorKind::Ambiguous)
     /// if the path is repeated.
     pub fn entry(&self, path: &ItemPath) -> Result<Entry> {
@@ -158,6 +158,23 @@ impl<R: ReadAt> Archive<R> {
         ranges: impl IntoIterator<Item = (&'a Entry, u64, &'a mut [u8])>,
     ) -> Result<()> {
         self.driver().run(self.catalog.read_ranges(ranges))
+    }
+
+    /// As [`read_ranges`](Self::read_ranges), on the threads that are allowed.
+    pub fn load_ranges<'a>(
+        &'a self,
+        ranges: impl IntoIterator<Item = (&'a Entry, u64, &'a mut [u8])>,
+    ) -> Result<()> {
+        // The caller's pages are there already, and small shares let the threads end together.
+        let driver = Driver { workers: Workers::Allowed, share_bytes: 1 << 20, ..self.driver() };
+        driver.run(self.catalog.read_ranges(ranges))
+    }
+
+    /// Checks all of the stream but its tensors' payloads, and its index against that. Reading each
+    /// entry then checks as much as [`load`](Self::load) does, unless this gives `false`: the
+    /// stream holds a cancelled item, which has no entry.
+    pub fn verify_frames(&self) -> Result<bool> {
+        self.driver().run(self.catalog.verify_frames())
     }
 
     /// A row-major part of a tensor, partition or overlay. Axes beyond `axes` are taken whole.
@@ -235,6 +252,7 @@ struct Driver<'a> {
     source: &'a dyn ReadAt,
     threads: Threads,
     workers: Workers,
+    share_bytes: u64,
 }
 
 /// How many threads answer requests.
@@ -249,7 +267,7 @@ enum Workers {
 
 impl<'a> Driver<'a> {
     fn new(source: &'a dyn ReadAt, threads: Threads) -> Self {
-        Self { source, threads, workers: Workers::AsNeeded }
+        Self { source, threads, workers: Workers::AsNeeded, share_bytes: SHARE_BYTES }
     }
 
     fn run<T>(&self, mut task: Task<'_, T>) -> Result<T> {
@@ -263,7 +281,7 @@ impl<'a> Driver<'a> {
 
     fn answer(&self, requests: Vec<Request<'_>>) {
         let pace = self.source.pace();
-        let share = (SHARE_BYTES / pace.request_bytes()).max(1) as usize;
+        let share = (self.share_bytes / pace.request_bytes()).max(1) as usize;
         let shares = requests.len().div_ceil(share);
         let threads = shares.min(match self.workers {
             _ if shares <= 1 => 1,

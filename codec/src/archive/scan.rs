@@ -58,6 +58,20 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// Goes on to the end, over the tensors' blocks. Gives `false` if a cancel comes first.
+    pub(super) async fn verify_frames(mut self) -> Result<bool> {
+        loop {
+            match self.step().await? {
+                Some(Event::Cancel) => return Ok(false),
+                Some(Event::End(_)) => return Ok(true),
+                _ => {}
+            }
+            if self.decoder.wants_block() || self.decoder.wants_coded().is_some() {
+                self.skip_frame().await?;
+            }
+        }
+    }
+
     /// If the last step took a prefix, steps over that frame's blocks and returns the prefix, with
     /// how many of a tensor's bytes the frame stands for.
     pub(super) async fn skip_frame(&mut self) -> Result<Option<(Prefix<'_>, u64)>> {

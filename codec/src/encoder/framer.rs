@@ -1,5 +1,6 @@
 //! Cuts payloads into frames and seals each with its checksums and chain value.
 
+use super::ahead::Ahead;
 use super::outbox::{BATCH, COPY_BELOW, Cut, GATHER, Outbox, Output};
 use crate::Result;
 use crate::memory::{out_of_memory, reserve};
@@ -22,7 +23,7 @@ pub(super) struct Framer {
     pub(super) block_log2: u8,
     max_frame_bytes: u64,
     /// Whether the sink takes patches.
-    seekable: bool,
+    pub(super) seekable: bool,
     /// The kind and place of the next frame.
     next: (u8, Place),
     pub(super) framing: Framing,
@@ -76,7 +77,7 @@ impl Framer {
         let (offset, descriptor_len) = (self.outbox.offset(), descriptor.len() as u32);
         let header =
             Header { kind, flags: CRITICAL, offset, place, descriptor_len, ..Header::default() };
-        Header { chain: append_sealed(&mut self.outbox, &header, descriptor, &[]), ..header }
+        Header { chain: append_sealed(&mut self.outbox, &header, descriptor, &[], crc32), ..header }
     }
 
     /// Appends the index, one frame for each buffer, and returns its offset.
@@ -100,7 +101,8 @@ impl Framer {
         (self.descriptor, self.block_log2) = (descriptor, INDEX_BLOCK_LOG2);
         for buffer in buffers {
             let mut header = self.header(buffer.len() as u64);
-            header.chain = append_sealed(&mut self.outbox, &header, &self.descriptor, &buffer);
+            header.chain =
+                append_sealed(&mut self.outbox, &header, &self.descriptor, &buffer, crc32);
             let batch = &mut self.outbox.batch;
             batch.extend_from_slice(&buffer);
             batch.resize(batch.len() + header.padding_len(), 0);
@@ -140,6 +142,10 @@ impl Framer {
         }
         let gathers = !self.seekable && self.staged.is_empty() && frame_len >= COPY_BELOW as u64;
         let room = match &self.hole {
+            Some(hole) if self.outbox.lends => {
+                let blocks = hole.header.block_len().max(BATCH as u64);
+                (frame_len - hole.done).min(blocks - hole.done % blocks)
+            }
             Some(hole) => (frame_len - hole.done).min(self.outbox.to_boundary() as u64),
             None if gathers => match GATHER.min(offered as u64) {
                 most if most >= self.framing.left() => self.framing.left(),
@@ -156,13 +162,15 @@ impl Framer {
     pub(super) fn put<'a>(
         &'a mut self,
         piece: &'a [u8],
+        ahead: Option<&Ahead<'_>>,
         sealed: impl FnMut(&Header, &[u8], bool),
     ) -> Result<Output<'a>> {
+        let checksum = |block: &[u8]| ahead.map_or_else(|| crc32(block), |it| it.crc32(block));
         if self.hole.is_some() {
-            return Ok(self.put_ahead(piece, sealed));
+            return Ok(self.put_past_hole(piece, checksum, sealed));
         }
         if piece.len() as u64 > self.max_frame_bytes {
-            return Ok(self.put_frames(piece, sealed));
+            return Ok(self.put_frames(piece, checksum, sealed));
         }
         let frame_len = self.framing.left().min(self.max_frame_bytes);
         let mut header = self.header(frame_len);
@@ -178,7 +186,8 @@ impl Framer {
             self.staged.clear();
         }
         let payload = if whole { piece } else { &self.lent };
-        header.chain = append_sealed(&mut self.outbox, &header, &self.descriptor, payload);
+        header.chain =
+            append_sealed(&mut self.outbox, &header, &self.descriptor, payload, checksum);
         self.advance(&header, sealed);
         Ok(self.outbox.pass(if whole { piece } else { &self.lent }, header.padding_len()))
     }
@@ -209,13 +218,15 @@ impl Framer {
     fn put_frames<'a>(
         &'a mut self,
         piece: &'a [u8],
+        checksum: impl Fn(&[u8]) -> u32 + Copy,
         mut sealed: impl FnMut(&Header, &[u8], bool),
     ) -> Output<'a> {
         self.cuts.clear();
         let mut padding = 0;
         for payload in piece.chunks(self.max_frame_bytes as usize) {
             let mut header = self.header(payload.len() as u64);
-            header.chain = append_sealed(&mut self.outbox, &header, &self.descriptor, payload);
+            header.chain =
+                append_sealed(&mut self.outbox, &header, &self.descriptor, payload, checksum);
             self.advance(&header, &mut sealed);
             self.cuts.push(self.outbox.skip(payload.len()));
             padding = header.padding_len();
@@ -256,9 +267,10 @@ impl Framer {
         self.hole = Some(Hole { header, done: 0, crc: 0 });
     }
 
-    fn put_ahead<'a>(
+    fn put_past_hole<'a>(
         &'a mut self,
         piece: &'a [u8],
+        checksum: impl Fn(&[u8]) -> u32,
         sealed: impl FnOnce(&Header, &[u8], bool),
     ) -> Output<'a> {
         let hole = self.hole.as_mut().expect("a hole is open");
@@ -268,11 +280,10 @@ impl Framer {
             let (index, within) = (hole.done >> header.block_log2, hole.done % header.block_len());
             let (part, after) =
                 rest.split_at(rest.len().min((header.block_len() - within) as usize));
-            hole.crc = crc::extend(hole.crc, part);
+            hole.crc = if within == 0 { checksum(part) } else { crc::extend(hole.crc, part) };
             (hole.done, rest) = (hole.done + part.len() as u64, after);
             if hole.done.is_multiple_of(header.block_len()) || hole.done == header.payload_len {
-                let crc = std::mem::take(&mut hole.crc);
-                self.lent[HEADER_LEN..].as_chunks_mut().0[index as usize] = crc.to_le_bytes();
+                self.lent[HEADER_LEN..].as_chunks_mut().0[index as usize] = hole.crc.to_le_bytes();
             }
         }
         if hole.done < header.payload_len {
@@ -291,12 +302,18 @@ impl Framer {
 
 /// Appends the finished prefix for `payload`, and returns its chain value.
 #[inline]
-fn append_sealed(outbox: &mut Outbox, header: &Header, descriptor: &[u8], payload: &[u8]) -> u64 {
+fn append_sealed(
+    outbox: &mut Outbox,
+    header: &Header,
+    descriptor: &[u8],
+    payload: &[u8],
+    checksum: impl Fn(&[u8]) -> u32,
+) -> u64 {
     let previous = *outbox.chain();
     let prefix = append_prefix(&mut outbox.batch, header, descriptor);
     let table = prefix[HEADER_LEN..].as_chunks_mut().0;
     for (slot, block) in table.iter_mut().zip(payload.chunks(header.block_len() as usize)) {
-        *slot = crc32(block).to_le_bytes();
+        *slot = checksum(block).to_le_bytes();
     }
     let chain = seal(header, prefix, previous);
     *outbox.chain() = chain;

@@ -1,6 +1,7 @@
 //! Turns items into bytes for a driver to write. It validates as a decoder would, so it cannot
 //! produce an invalid stream, and it never copies a large payload that arrives in whole frames.
 
+mod ahead;
 mod check;
 mod framer;
 mod options;
@@ -11,6 +12,7 @@ mod small;
 use std::collections::HashMap;
 use std::{iter, mem};
 
+pub use ahead::Ahead;
 use check::Check;
 use framer::Framer;
 pub use options::WriteOptions;
@@ -206,7 +208,11 @@ impl Encoder {
     /// due to be written. With an empty slice it only does the latter.
     #[inline]
     pub fn put<'a>(&'a mut self, payload: &'a [u8]) -> Result<Output<'a>> {
-        if payload.is_empty() { Ok(self.framer.outbox.due()) } else { self.put_some(&[], payload) }
+        if payload.is_empty() {
+            Ok(self.framer.outbox.due())
+        } else {
+            self.put_some(&[], payload, None)
+        }
     }
 
     /// As [`put`](Self::put), after [`begin_delta`](Self::begin_delta): `new` is the payload, and
@@ -216,7 +222,7 @@ impl Encoder {
             let error = error!(Mismatch, "{} bytes have a base of {}", new.len(), base.len());
             return Err(error.with_path(self.nesting.path()));
         }
-        if new.is_empty() { self.put(new) } else { self.put_some(base, new) }
+        if new.is_empty() { self.put(new) } else { self.put_some(base, new, None) }
     }
 
     /// As [`put_delta`](Self::put_delta), for the next block as it was read. It joins the batch.
@@ -244,7 +250,12 @@ impl Encoder {
         }
     }
 
-    fn put_some<'a>(&'a mut self, base: &[u8], payload: &'a [u8]) -> Result<Output<'a>> {
+    fn put_some<'a>(
+        &'a mut self,
+        base: &[u8],
+        payload: &'a [u8],
+        ahead: Option<&Ahead<'_>>,
+    ) -> Result<Output<'a>> {
         self.check_open()?;
         if !self.framer.is_busy() {
             let error = error!(
@@ -267,8 +278,9 @@ impl Encoder {
         };
         let output = checked.and_then(|()| {
             if coding.is_none() {
-                return framer
-                    .put(piece, |header, descriptor, last| sealed(header, descriptor, last, None));
+                return framer.put(piece, ahead, |header, descriptor, last| {
+                    sealed(header, descriptor, last, None)
+                });
             }
             let base = &base[..base.len().min(piece.len())];
             packer.put(framer, base, piece, |header, descriptor, last, crc| {

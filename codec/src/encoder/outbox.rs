@@ -17,8 +17,11 @@ pub(super) const BATCH: usize = 512 << 10;
 /// writes would.
 pub(super) const COPY_BELOW: usize = 128 << 10;
 
-/// Frames that need no copy share a write up to this size, which a core's cache still holds.
-pub(super) const GATHER: u64 = 768 << 10;
+/// Likewise, while the driver joins outputs into large writes itself.
+pub(super) const LEND_FROM: usize = 16 << 10;
+
+/// Frames that need no copy share a write up to this size, which the caches still hold.
+pub(super) const GATHER: u64 = 1 << 20;
 
 /// A frame among several in one output: where its prefix ends in the batch, and its payload's length.
 pub(super) type Cut = (usize, usize);
@@ -54,7 +57,7 @@ impl<'a> Output<'a> {
 
     /// The bytes to append, for one vectored write. No slice is empty.
     pub fn slices(&self) -> impl DerefMut<Target = [IoSlice<'a>]> + use<'a> {
-        let mut slices = SmallVec::<[IoSlice<'a>; 8]>::new();
+        let mut slices = SmallVec::<[IoSlice<'a>; 9]>::new();
         let (mut start, mut rest) = (0, self.payload);
         for &(end, len) in self.cuts {
             slices.extend([&self.batch[start..end], &rest[..len]].map(IoSlice::new));
@@ -91,6 +94,8 @@ pub(super) struct Outbox {
     start: u64,
     /// Whether writes should end at multiples of [`BATCH`].
     aligned: bool,
+    /// Whether the driver joins outputs, and cuts its writes where it likes.
+    pub(super) lends: bool,
     truncation: Option<u64>,
 }
 
@@ -138,13 +143,13 @@ impl Outbox {
     pub(super) fn has_room_for(&self, len: usize) -> bool {
         let room =
             if self.aligned { self.to_boundary() } else { BATCH.saturating_sub(self.batch.len()) };
-        len < room.min(COPY_BELOW)
+        len < room.min(if self.lends { LEND_FROM } else { COPY_BELOW })
     }
 
     /// Appends `payload` and `padding` zeros, and returns what is due.
     #[inline]
     pub(super) fn pass<'a>(&'a mut self, payload: &'a [u8], padding: usize) -> Output<'a> {
-        let uncopied = if self.aligned {
+        let uncopied = if self.aligned && !self.lends {
             payload
                 .len()
                 .saturating_sub(((self.offset() + payload.len() as u64) % BATCH as u64) as usize)

@@ -1,17 +1,24 @@
 //! Moves the encoder's output to a `Write`.
 
-use std::io::{self, IoSlice, Write};
-use std::mem;
+mod bulk;
+mod outlet;
+
+use std::io::Write;
 use std::path::Path;
+use std::{iter, mem};
+
+use outlet::Outlet;
 
 use crate::threads::{spread, threads};
 use crate::{
-    DeltaBlock, Encoder, Error, ErrorKind, FileOptions, Flat, Head, Item, Key, Output, OutputFile,
-    Result, Summary, TensorSpec, WriteOptions,
+    DeltaBlock, Encoder, Error, ErrorKind, FileOptions, Flat, Head, Item, Key, OutputFile, Result,
+    Summary, TensorSpec, WriteOptions,
 };
 
 /// A copy of this size is still in cache when it is checksummed and written.
 const MAX_COPY: usize = 512 << 10;
+/// How many tensors of one call are looked at together.
+const MAX_RUN: usize = 4096;
 
 /// Writes one stream.
 ///
@@ -25,16 +32,6 @@ pub struct Writer<W> {
     /// The piece of changing memory that is being written.
     copy: Vec<u8>,
 }
-
-#[derive(Debug)]
-struct Outlet<W> {
-    sink: W,
-    failure: Option<Error>,
-}
-
-#[allow(unsafe_code)]
-// SAFETY: the type has no lifetime parameter.
-unsafe impl castaway::LifetimeFree for OutputFile {}
 
 impl Writer<OutputFile> {
     /// Writes a file with an index. It appears under `path`, whole, at [`finish`](Self::finish).
@@ -68,7 +65,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn start(sink: W, encoder: Encoder) -> Self {
-        Self { encoder, outlet: Outlet { sink, failure: None }, copy: Vec::new() }
+        Self { encoder, outlet: Outlet::new(sink), copy: Vec::new() }
     }
 
     /// Turns [compression](WriteOptions::with_compression) off or on again, for the tensors that
@@ -80,6 +77,14 @@ impl<W: Write> Writer<W> {
     /// Writes a whole item: at the top level, or as the next member of an open composite.
     #[inline]
     pub fn write_item(&mut self, item: &Item) -> Result<()> {
+        let payloads = || item.walk().flat_map(Item::buffers).map(|buffer| &buffer[..]);
+        if let Some(len) = self.bulk_len(payloads()) {
+            return self.in_bulk(payloads(), len, |bulk| {
+                item.walk().try_for_each(|part| {
+                    bulk.encoder.begin_item(part)?.try_for_each(|payload| bulk.put(payload))
+                })
+            });
+        }
         for part in item.walk() {
             self.encoder()?
                 .begin_item(part)?
@@ -102,6 +107,30 @@ impl<W: Write> Writer<W> {
         }
     }
 
+    /// As [`write_tensor`](Self::write_tensor) for each. To a file this is quicker: their memory
+    /// stays borrowed, so it need not be copied, and one thread can checksum while another writes.
+    pub fn write_tensors<'a, K: Into<Key>>(
+        &mut self,
+        tensors: impl IntoIterator<Item = (K, &'a TensorSpec, &'a [u8])>,
+    ) -> Result<()> {
+        let mut tensors = tensors.into_iter().peekable();
+        while tensors.peek().is_some() {
+            let run = Vec::from_iter(tensors.by_ref().take(MAX_RUN));
+            let payloads = Vec::from_iter(run.iter().map(|&(.., payload)| payload));
+            let mut run = run.into_iter();
+            if let Some(len) = self.bulk_len(payloads.iter().copied()) {
+                self.in_bulk(payloads.into_iter(), len, |bulk| {
+                    run.try_for_each(|(key, spec, payload)| {
+                        let rest = bulk.encoder.begin_tensor(key, spec, payload)?;
+                        bulk.put(rest)
+                    })
+                })?;
+            }
+            run.try_for_each(|(key, spec, payload)| self.write_tensor(key, spec, payload))?;
+        }
+        Ok(())
+    }
+
     /// Writes one step of a flat sequence.
     pub fn write_flat(&mut self, flat: &Flat) -> Result<()> {
         match flat {
@@ -121,6 +150,9 @@ impl<W: Write> Writer<W> {
     /// but pieces that are multiples of 256 KiB are never copied under stream framing.
     #[inline]
     pub fn write_payload(&mut self, mut payload: &[u8]) -> Result<()> {
+        if let Some(len) = self.bulk_len(iter::once(payload)) {
+            return self.in_bulk(iter::once(payload), len, |bulk| bulk.put(payload));
+        }
         loop {
             self.outlet.check()?;
             let output = self.encoder.put(payload)?;
@@ -258,52 +290,4 @@ impl<W: Write> Writer<W> {
     fn encoder(&mut self) -> Result<&mut Encoder> {
         self.outlet.check().map(|()| &mut self.encoder)
     }
-}
-
-impl<W: Write> Outlet<W> {
-    #[inline]
-    fn check(&self) -> Result<()> {
-        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
-    }
-
-    /// Part of a frame may have left before a failure, so nothing can follow one.
-    fn attempt(&mut self, action: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<()> {
-        self.check()?;
-        action(self).map_err(|error| self.failure.insert(error.into()).clone())
-    }
-
-    fn file(&mut self) -> Option<&mut OutputFile> {
-        castaway::cast!(&mut self.sink, &mut OutputFile).ok()
-    }
-
-    fn send(&mut self, output: &Output<'_>) -> Result<()> {
-        self.attempt(|outlet| {
-            output
-                .truncation()
-                .zip(outlet.file())
-                .map_or(Ok(()), |(len, file)| file.truncate(len))?;
-            write_all(&mut outlet.sink, &mut output.slices())?;
-            output
-                .patch()
-                .zip(outlet.file())
-                .map_or(Ok(()), |((offset, bytes), file)| file.patch(offset, bytes))
-        })
-    }
-}
-
-fn write_all(sink: &mut impl Write, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-    while !slices.is_empty() {
-        // A plain write is the cheaper call on a socket.
-        let written = match slices {
-            [only] => sink.write(only),
-            _ => sink.write_vectored(slices),
-        };
-        match written {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(len) => IoSlice::advance_slices(&mut slices, len),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }

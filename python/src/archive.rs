@@ -3,14 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::thread::{self, ThreadId};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use tensorwire_blocking_driver::{
-    self as wire, Error, InputFile, Item, ItemPath, Key, Limits, Outline, ReadAt, Rule, Value,
-    check_headroom,
+    self as wire, Error, Item, ItemPath, Key, Limits, Outline, ReadAt, Rule, Value, check_headroom,
 };
 use tensorwire_convert::{AnyArchive, Input};
 use tensorwire_store::Place;
@@ -22,6 +19,7 @@ use crate::cost;
 use crate::endpoint::Pulse;
 use crate::error::Result;
 use crate::formats::interruptible;
+use crate::local_file::LocalFile;
 use crate::mapping::MappedFile;
 use crate::memory::Memory;
 use crate::node::{Node, Origin};
@@ -39,14 +37,14 @@ pub(crate) const NODE_BYTES: u64 = 1 << 10;
 /// A finished stream, or a file or folder of another format.
 #[pyclass(frozen, module = "tensorwire._native")]
 pub(crate) struct Archive {
-    archive: Contents,
+    pub(crate) archive: Contents,
     limits: Limits,
     mapped: Option<MappedFile>,
 }
 
 /// One of its items, at any depth, without the data.
 #[pyclass(frozen, module = "tensorwire._native")]
-pub(crate) struct Entry(Listed);
+pub(crate) struct Entry(pub(crate) Listed);
 
 #[pymethods]
 impl Archive {
@@ -70,7 +68,7 @@ impl Archive {
                 let mapped = MappedFile::new(file)?;
                 (Box::new(mapped.bytes.clone()), Some(mapped))
             } else {
-                (Box::new(Interruptible::new(file)), None)
+                (Box::new(LocalFile::new(file)), None)
             };
             Self::of_stream(source, limits, mapped)
         })?)
@@ -189,16 +187,20 @@ impl Archive {
 
     fn load(&self, py: Python<'_>) -> Result<Vec<Node>> {
         let mut pulse = Pulse::start();
-        let items = py.detach(|| self.archive.load(|| Ok(pulse.check()?)))?;
+        let (bytes, mapping) = self.mapped.as_ref().and_then(MappedFile::map_for_load).unzip();
+        let items = py.detach(|| match bytes {
+            Some(bytes) => wire::Archive::with_limits(bytes, self.limits)?.load(),
+            None => self.archive.load(|| Ok(pulse.check()?)),
+        })?;
         items.iter().try_for_each(|item| cost::check_item(item, self.limits))?;
         check_headroom(items.len() as u64 * NODE_BYTES)?;
-        let origin = self.origin(&items);
+        let origin = Origin { limits: self.limits, mapping };
         Ok(items.into_iter().map(|item| Node::of_item(item, &origin).counted()).collect())
     }
 }
 
 impl Archive {
-    fn of_stream(
+    pub(crate) fn of_stream(
         source: Box<dyn ReadAt>,
         limits: Limits,
         mapped: Option<MappedFile>,
@@ -286,41 +288,4 @@ pub(crate) fn open(path: &Path) -> wire::Result<File> {
     File::open(path).map_err(|error| {
         Error::from(io::Error::new(error.kind(), format!("cannot read {path:?}: {error}")))
     })
-}
-
-/// A file whose reads fail at Ctrl-C, on the thread that opened it.
-struct Interruptible {
-    file: InputFile,
-    opener: ThreadId,
-    pulse: Mutex<Pulse>,
-}
-
-impl Interruptible {
-    fn new(file: File) -> Self {
-        Self {
-            file: file.into(),
-            opener: thread::current().id(),
-            pulse: Mutex::new(Pulse::start()),
-        }
-    }
-}
-
-impl ReadAt for Interruptible {
-    fn byte_len(&self) -> io::Result<u64> {
-        self.file.byte_len()
-    }
-
-    fn pace(&self) -> wire::Pace {
-        self.file.pace()
-    }
-
-    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        // The lock is taken already if a signal handler is what reads.
-        if thread::current().id() == self.opener
-            && let Ok(mut pulse) = self.pulse.try_lock()
-        {
-            pulse.check()?;
-        }
-        self.file.read_exact_at(buffer, offset)
-    }
 }

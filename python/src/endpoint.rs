@@ -31,6 +31,18 @@ pub(crate) fn channel(endpoint: Bound<'_, PyAny>) -> PyResult<Box<dyn Channel>> 
     Ok(Box::new(Stream { endpoint: endpoint.unbind(), fills }))
 }
 
+/// Raises the capacity of a pipe, and leaves any other file alone.
+#[pyfunction]
+#[allow(unsafe_code)]
+pub(crate) fn widen_pipe(descriptor: i32) {
+    #[cfg(unix)]
+    // SAFETY: the caller's file has this descriptor, and the GIL keeps it from being closed.
+    tensorwire_blocking_driver::widen_pipe(unsafe {
+        std::os::fd::BorrowedFd::borrow_raw(descriptor)
+    });
+    let _ = descriptor;
+}
+
 /// An endpoint that is used through its methods.
 struct Stream {
     endpoint: Py<PyAny>,

@@ -9,8 +9,10 @@ mod cost;
 mod delta;
 mod endpoint;
 mod error;
+mod filler;
 mod formats;
 mod lease;
+mod local_file;
 mod log;
 mod mapping;
 mod memory;
@@ -38,6 +40,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<archive::Archive>()?;
     module.add_class::<archive::Entry>()?;
     module.add_class::<delta::Delta>()?;
+    module.add_class::<filler::Filler>()?;
     module.add_class::<lease::Lease>()?;
     module.add_class::<memory::Memory>()?;
     module.add_class::<node::Node>()?;
@@ -49,6 +52,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
     module.add_function(wrap_pyfunction!(overlap::overlapping, module)?)?;
     module.add_function(wrap_pyfunction!(recover::recover, module)?)?;
+    module.add_function(wrap_pyfunction!(endpoint::widen_pipe, module)?)?;
+    module.add_function(wrap_pyfunction!(archive::recover, module)?)?;
     module.add_function(wrap_pyfunction!(formats::convert_any, module)?)?;
     module.add_function(wrap_pyfunction!(formats::verify, module)?)?;
     module.add_function(wrap_pyfunction!(formats::is_other_format, module)?)?;

@@ -1,7 +1,8 @@
 //! A mapped file whose tensors can be written to without the file, or other reads, seeing it.
 //!
 //! Bytes are verified in one read-only mapping. The buffers that one call hands to Python lie in a
-//! copy-on-write mapping of that call's own, which shares the same pages until they are written.
+//! copy-on-write mapping of that call's own, which shares the same pages until they are written. A
+//! load of the whole file verifies in that one, so that each page is faulted in only once.
 
 #![allow(unsafe_code)]
 
@@ -40,8 +41,25 @@ impl MappedFile {
     /// A private mapping of the stretch in which the large buffers of `items` lie, if any do.
     pub(crate) fn map_again(&self, items: &[Item]) -> Option<Arc<Mapping>> {
         let buffers = items.iter().flat_map(Item::walk).flat_map(Item::buffers);
-        let stretch = (buffers.filter_map(|buffer| place_in(&self.bytes, buffer)))
+        let stretch = (buffers.filter_map(|buffer| place_in(&addresses(&self.bytes), buffer)))
             .reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))?;
+        let private = self.map_privately(stretch.clone())?;
+        Some(Arc::new(Mapping {
+            verified: addresses(&self.bytes[stretch]),
+            _source: self.bytes.clone(),
+            private,
+        }))
+    }
+
+    /// A private mapping of the whole file, and its bytes for one load to verify.
+    pub(crate) fn map_for_load(&self) -> Option<(Bytes, Arc<Mapping>)> {
+        let private = self.map_privately(0..self.bytes.len())?;
+        let bytes = Bytes::from_owner(Unwritten(private.clone()));
+        let verified = addresses(&bytes);
+        Some((bytes.clone(), Arc::new(Mapping { verified, _source: bytes, private })))
+    }
+
+    fn map_privately(&self, stretch: Range<usize>) -> Option<Arc<Private>> {
         if MAPPINGS.load(Relaxed) >= MAX_MAPPINGS {
             return None;
         }
@@ -49,14 +67,16 @@ impl MappedFile {
         // Few pages are ever written, so a file that is larger than memory must not be refused.
         options.offset(stretch.start as u64).len(stretch.len()).no_reserve_swap();
         // SAFETY: as in `new`.
-        let private = Arc::new(Private::new(unsafe { options.map_copy(&self.file) }.ok()?.into()));
-        Some(Arc::new(Mapping { verified: self.bytes.slice(stretch), private }))
+        Some(Arc::new(Private::new(unsafe { options.map_copy(&self.file) }.ok()?.into())))
     }
 }
 
 /// One stretch of a file, as it was verified and as Python gets it.
 pub(crate) struct Mapping {
-    verified: Bytes,
+    /// The addresses of the buffers that were read.
+    verified: Range<usize>,
+    /// Keeps those addresses from being used for anything else.
+    _source: Bytes,
     private: Arc<Private>,
 }
 
@@ -68,9 +88,13 @@ impl Mapping {
     }
 }
 
+fn addresses(bytes: &[u8]) -> Range<usize> {
+    bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len()
+}
+
 /// Where `part` lies in `whole`, if it does and is worth mapping.
-fn place_in(whole: &[u8], part: &[u8]) -> Option<Range<usize>> {
-    let start = part.as_ptr().addr().checked_sub(whole.as_ptr().addr())?;
+fn place_in(whole: &Range<usize>, part: &[u8]) -> Option<Range<usize>> {
+    let start = part.as_ptr().addr().checked_sub(whole.start)?;
     let place = start..start + part.len();
     (place.end <= whole.len() && part.len() >= WORTH_MAPPING).then_some(place)
 }
@@ -87,6 +111,17 @@ impl Private {
 impl Drop for Private {
     fn drop(&mut self) {
         MAPPINGS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A private mapping, for reading the buffers that have not been handed over yet.
+struct Unwritten(Arc<Private>);
+
+impl AsRef<[u8]> for Unwritten {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: this keeps the mapping alive. It is read whole only before any view exists, and
+        // a buffer is dropped as its view is made.
+        unsafe { slice::from_raw_parts(self.0.0.as_ptr(), self.0.0.len()) }
     }
 }
 

@@ -19,6 +19,7 @@ StrPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 StorageOptions = Mapping[str, object] | None
 
 _BUFFERED = io.BufferedReader, io.BufferedWriter, io.BufferedRandom
+_BUSY_BYTES = 32 << 10
 _SCRATCH_BYTES = 512 << 10
 _spare_scratch: list[bytearray] = []
 
@@ -135,15 +136,24 @@ class _PlainFile(Endpoint):
         self._file = file
         # They are looked up now, while they are known to be the class's own.
         self._readinto, self._write = file.readinto, file.write
+        self._was_busy = isinstance(file, io.BytesIO)
 
     def readinto(self, view: memoryview) -> int | None:
+        self._widen_for(view)
         return self._timed(lambda: self._readinto(view), selectors.EVENT_READ)
 
     def write(self, view: memoryview) -> int | None:
+        self._widen_for(view)
         return self._timed(lambda: self._write(view), selectors.EVENT_WRITE)
 
     def flush(self) -> None:
         self._timed(lambda: self._file.flush() or 0, selectors.EVENT_WRITE)
+
+    def _widen_for(self, view: memoryview) -> None:
+        """A larger pipe is twice as fast. An idle one is left alone, since they share a quota."""
+        if not self._was_busy and len(view) >= _BUSY_BYTES:
+            self._was_busy = True
+            _native.widen_pipe(self._file.fileno())
 
     def _timed(self, call: Callable[[], int | None], event: int) -> int | None:
         if self.timeout is None or isinstance(self._file, io.BytesIO):

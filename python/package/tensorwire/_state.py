@@ -9,8 +9,9 @@ import numpy as np
 from . import _native
 from ._decode import Decoder, Framework
 from ._encode import plan_root
-from ._endpoints import Sink, Source, StorageOptions, is_regular, path_of, storage
+from ._endpoints import Sink, Source, StorageOptions, is_regular, is_url, path_of, storage
 from ._formats import InOrder
+from ._gather import Gatherer
 from ._limits import Limits
 from ._reader import Inlet, Reader, run
 from ._receive import Receiver
@@ -93,6 +94,9 @@ def load(
             if is_plain:
                 return decoder.state(archive.preamble[0], archive.load())
             return run(Receiver(InOrder(archive), decoder, into).state())
+        is_local = name is not None and not is_url(name) and is_regular(name)
+        if name and is_local and base is None and (filler := _native.Filler.open(name, limits)):
+            return run(Gatherer(filler, decoder, into).state())
         with Reader(path, limits=limits, timeout=timeout) as reader:
             return run(Inlet(reader._inlet._open(), decoder, base).state(into))
 

@@ -1,7 +1,7 @@
 //! Times tensorwire against the bare wire and against its peers, interleaved in one run.
 //!
-//! A [`Row`] is a set of cases that do the same work, and a target for the ratio of their times. To
-//! add one, write a function that returns its [`Case`](measure::Case)s and list it in [`rows`].
+//! A [`Row`] is a set of cases that do the same work, and whose times are compared. To add one,
+//! write a function that returns its [`Case`](measure::Case)s and list it in [`rows`].
 
 mod footprint;
 mod machine;
@@ -21,14 +21,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use crate::measure::Row;
+use crate::measure::{Outcome, Row};
 
 /// Times tensorwire against the bare wire and against its peers.
 #[derive(Parser)]
 struct Options {
     /// Run only these rows: a workload (256B), a path (tcp), both (256B/tcp), or `memory`
     rows: Vec<String>,
-    /// End within 45 seconds: take fewer samples, and leave out the memory table and most rows without a target
+    /// End within 45 seconds: take fewer samples, and leave out the memory table and some rows
     #[arg(long)]
     quick: bool,
     /// Print the times in seconds, as JSON
@@ -40,6 +40,9 @@ struct Options {
     /// Sample each row for about this long
     #[arg(long, value_name = "N")]
     seconds: Option<f64>,
+    /// Go through the rows so many times, and give medians; by default 5 with --write-docs, else 1
+    #[arg(long, value_name = "N", conflicts_with = "json", value_parser = clap::value_parser!(u32).range(1..))]
+    runs: Option<u32>,
     /// Also write the tables between the markers of this page, and a chart beside it
     #[arg(long, value_name = "PAGE", num_args = 0..=1, default_missing_value = "docs/performance.md",
           conflicts_with_all = ["rows", "system", "json"])]
@@ -71,15 +74,23 @@ fn run(options: &Options) -> Result<()> {
     if let Some(split) = &options.reshard_rank {
         return paths::reshard::meshes::rank_main(split);
     }
+    // The count is settled at its first use, which must not be on a thread that is pinned.
+    tensorwire_blocking_driver::threads();
     let page = options.write_docs.as_deref().map(report::Page::open).transpose()?;
-    let seconds = options.seconds.unwrap_or(if options.quick { 0.3 } else { 4.0 });
+    let runs = options.runs.unwrap_or(if page.is_some() && !options.quick { 5 } else { 1 });
+    let seconds =
+        options.seconds.unwrap_or(if options.quick { 0.3 } else { 4.0 / f64::from(runs) });
     let budget = Duration::try_from_secs_f64(seconds).context("--seconds")?;
 
-    let mut outcomes = Vec::new();
-    for row in select(rows::all(options.quick), &options.rows)? {
-        let name = row.name();
-        eprintln!("timing {name}");
-        outcomes.push(row.measure(budget, &options.system).context(name)?);
+    let mut outcomes: Vec<Outcome> = Vec::new();
+    for _ in 0..runs {
+        for row in select(rows::all(options.quick), &options.rows)? {
+            let name = row.name();
+            if !outcomes.iter().any(|done| done.is_slow() && done.heading.name() == name) {
+                eprintln!("timing {name}");
+                outcomes.push(row.measure(budget, &options.system).context(name)?);
+            }
+        }
     }
     if options.json {
         return Ok(writeln!(io::stdout(), "{:#}", report::json(&outcomes))?);
@@ -88,9 +99,10 @@ fn run(options: &Options) -> Result<()> {
     let with_memory = with_everything || options.rows.iter().any(|row| row == "memory");
     let footprints = if with_memory { footprint::measure()? } else { Vec::new() };
     let plannings = if with_memory { planning::measure()? } else { Vec::new() };
-    let tables = report::tables(&outcomes, &footprints) + &report::plannings(&plannings);
+    let rows = report::Series::of(outcomes);
+    let tables = report::tables(&rows, &footprints) + &report::plannings(&plannings);
     write!(io::stdout(), "{tables}")?;
-    page.map_or(Ok(()), |page| page.write(&tables, &outcomes, options.quick))
+    page.map_or(Ok(()), |page| page.write(&tables, &rows, runs, options.quick))
 }
 
 fn select(mut rows: Vec<Row>, filters: &[String]) -> Result<Vec<Row>> {

@@ -87,14 +87,19 @@ impl Against {
     }
 }
 
-/// What a row is, and what its ratio should be.
+/// What a row is.
 #[derive(Clone)]
 pub(crate) struct Heading {
     pub(crate) workload: String,
     pub(crate) path: &'static str,
     pub(crate) against: Against,
-    pub(crate) must_reach: Option<f64>,
-    pub(crate) aim: Option<f64>,
+    pub(crate) title: Option<&'static str>,
+}
+
+impl Heading {
+    pub(crate) fn name(&self) -> String {
+        format!("{}/{}", self.workload, self.path)
+    }
 }
 
 pub(crate) struct Row {
@@ -111,22 +116,18 @@ impl Row {
         cases: impl FnOnce() -> Result<Vec<Case>> + 'static,
     ) -> Self {
         let workload = workload.into();
-        let heading = Heading { workload, path, against, must_reach: None, aim: None };
+        let heading = Heading { workload, path, against, title: None };
         Self { heading, cases: Box::new(cases) }
     }
 
-    pub(crate) fn must_reach(mut self, ratio: f64) -> Self {
-        self.heading.must_reach = Some(ratio);
-        self
-    }
-
-    pub(crate) fn aim(mut self, ratio: f64) -> Self {
-        self.heading.aim = Some(ratio);
+    /// Puts the row in the chart, under these words.
+    pub(crate) fn titled(mut self, title: &'static str) -> Self {
+        self.heading.title = Some(title);
         self
     }
 
     pub(crate) fn name(&self) -> String {
-        format!("{}/{}", self.heading.workload, self.heading.path)
+        self.heading.name()
     }
 
     pub(crate) fn is_called(&self, name: &str) -> bool {
@@ -216,6 +217,11 @@ pub(crate) struct Outcome {
 impl Outcome {
     pub(crate) fn find(&self, who: Against) -> Option<&Timing> {
         self.timings.iter().find(|timing| who.includes(timing.system, timing.smaller.is_some()))
+    }
+
+    /// Whether some system took seconds, by which noise is of no account.
+    pub(crate) fn is_slow(&self) -> bool {
+        self.timings.iter().any(|timing| timing.best > 2.0)
     }
 
     /// The other's best time divided by ours, so that above 1 we are faster.

@@ -1,4 +1,4 @@
-//! Every row of the benchmark, with its target.
+//! Every row of the benchmark.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,23 +17,28 @@ const BARE: Against = Against::System(RAW);
 
 pub(crate) fn all(quick: bool) -> Vec<Row> {
     let mut rows = vec![
-        moving(LARGE, "tcp", Route::Tcp, BARE).must_reach(0.95).aim(1.0),
-        moving(MEDIUM, "tcp", Route::Tcp, BARE).must_reach(0.95).aim(1.0),
-        moving(LARGE, "tcp-async", Route::TcpAsync, BARE).must_reach(0.9).aim(1.0),
-        moving(LARGE, "pipe", Route::Pipe, BARE).must_reach(0.95).aim(1.0),
-        moving(LARGE, "file-write", Route::FileWrite, BARE).must_reach(0.95).aim(1.0),
-        moving(MEDIUM, "file-write", Route::FileWrite, BARE).must_reach(0.95).aim(1.0),
-        moving(LARGE, "tcp-keep", Route::TcpKeep, BestPeer).must_reach(2.0).aim(3.5),
-        moving(LARGE, "file-keep", Route::FileKeep, BestPeer).must_reach(3.5).aim(6.0),
-        moving(LARGE, "view", Route::View, BARE).must_reach(0.95).aim(1.0),
-        moving(SMALL, "tcp", Route::TcpOwned, BestPeer).must_reach(2.5).aim(4.0),
-        moving(SMALL, "decode", Route::Decode, BestPeer).must_reach(2.5).aim(5.0),
-        moving(SMALL, "encode", Route::Encode, BestPeer).must_reach(0.4).aim(1.0),
-        moving(MESSAGE, "round-trip", Route::RoundTrip, BARE).must_reach(0.93).aim(1.0),
+        moving(LARGE, "tcp", Route::Tcp, BARE).titled("Send 16 MiB tensors over TCP"),
+        moving(MEDIUM, "tcp", Route::Tcp, BARE).titled("Send 64 KiB tensors over TCP"),
+        moving(LARGE, "tcp-async", Route::TcpAsync, BARE),
+        moving(LARGE, "pipe", Route::Pipe, BARE).titled("Send 16 MiB tensors through a pipe"),
+        moving(LARGE, "file-write", Route::FileWrite, BARE)
+            .titled("Write 16 MiB tensors to a file"),
+        moving(MEDIUM, "file-write", Route::FileWrite, BARE),
+        moving(LARGE, "tcp-keep", Route::TcpKeep, BestPeer)
+            .titled("Receive 16 MiB tensors into new memory"),
+        moving(LARGE, "file-keep", Route::FileKeep, BestPeer)
+            .titled("Load 16 MiB tensors into new memory"),
+        moving(LARGE, "view", Route::View, BARE),
+        moving(SMALL, "tcp", Route::TcpOwned, BestPeer).titled("Send 256-byte tensors over TCP"),
+        moving(SMALL, "decode", Route::Decode, BestPeer).titled("Decode 256-byte tensors"),
+        moving(SMALL, "encode", Route::Encode, BestPeer).titled("Encode 256-byte tensors"),
+        moving(MESSAGE, "round-trip", Route::RoundTrip, BARE)
+            .titled("Ask and answer with 1 KiB over TCP"),
     ];
     if !quick {
         if cfg!(target_os = "linux") {
-            rows.push(moving(LARGE, "tcp-one-core", Route::TcpOneCore, BARE));
+            let row = moving(LARGE, "tcp-one-core", Route::TcpOneCore, BARE);
+            rows.push(row.titled("Send 16 MiB tensors, both ends on one core"));
         }
         rows.extend(checkpoint());
     }
@@ -41,25 +46,26 @@ pub(crate) fn all(quick: bool) -> Vec<Row> {
         tenfold(TENFOLD_SIZE, "tcp-tenfold-size", LARGE, Route::Tcp),
         tenfold(TENFOLD_COUNT, "tcp-tenfold-count", SMALL, Route::TcpOwned),
     ]);
-    // Hurray's time grows with the square of the count, so a smaller one has no target.
+    // Hurray's time grows with the square of the count, so a quick run takes a smaller one.
     if quick {
         rows.push(partition(20_000));
     } else {
-        rows.extend([partition(10_000), partition(100_000).must_reach(50.0)]);
+        rows.extend([partition(10_000), partition(100_000)]);
     }
     rows.extend([
         Row::new("100000-members", "partition-tenfold", Smaller, || {
             let usual = structure::our_partition(10_000)?.smaller("10000-members", 0.1);
             Ok(vec![structure::our_partition(100_000)?, usual])
-        })
-        .must_reach(1.0 / 1.5),
-        open_one(if quick { 100_000 } else { 1_000_000 }).must_reach(20.0),
+        }),
+        open_one(if quick { 100_000 } else { 1_000_000 }),
         Row::new("16384-ranks", "plan", Smaller, || {
             Ok(vec![structure::plan(512)?, structure::plan(48)?.smaller("1536-ranks", 1.0)])
-        })
-        .must_reach(0.5),
+        }),
     ]);
-    rows.push(Row::new("269MB", "two-ranks", BARE, reshard::pair::cases).must_reach(1.5).aim(2.5));
+    rows.push(
+        Row::new("269MB", "two-ranks", BARE, reshard::pair::cases)
+            .titled("Move a model between two ranks on one machine"),
+    );
     #[cfg(feature = "mpi")]
     rows.extend(against_mpi());
     rows
@@ -72,10 +78,10 @@ fn against_mpi() -> [Row; 4] {
         Row::new("269MB", path, Against::System(MPI), move || cases(split, medium))
     };
     [
-        row("reshard-rows", "rows", Medium::Tcp).must_reach(1.0 / 1.1),
-        row("reshard-blocks", "blocks", Medium::Tcp).must_reach(1.0 / 1.1),
-        row("reshard-rows-shm", "rows", Medium::SharedMemory).must_reach(0.9).aim(1.2),
-        row("reshard-blocks-shm", "blocks", Medium::SharedMemory).must_reach(0.9).aim(1.2),
+        row("reshard-rows", "rows", Medium::Tcp),
+        row("reshard-blocks", "blocks", Medium::Tcp),
+        row("reshard-rows-shm", "rows", Medium::SharedMemory),
+        row("reshard-blocks-shm", "blocks", Medium::SharedMemory),
     ]
 }
 
@@ -95,14 +101,14 @@ fn checkpoint() -> Vec<Row> {
     [("tcp-keep", Route::TcpKeep), ("file-keep", Route::FileKeep)].map(row).into()
 }
 
-/// Our time for each byte must stay within 1.5 times that on the `usual` workload.
+/// Our time for each byte, against that on the `usual` workload.
 fn tenfold(large: Uniform, path: &'static str, usual: Uniform, route: Route) -> Row {
     let ours = move |tensors: Uniform| -> Result<Case> {
         Ok(route.cases_of(Tensorwire::prepare(&Arc::new(tensors.make()?))?)?.remove(0))
     };
     let share = (usual.bytes * usual.count) as f64 / (large.bytes * large.count) as f64;
     let cases = move || Ok(vec![ours(large)?, ours(usual)?.smaller(usual.name, share)]);
-    Row::new(large.name, path, Smaller, cases).must_reach(1.0 / 1.5)
+    Row::new(large.name, path, Smaller, cases)
 }
 
 fn partition(members: u64) -> Row {

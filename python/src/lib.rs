@@ -53,7 +53,6 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(overlap::overlapping, module)?)?;
     module.add_function(wrap_pyfunction!(recover::recover, module)?)?;
     module.add_function(wrap_pyfunction!(endpoint::widen_pipe, module)?)?;
-    module.add_function(wrap_pyfunction!(archive::recover, module)?)?;
     module.add_function(wrap_pyfunction!(formats::convert_any, module)?)?;
     module.add_function(wrap_pyfunction!(formats::verify, module)?)?;
     module.add_function(wrap_pyfunction!(formats::is_other_format, module)?)?;

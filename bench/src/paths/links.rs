@@ -1,6 +1,6 @@
 //! Routes between two threads. Each trial has a new connection, made before the timer starts.
 
-use std::io::{self, PipeReader, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Barrier;
 use std::thread;
@@ -21,8 +21,12 @@ pub(super) fn loopback() -> Result<(TcpStream, TcpStream)> {
     Ok((near, far))
 }
 
-/// A pipe of the same size for every system.
-pub(super) fn pipe() -> Result<(PipeReader, impl Write + Send)> {
+pub(super) fn bare_pipe() -> Result<(PipeReader, PipeWriter)> {
+    Ok(io::pipe()?)
+}
+
+/// A pipe that is as large as tensorwire makes a bare one, and is written in the same way.
+pub(super) fn tuned_pipe() -> Result<(PipeReader, impl Write + Send)> {
     let (source, sink) = io::pipe()?;
     #[cfg(unix)]
     let sink = tensorwire_blocking_driver::PipeSink::new(sink);

@@ -46,7 +46,7 @@ impl Route {
         let workload = Arc::new(workload);
         let mut raw = Raw::prepare(&workload)?;
         match self {
-            Self::FileWrite => raw.extend(raw.clone().into_iter().map(Raw::reserving_disk)),
+            Self::FileWrite => raw = Raw::for_files(raw),
             // The variants differ in how they write, which these do not time.
             Self::FileKeep | Self::View | Self::Decode => raw.truncate(1),
             _ => {}
@@ -69,7 +69,8 @@ impl Route {
             Self::TcpOneCore => links::on_one_core(system),
             Self::TcpOwned => Ok(links::owned(system)),
             Self::TcpKeep => Ok(links::keeping(system)),
-            Self::Pipe => links::reusing(system, links::pipe),
+            Self::Pipe if S::TUNES_PIPES => links::reusing(system, links::bare_pipe),
+            Self::Pipe => links::reusing(system, links::tuned_pipe),
             Self::RoundTrip => links::round_trip(system),
             Self::FileWrite => files::write(system),
             Self::FileKeep => files::keep(system),

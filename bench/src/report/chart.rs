@@ -1,57 +1,80 @@
-//! The ratios as an SVG bar chart, on a logarithmic axis with the bars starting at parity.
+//! The median ratios as an SVG bar chart, on a logarithmic axis with the bars starting at parity.
 
-use super::{figure, rival};
-use crate::measure::{Against, Outcome};
+use std::ops::RangeInclusive;
 
-const WIDTH: usize = 820;
-const TOP: usize = 64;
-const LINE: usize = 22;
+use super::series::Series;
+use crate::measure::{Against, RAW};
+
+const WIDTH: usize = 800;
+const LINE: usize = 24;
 /// The axis spans these powers of two. A bar beyond them is cut off, and its label tells the rest.
-const OCTAVES: std::ops::RangeInclusive<i32> = -2..=3;
+const OCTAVES: RangeInclusive<i32> = -1..=3;
+const STYLE: &str = "text{fill:#1f2328}.dim{fill:#59636e}.head{font-weight:600}\
+    .paper{fill:#fff}.grid{stroke:#d1d9e0}.parity{stroke:#59636e}.win{fill:#0969da}.loss{fill:#d4760a}\
+    @media(prefers-color-scheme:dark){text{fill:#f0f6fc}.dim{fill:#9198a1}.paper{fill:#0d1117}\
+    .grid{stroke:#3d444d}.parity{stroke:#9198a1}.win{fill:#4493f8}}";
 
 fn position(ratio: f64) -> f64 {
     let (low, high) = (f64::from(*OCTAVES.start()), f64::from(*OCTAVES.end()));
-    240.0 + (ratio.log2().clamp(low, high) - low) * 84.0
+    330.0 + (ratio.log2().clamp(low, high) - low) * 82.0
 }
 
-/// Draws the rows that compare us with another system.
-pub(super) fn draw(outcomes: &[Outcome], hardware: &str) -> String {
-    let compared = outcomes.iter().filter(|outcome| outcome.heading.against != Against::Smaller);
-    let rows: Vec<_> = compared.filter_map(|outcome| Some((outcome, outcome.ratio()?))).collect();
-    let bottom = TOP + LINE * rows.len();
-    let (height, hardware) = (bottom + 28, hardware.replace('&', "&amp;").replace('<', "&lt;"));
-    let mut svg = format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" font-family="sans-serif" font-size="13" fill="#222">
-<rect width="{WIDTH}" height="{height}" fill="#fff"/>
-<text x="16" y="24" font-size="15" font-weight="bold">The other system's time divided by tensorwire's</text>
-<text x="16" y="44" fill="#666">Right of 1, tensorwire is faster. A tick marks what a row must reach. {hardware}.</text>
-"##
-    );
-    for ratio in OCTAVES.map(|octave| 2f64.powi(octave)) {
-        let (x, y) = (position(ratio), bottom + 16);
-        svg += &format!(
-            "<path d=\"M{x} {TOP}V{bottom}\" stroke=\"#ddd\"/>\
-             <text x=\"{x}\" y=\"{y}\" text-anchor=\"middle\" fill=\"#666\">{ratio}</text>\n"
-        );
+/// Draws the rows that have a title: first those against other systems, then those against raw.
+pub(super) fn draw(rows: &[Series], caption: &str) -> String {
+    let titled = rows.iter().filter_map(|row| Some((row, row.heading().title?, row.ratio()?)));
+    let (bare, others): (Vec<_>, Vec<_>) =
+        titled.partition(|(row, ..)| row.heading().against == Against::System(RAW));
+    let panels = [
+        ("Against the fastest of the others, which verify nothing", others),
+        ("Against the bare bytes, with no names, shapes or checksums", bare),
+    ];
+    let (mut body, mut top) = (String::new(), 48);
+    for (heading, rows) in panels.into_iter().filter(|(_, rows)| !rows.is_empty()) {
+        body += &format!("<text class=\"head\" x=\"16\" y=\"{}\">{heading}</text>\n", top + 18);
+        top += LINE + 4;
+        body += &grid(top, top + LINE * rows.len());
+        for (row, title, ratio) in rows {
+            body += &bar(top, title, ratio, row.rival());
+            top += LINE;
+        }
+        top += LINE + 4;
     }
-    for (line, (outcome, ratio)) in rows.into_iter().enumerate() {
-        svg += &bar(outcome, ratio, TOP + LINE * line);
-    }
-    svg + "</svg>\n"
-}
-
-fn bar(outcome: &Outcome, ratio: f64, top: usize) -> String {
-    let (heading, parity, end) = (&outcome.heading, position(1.0), position(ratio));
-    let (workload, path, rival, ratio_text) =
-        (&heading.workload, heading.path, rival(outcome), figure(ratio));
-    let (left, width) = (parity.min(end), (end - parity).abs().max(1.0));
-    let colour = if ratio < 1.0 { "#d9822b" } else { "#2b6cb0" };
-    let tick = heading.must_reach.map_or_else(String::new, |target| {
-        format!("<path d=\"M{:.1} 1v20\" stroke=\"#222\" stroke-width=\"1.5\"/>", position(target))
-    });
+    let (height, caption) = (top + 28, caption.replace('&', "&amp;").replace('<', "&lt;"));
     format!(
-        "<g transform=\"translate(0 {top})\"><text x=\"16\" y=\"16\">{workload} {path}</text>\
-         <rect x=\"{left:.1}\" y=\"4\" width=\"{width:.1}\" height=\"14\" fill=\"{colour}\"/>{tick}\
-         <text x=\"672\" y=\"16\">{ratio_text} × {rival}</text></g>\n"
+        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" role="img" font-family="system-ui,sans-serif" font-size="13">
+<title>Tensorwire's speed as a multiple of other systems'</title>
+<style>{STYLE}</style>
+<rect class="paper" width="{WIDTH}" height="{height}" rx="6"/>
+<text class="head" x="16" y="30" font-size="17">How many times as fast tensorwire is, with every byte verified</text>
+{body}<text class="dim" x="16" y="{}" font-size="12">{caption}</text>
+</svg>
+"#,
+        top + 12
+    )
+}
+
+fn grid(top: usize, bottom: usize) -> String {
+    let line = |octave: i32| {
+        let (ratio, class) = (2f64.powi(octave), if octave == 0 { "parity" } else { "grid" });
+        let (x, y) = (position(ratio), bottom + 14);
+        format!(
+            "<path class=\"{class}\" d=\"M{x} {top}V{bottom}\"/>\
+             <text class=\"dim\" x=\"{x}\" y=\"{y}\" text-anchor=\"middle\" font-size=\"11\">{ratio}×</text>\n"
+        )
+    };
+    OCTAVES.map(line).collect()
+}
+
+fn bar(top: usize, title: &str, ratio: f64, rival: &str) -> String {
+    let (parity, end) = (position(1.0), position(ratio));
+    let (left, width) = (parity.min(end), (end - parity).abs().max(2.0));
+    let class = if ratio < 1.0 { "loss" } else { "win" };
+    let (figure, rival) = (super::figure(ratio), if rival == RAW { "" } else { rival });
+    format!(
+        "<g transform=\"translate(0 {top})\"><text x=\"16\" y=\"17\">{title}</text>\
+         <rect class=\"{class}\" x=\"{left:.1}\" y=\"4\" width=\"{width:.1}\" height=\"16\" rx=\"2\"/>\
+         <text x=\"{:.1}\" y=\"17\"><tspan class=\"head\">{figure}×</tspan> \
+         <tspan class=\"dim\">{rival}</tspan></text></g>\n",
+        left + width + 6.0
     )
 }

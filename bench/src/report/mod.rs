@@ -1,16 +1,18 @@
 //! Results as JSON, as Markdown tables, and as part of a page of the manual.
 
 mod chart;
+mod series;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+pub(crate) use series::Series;
 
 use crate::footprint::Footprint;
 use crate::machine;
-use crate::measure::{Against, OURS, Outcome, PEERS, RAW};
+use crate::measure::{OURS, Outcome, PEERS, RAW};
 use crate::planning::Planning;
 
 const BEGIN: &str = "<!-- benchmark: begin -->";
@@ -31,15 +33,15 @@ pub(crate) fn json(outcomes: &[Outcome]) -> Value {
     records.collect()
 }
 
-pub(crate) fn tables(outcomes: &[Outcome], footprints: &[Footprint]) -> String {
+pub(crate) fn tables(rows: &[Series], footprints: &[Footprint]) -> String {
     let mut systems = [&[OURS, RAW][..], &PEERS].concat();
-    for timing in outcomes.iter().flat_map(|outcome| &outcome.timings) {
-        if !systems.contains(&timing.system) {
-            systems.push(timing.system);
+    for system in rows.iter().flat_map(Series::systems) {
+        if !systems.contains(&system) {
+            systems.push(system);
         }
     }
-    let verdict = ["workload", "path", "against", "ratio", "must reach", "aim", "result"];
-    let times = outcomes.iter().map(|outcome| timing_cells(outcome, &systems));
+    let verdict = ["workload", "path", "against", "ratio", "range"];
+    let times = rows.iter().map(|row| timing_cells(row, &systems));
     let columns =
         ["workload", "system", "allocations to write", "allocations to read", "reader's peak"];
     let memory = footprints.iter().map(|footprint| {
@@ -71,28 +73,13 @@ pub(crate) fn plannings(plannings: &[Planning]) -> String {
     table(&columns, rows).map(|table| format!("\n{table}")).unwrap_or_default()
 }
 
-fn timing_cells(outcome: &Outcome, systems: &[&'static str]) -> Vec<String> {
-    let (heading, ratio) = (&outcome.heading, outcome.ratio());
-    let reaches = |target: Option<f64>| ratio.zip(target).map(|(ratio, target)| ratio >= target);
-    let result = match (reaches(heading.must_reach), reaches(heading.aim)) {
-        (_, Some(true)) => "aim met",
-        (Some(true), _) => "met",
-        (Some(false), _) => "MISSED",
-        (None, _) => "",
-    };
-    let [ratio, must_reach, aim] =
-        [ratio, heading.must_reach, heading.aim].map(|value| value.map(figure).unwrap_or_default());
-    let (workload, path) = (heading.workload.clone(), heading.path.into());
-    let times = systems.iter().map(|system| {
-        outcome.find(Against::System(system)).map(|timing| seconds(timing.best)).unwrap_or_default()
-    });
-    let verdict = [workload, path, rival(outcome).into(), ratio, must_reach, aim, result.into()];
-    verdict.into_iter().chain(times).collect()
-}
-
-fn rival(outcome: &Outcome) -> &str {
-    let timing = outcome.find(outcome.heading.against);
-    timing.map_or("", |timing| timing.smaller.as_ref().map_or(timing.system, |(name, _)| name))
+fn timing_cells(row: &Series, systems: &[&'static str]) -> Vec<String> {
+    let (heading, ratio) = (row.heading(), row.ratio().map(figure));
+    let range = row.range().map(|(low, high)| format!("{} to {}", figure(low), figure(high)));
+    let names = [heading.workload.clone(), heading.path.into(), row.rival().into()];
+    let times = systems.iter().map(|system| row.time(system).map(seconds));
+    let figures = [ratio, range].into_iter().chain(times).map(Option::unwrap_or_default);
+    names.into_iter().chain(figures).collect()
 }
 
 /// About three significant digits.
@@ -137,14 +124,15 @@ impl Page {
         Ok(Self { path: path.into(), before: before.into(), after: after.into() })
     }
 
-    pub(crate) fn write(self, tables: &str, outcomes: &[Outcome], quick: bool) -> Result<()> {
+    pub(crate) fn write(self, tables: &str, rows: &[Series], runs: u32, quick: bool) -> Result<()> {
         let Self { path, before, after } = self;
-        let (chart, hardware) = (path.with_extension("svg"), machine::describe());
-        fs::write(&chart, chart::draw(outcomes, &hardware))?;
+        let runs = if runs == 1 { "One run".into() } else { format!("Medians of {runs} runs") };
+        let (chart, caption) =
+            (path.with_extension("svg"), format!("{runs} on {}", machine::describe()));
+        fs::write(&chart, chart::draw(rows, &format!("{caption}.")))?;
         let name = chart.file_name().unwrap_or_default().display();
         let mode = if quick { ", with `--quick`" } else { "" };
-        let results =
-            format!("Measured on {hardware}{mode}.\n\n![The ratios below]({name})\n\n{tables}");
+        let results = format!("{caption}{mode}.\n\n![The ratios below]({name})\n\n{tables}");
         Ok(fs::write(path, format!("{before}{BEGIN}\n{results}{END}{after}"))?)
     }
 }
@@ -154,19 +142,19 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::measure::{Case, Row};
+    use crate::measure::{Against, Case, Row};
 
-    fn outcomes() -> [Outcome; 1] {
+    fn outcome(raw_millis: u64) -> Outcome {
         let case = |system, millis| Case::new(system, move |_| Ok(Duration::from_millis(millis)));
-        let cases = move || Ok(vec![case(OURS, 500), case(RAW, 250)]);
-        let row = Row::new("16MiB", "tcp", Against::System(RAW), cases).must_reach(0.95);
-        [row.measure(Duration::ZERO, &[]).unwrap()]
+        let cases = move || Ok(vec![case(OURS, 500), case(RAW, raw_millis)]);
+        let row = Row::new("16MiB", "tcp", Against::System(RAW), cases).titled("Over TCP");
+        row.measure(Duration::ZERO, &[]).unwrap()
     }
 
     #[test]
     fn json_has_one_record_for_each_system() {
         let record = |system, time| json!({"workload": "16MiB", "path": "tcp", "system": system, "best": time, "median": time});
-        assert_eq!(json(&outcomes()), json!([record(RAW, 0.25), record(OURS, 0.5)]));
+        assert_eq!(json(&[outcome(250)]), json!([record(RAW, 0.25), record(OURS, 0.5)]));
     }
 
     #[test]
@@ -174,10 +162,11 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("page.md");
         fs::write(&path, format!("above\n{BEGIN}\nstale\n{END}\nbelow\n")).unwrap();
-        Page::open(&path).unwrap().write(&tables(&outcomes(), &[]), &outcomes(), false).unwrap();
+        let rows = Series::of([900, 100, 250].map(outcome).into());
+        Page::open(&path).unwrap().write(&tables(&rows, &[]), &rows, 3, false).unwrap();
         let page = fs::read_to_string(&path).unwrap();
         assert!(page.starts_with("above\n") && page.ends_with(&format!("|\n{END}\nbelow\n")));
-        assert!(page.contains("| 0.50 ") && page.contains("MISSED") && !page.contains("stale"));
+        assert!(page.contains("| 0.50  | 0.20 to 1.80 |") && !page.contains("stale"));
         assert!(fs::read_to_string(path.with_extension("svg")).unwrap().contains("0.50"));
     }
 }

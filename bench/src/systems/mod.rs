@@ -9,6 +9,7 @@ mod safetensors;
 mod tensorwire;
 
 use std::io::{BufReader, BufWriter, Read, Write};
+use std::marker;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -47,6 +48,8 @@ pub(crate) trait System: Sized + Sync + 'static {
     const NAME: &'static str;
     /// Whether [`view`](Self::view) checksums the payload itself.
     const VERIFIES: bool = false;
+    /// Whether it makes the most of a bare pipe. The others get one that has been tuned for them.
+    const TUNES_PIPES: bool = false;
     /// A received tensor that owns its memory.
     type Tensor;
 
@@ -95,11 +98,11 @@ pub(crate) trait System: Sized + Sync + 'static {
         Ok(kept)
     }
 
-    fn buffered_sink<W: Write>(&self, sink: W) -> BufWriter<W> {
+    fn buffered_sink(&self, sink: impl Write + marker::Send) -> impl Write + marker::Send {
         BufWriter::with_capacity(self.buffer_bytes(), sink)
     }
 
-    fn buffered_source<R: Read>(&self, source: R) -> BufReader<R> {
+    fn buffered_source(&self, source: impl Read) -> impl Read {
         BufReader::with_capacity(self.buffer_bytes(), source)
     }
 }

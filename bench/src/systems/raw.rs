@@ -7,14 +7,18 @@ use std::hint::black_box;
 use std::io::{IoSlice, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use tensorwire_blocking_driver::Buffer;
+use tensorwire_blocking_driver::{Buffer, threads};
 
 use super::{PIECE, Received, Send, System};
 use crate::machine;
 use crate::workload::Workload;
+
+const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Raw {
@@ -33,18 +37,52 @@ enum Style {
     Pieces(usize),
     /// The same, with each piece read first, so that the kernel copies it from a warm cache.
     WarmPieces(usize),
+    /// For files: another thread does that reading.
+    WarmedByHelper,
 }
 
 impl Raw {
-    /// The same, but a file's blocks are allocated before it is written.
-    pub(crate) fn reserving_disk(self) -> Self {
-        Self { reserves_disk: true, ..self }
+    /// The usual variants, then the same with the file's blocks allocated beforehand, and with
+    /// writes of whole huge pages from one thread or from as many as tensorwire may use.
+    pub(crate) fn for_files(usual: Vec<Self>) -> Vec<Self> {
+        let styles = usual.iter().map(|variant| variant.style);
+        let more = [Style::Pieces(HUGE_PAGE), Style::WarmedByHelper];
+        let reserving = |style| Self { style, reserves_disk: true, ..usual[0].clone() };
+        usual.iter().cloned().chain(styles.chain(more).map(reserving)).collect()
+    }
+
+    /// A write locks its file, so all that a second thread can do is to read a little ahead of it.
+    fn write_with_helper(&self, file: File) -> Result<()> {
+        let (written, count) = (AtomicUsize::new(0), self.workload.count);
+        let lead = (4 * HUGE_PAGE).div_ceil(self.workload.largest());
+        let helper = || {
+            for (index, bytes) in self.workload.payloads().enumerate() {
+                while written.load(Relaxed) + lead < index {
+                    thread::yield_now();
+                }
+                warm(bytes);
+            }
+        };
+        thread::scope(|scope| {
+            if threads() > 1 {
+                scope.spawn(helper);
+            }
+            let plain = Self { style: Style::Pieces(HUGE_PAGE), ..self.clone() };
+            let sent = plain.sender(file).and_then(|mut send| {
+                for index in self.workload.order() {
+                    send(Send::Tensor(index))?;
+                    written.fetch_add(1, Relaxed);
+                }
+                send(Send::Finish)
+            });
+            written.store(count, Relaxed);
+            sent
+        })
     }
 
     fn write_pieces(&self, sink: &mut impl Write, pieces: &mut Vec<IoSlice<'_>>) -> Result<()> {
         if let Style::WarmPieces(_) = self.style {
-            let lines = pieces.iter().flat_map(|piece| piece.iter().step_by(64));
-            black_box(lines.fold(0, |sum, byte| sum ^ byte));
+            pieces.iter().for_each(|piece| warm(piece));
         }
         let mut rest = &mut pieces[..];
         while !rest.is_empty() {
@@ -55,6 +93,10 @@ impl Raw {
         pieces.clear();
         Ok(())
     }
+}
+
+fn warm(bytes: &[u8]) {
+    black_box(bytes.iter().step_by(64).fold(0, |sum, byte| sum ^ byte));
 }
 
 impl System for Raw {
@@ -68,7 +110,7 @@ impl System for Raw {
         let styles: &[_] = match workload.largest() {
             ..1024 => &[Buffered],
             1024..=PIECE => &[Buffered, Whole, Pieces(PIECE), WarmPieces(PIECE), Pieces(MIB)],
-            _ => &[Whole, Pieces(PIECE), WarmPieces(PIECE), WarmPieces(MIB)],
+            _ => &[Whole, Pieces(PIECE), WarmPieces(PIECE), Pieces(MIB), WarmPieces(MIB)],
         };
         let variant = |&style| Self { workload: workload.clone(), style, reserves_disk: false };
         Ok(styles.iter().map(variant).collect())
@@ -137,7 +179,10 @@ impl System for Raw {
         if self.reserves_disk {
             machine::reserve_disk(&file, self.workload.payloads().map(Bytes::len).sum());
         }
-        self.send_all(self.buffered_sink(file))
+        match self.style {
+            Style::WarmedByHelper => self.write_with_helper(file),
+            _ => self.send_all(self.buffered_sink(file)),
+        }
     }
 
     fn read_file(&self, path: &Path) -> Result<Vec<Buffer>> {

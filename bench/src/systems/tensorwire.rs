@@ -1,6 +1,7 @@
 //! Tensorwire, through the drivers' public API with default options, so with every check on.
 
 use std::io::{Read, Write};
+use std::marker;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -34,6 +35,7 @@ impl Tensorwire {
 impl System for Tensorwire {
     const NAME: &'static str = crate::measure::OURS;
     const VERIFIES: bool = true;
+    const TUNES_PIPES: bool = true;
     type Tensor = Item;
 
     fn prepare(workload: &Arc<Workload>) -> Result<Vec<Self>> {
@@ -56,8 +58,12 @@ impl System for Tensorwire {
         item.as_tensor().map_or(&[], Tensor::values)
     }
 
-    fn buffer_bytes(&self) -> usize {
-        0
+    fn buffered_sink(&self, sink: impl Write + marker::Send) -> impl Write + marker::Send {
+        sink
+    }
+
+    fn buffered_source(&self, source: impl Read) -> impl Read {
+        source
     }
 
     fn sender(&self, sink: impl Write) -> Result<impl FnMut(Send) -> Result<()>> {
@@ -110,7 +116,10 @@ impl System for Tensorwire {
 
     fn write_file(&self, path: &Path) -> Result<()> {
         let mut writer = Self::create(path)?;
-        self.workload.order().try_for_each(|index| self.write(&mut writer, index))?;
+        writer.write_tensors(self.workload.order().map(|index| {
+            let sample = &self.workload.samples[index];
+            (&sample.name, &self.specs[index], &sample.bytes[..])
+        }))?;
         Ok(writer.finish().map(drop)?)
     }
 

@@ -56,4 +56,4 @@ pub use error::Blame;
 pub use files::{BLOCK_BYTES, MANIFEST, SaveId, Seal};
 pub use load::{Horizon, LoadPlan, Moves, Read, Target, Wants};
 pub use manifest::{Listed, Manifest, PER_RANK, Stored};
-pub use save::{Catalog, Cutter, Digest, SavePlan, Share, Snapshot, State};
+pub use save::{Catalog, Cutter, Digest, Fetch, SavePlan, Share, Snapshot, State, Supply};

@@ -18,7 +18,7 @@ use tensorwire_blocking_driver::{Flat, Item, ItemPath, Limits, Tensor};
 use tensorwire_checkpoint::{
     Blame, Catalog, Digest, Horizon, LoadPlan, SaveId, SavePlan, Seal, Share,
 };
-pub use tensorwire_checkpoint::{Listed, PER_RANK, Snapshot, State, Target};
+pub use tensorwire_checkpoint::{Fetch, Listed, PER_RANK, Snapshot, State, Supply, Target};
 use tensorwire_mesh::{DistArray, Region};
 use tensorwire_store::{self as store, PendingSave};
 pub use tensorwire_store::{Entry, SaveOptions};

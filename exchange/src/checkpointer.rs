@@ -139,6 +139,7 @@ impl Checkpointer {
                 group.agree_in(call, Ok(()))
             };
             let saved = panic::catch_unwind(AssertUnwindSafe(|| series.with_storage(save)));
+            snapshot.clear();
             _ = outcome.set(
                 saved.unwrap_or_else(|_| Err(group.node.give_up(error!(Aborted, "panicked")))),
             );
@@ -162,8 +163,9 @@ impl Checkpointer {
         outcome
     }
 
-    /// A member that stopped waiting would be out of step with those that did not.
-    fn wait_together(&mut self) -> Result<()> {
+    /// As [`wait`](Self::wait), as a step of a call that all members make, such as a save. A time-out
+    /// or an interrupt fails the job, since this member would be out of step.
+    pub fn wait_together(&mut self) -> Result<()> {
         self.wait().map_err(|error| match self.flight {
             Some(_) => self.node().give_up(error),
             None => error,

@@ -68,7 +68,7 @@ pub use group::Group;
 pub use job::{Job, Traffic};
 pub use join::JoinOptions;
 pub use neighbors::{HaloExchange, NeighborExchange};
-pub use reshard::{Reshard, Sharded};
+pub use reshard::{Reshard, Run, Sharded, Stage};
 pub use sparse::SparseExchange;
 pub use tensorwire_blocking_driver::strided::{Tile, TileMut};
 pub use {tensorwire_blocking_driver as driver, tensorwire_mesh as mesh};

@@ -13,15 +13,15 @@ use tensorwire_blocking_driver::strided::{Piece, Placed};
 #[derive(Debug, Default)]
 pub(crate) struct Schedule {
     /// By member; this rank's own entries are its local copies.
-    sends: BTreeMap<usize, Vec<Spot>>,
-    receives: BTreeMap<usize, Vec<Spot>>,
+    pub(crate) sends: BTreeMap<usize, Vec<Spot>>,
+    pub(crate) receives: BTreeMap<usize, Vec<Spot>>,
 }
 
 /// Some elements of one of the call's tiles.
 #[derive(Debug)]
-struct Spot {
-    tile: usize,
-    region: Region,
+pub(crate) struct Spot {
+    pub(crate) tile: usize,
+    pub(crate) region: Region,
 }
 
 impl Schedule {

@@ -36,6 +36,7 @@ use pyo3::prelude::*;
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     tensorwire_store::set_interrupt_check(places::check_signals);
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("ALIGNMENT", tensorwire_blocking_driver::ALIGNMENT)?;
     module.add("MAX_DEPTH", tensorwire_blocking_driver::MAX_DEPTH)?;
     module.add_class::<archive::Archive>()?;
     module.add_class::<archive::Entry>()?;

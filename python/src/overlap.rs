@@ -22,12 +22,17 @@ pub(crate) struct Footprint {
     loops: Vec<(usize, usize)>,
 }
 
-/// The places of two arrays that share a byte. Each is the address of its first element, and the
-/// count and stride of each axis, of which one runs over an element's bytes.
+/// The places of two arrays that share a byte which one of them writes. Each is whether it is
+/// written, the address of its first element, and the count and stride of each axis, of which one
+/// runs over an element's bytes.
 #[pyfunction]
-pub(crate) fn overlapping(arrays: Vec<(usize, Vec<usize>, Vec<isize>)>) -> Option<(usize, usize)> {
+pub(crate) fn overlapping(
+    arrays: Vec<(bool, usize, Vec<usize>, Vec<isize>)>,
+) -> Option<(usize, usize)> {
     let arrays = arrays.iter().enumerate();
-    clash(arrays.filter_map(|(n, (at, shape, steps))| Footprint::new(n, true, *at, shape, steps)))
+    clash(arrays.filter_map(|(n, (written, at, shape, steps))| {
+        Footprint::new(n, *written, *at, shape, steps)
+    }))
 }
 
 /// The numbers of two footprints that share a byte, of which at least one is written.

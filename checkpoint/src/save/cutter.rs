@@ -8,8 +8,9 @@ use tensorwire_codec::{
 };
 use tensorwire_mesh::{DistArray, Region};
 
-use super::holding::{Holding, place};
+use super::holding::Holding;
 use super::spread::Spread;
+use super::supply::Supplied;
 use crate::error::{broken, error, of_mesh};
 use crate::files::{SaveId, Seal};
 use crate::layout::{Layout, Usher, can_cut};
@@ -193,8 +194,8 @@ impl Cutter {
         self.scribe.item(&head, Some(&stub))?;
 
         let whole = Region::whole(spec.shape()).map_err(of_mesh)?;
-        let placed = place(&Tile::new(tensor.values()), spec, &whole)?;
-        let holding = Holding::Tile(spec.dtype().clone(), whole.clone(), placed);
+        let tile = Supplied::of_tile(&Tile::new(tensor.values()), spec, whole.clone())?;
+        let holding = Holding::Tile(spec.dtype().clone(), tile);
         let mut write = |rank, row, region: &Region| {
             let key = stored::key(path.keys().iter(), number, row);
             holding.write(key, Some(region), &mut self.scratch, &mut |event| outlet(rank, event))

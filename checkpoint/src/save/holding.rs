@@ -1,33 +1,23 @@
 //! A tile or a whole item in a rank's memory, as the events that store it.
 
-use tensorwire_codec::strided::{Placed, Source, Tile};
 use tensorwire_codec::{DType, Event, Head, Item, Key, Result, TensorSpec};
 use tensorwire_mesh::Region;
 
-use crate::geometry::within;
-use crate::layout::element_bytes;
+use super::supply::Supplied;
 use crate::wire::Pen;
 
 pub(super) type Outlet<'o> = dyn FnMut(Event<'_>) -> Result<()> + 'o;
 
 #[derive(Debug)]
 pub(super) enum Holding<'a> {
-    Tile(DType, Region, Placed<'a, false>),
+    Tile(DType, Supplied<'a>),
     /// Its attributes and tie stay in the manifest.
     Whole(&'a Item),
     PerRank(&'a Item),
 }
 
-pub(super) fn place<'a>(
-    tile: &Tile<'a>,
-    spec: &TensorSpec,
-    region: &Region,
-) -> Result<Placed<'a, false>> {
-    tile.place(&region.shape(), element_bytes(spec))
-}
-
 impl Holding<'_> {
-    /// Writes all of it, or the `part` of a tile. Only short runs are copied, through `scratch`.
+    /// Writes all of it, or the `part` of a tile.
     pub(super) fn write(
         &self,
         key: Key,
@@ -38,15 +28,11 @@ impl Holding<'_> {
         let (item, head) = match self {
             Self::Whole(item) => (item, Head::keyed(key, item.head().into_body())),
             Self::PerRank(item) => (item, item.head().with_key(key)),
-            Self::Tile(dtype, region, placed) => {
-                let part = part.unwrap_or(region);
+            Self::Tile(dtype, tile) => {
+                let part = part.unwrap_or(&tile.region);
                 let spec = TensorSpec::new(dtype.clone(), part.shape())?;
                 outlet(Event::Head(Head::keyed(key, spec).with_origin(part.offset())))?;
-                let mut source = Source::from_iter([placed.piece(&within(part, region))]);
-                while source.left() > 0 {
-                    outlet(Event::Block(source.next_chunk(scratch)))?;
-                }
-                return Ok(());
+                return tile.read(part, scratch, |bytes| outlet(Event::Block(bytes)));
             }
         };
         let mut first = Some(head);

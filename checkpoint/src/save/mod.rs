@@ -12,6 +12,7 @@ mod share;
 mod snapshot;
 mod spread;
 mod state;
+mod supply;
 
 pub use catalog::Catalog;
 pub use cutter::Cutter;
@@ -20,3 +21,4 @@ pub use plan::SavePlan;
 pub use share::Share;
 pub use snapshot::Snapshot;
 pub use state::State;
+pub use supply::{Fetch, Supply};

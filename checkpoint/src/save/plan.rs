@@ -9,7 +9,7 @@ use tensorwire_mesh::Region;
 
 use super::catalog::{Catalog, Claim, Form};
 use super::digest::Digest;
-use super::holding::{Holding, place};
+use super::holding::Holding;
 use super::share::{Part, Replica, Share};
 use super::spread::{Replicas, Spread};
 use super::state::{Held, State, Visit, tiled_spec, walk};
@@ -140,13 +140,13 @@ impl SavePlan {
             (Held::Tiles(head, array, tiles), Some(stub)) if head.body() == planned.body() => {
                 let (spec, mut seen) = (tiled_spec(&head)?, HashMap::new());
                 let cells = own_cells(spec, array, share.rank(), tiles.len())?;
-                for (own, tile) in cells.into_iter().zip(&*tiles) {
-                    let placed = place(tile, spec, &own.region)?;
+                for (number, own) in cells.into_iter().enumerate() {
+                    let tile = tiles.supplied(number, spec, own.region.clone())?;
                     if own.region.is_empty() {
                         continue;
                     }
                     let (replica, parts) = self.duties(item, (stub, spec), &own, share.rank())?;
-                    let holding = Holding::Tile(spec.dtype().clone(), own.region.clone(), placed);
+                    let holding = Holding::Tile(spec.dtype().clone(), tile);
                     match seen.entry(own.region) {
                         Entry::Vacant(new) => {
                             _ = new.insert(share.hold(item, holding, replica, parts))

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use tensorwire_codec::strided::Tile;
 use tensorwire_codec::{Body, Head, Item, Key, MAX_DEPTH, Result, TensorSpec};
-use tensorwire_mesh::DistArray;
+use tensorwire_mesh::{DistArray, Region};
 
+use super::supply::{Supplied, Supply};
 use crate::error::error;
 use crate::layout::can_cut;
 use crate::tree::step;
@@ -16,7 +17,7 @@ use crate::tree::step;
 /// The ranks' items are merged by path, so a rank need list only those that it has a part of. Of
 /// attributes and ties, those of the lowest rank that lists an item are kept.
 #[derive(Debug)]
-pub struct State<'a>(pub(super) Branch<Tile<'a>>);
+pub struct State<'a>(pub(super) Branch<Supply<'a>>);
 
 /// A state whose tiles are of the type `T`.
 #[derive(Debug)]
@@ -43,12 +44,17 @@ impl<'a> State<'a> {
     /// An array made from boxes need list only this rank's, which may be several. The boxes of all
     /// ranks must cover the tensor, and any two must be equal or apart.
     pub fn sharded(head: Head, array: DistArray, tiles: impl Into<Vec<Tile<'a>>>) -> Self {
-        Self::leaf(Kind::Tiles(head, Some(array), tiles.into()))
+        Self::supplied(head, array, tiles.into().into_iter().map(Supply::from).collect())
+    }
+
+    /// As [`sharded`](Self::sharded), for tiles that need not be borrowed.
+    pub fn supplied(head: Head, array: DistArray, tiles: Vec<Supply<'a>>) -> Self {
+        Self::leaf(Kind::Tiles(head, Some(array), tiles))
     }
 
     /// As [`sharded`](Self::sharded), for a tensor that this rank holds all of.
     pub fn replicated(head: Head, tile: Tile<'a>) -> Self {
-        Self::leaf(Kind::Tiles(head, None, vec![tile]))
+        Self::leaf(Kind::Tiles(head, None, vec![tile.into()]))
     }
 
     /// Any item that is the same on every rank that lists it. It is stored once.
@@ -89,7 +95,7 @@ impl<'a> State<'a> {
         Self(Branch { first_wins: true, ..self.0 })
     }
 
-    fn leaf(kind: Kind<Tile<'a>>) -> Self {
+    fn leaf(kind: Kind<Supply<'a>>) -> Self {
         Self(Branch { kind, height: 0, first_wins: false })
     }
 }
@@ -130,9 +136,32 @@ pub(super) enum Held<'a> {
     Value(&'a Item),
     /// With its number of members.
     Group(Cow<'a, Head>, usize),
-    Tiles(Cow<'a, Head>, Option<&'a DistArray>, Cow<'a, [Tile<'a>]>),
+    Tiles(Cow<'a, Head>, Option<&'a DistArray>, Tiles<'a>),
     Whole(&'a Item),
     PerRank(&'a Item),
+}
+
+/// A rank's tiles of one tensor.
+pub(super) enum Tiles<'a> {
+    Given(&'a [Supply<'a>]),
+    /// The values of an item, which are one tile.
+    Whole(&'a [u8]),
+}
+
+impl<'a> Tiles<'a> {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Given(tiles) => tiles.len(),
+            Self::Whole(_) => 1,
+        }
+    }
+
+    pub(super) fn supplied(&self, n: usize, spec: &TensorSpec, at: Region) -> Result<Supplied<'a>> {
+        match self {
+            Self::Given(tiles) => Supplied::new(&tiles[n], spec, at),
+            Self::Whole(values) => Supplied::of_tile(&Tile::new(values), spec, at),
+        }
+    }
 }
 
 type Visitor<'v, 'a> = dyn FnMut(Visit<'a>) -> Result<usize> + 'v;
@@ -147,7 +176,7 @@ pub(super) fn walk<'a>(
 }
 
 fn walk_branch<'a>(
-    Branch { kind, first_wins, .. }: &'a Branch<Tile<'_>>,
+    Branch { kind, first_wins, .. }: &'a Branch<Supply<'_>>,
     at: (Option<usize>, usize),
     visit: &mut Visitor<'_, 'a>,
 ) -> Result<()> {
@@ -156,7 +185,7 @@ fn walk_branch<'a>(
         Kind::Whole(item) => (item.key(), Held::Whole(item), &[][..]),
         Kind::PerRank(item) => (item.key(), Held::PerRank(item), &[][..]),
         Kind::Tiles(head, array, tiles) => {
-            let held = Held::Tiles(Cow::Borrowed(head), array.as_ref(), Cow::Borrowed(tiles));
+            let held = Held::Tiles(Cow::Borrowed(head), array.as_ref(), Tiles::Given(tiles));
             (head.key(), held, &[][..])
         }
         Kind::Group(head, members) => {
@@ -177,8 +206,7 @@ fn walk_item<'a>(
     let (held, members) = match item.body() {
         Body::Value(_) => (Held::Value(item), &[][..]),
         Body::Tensor(tensor) if can_cut(tensor.spec()) => {
-            let tiles = vec![Tile::new(tensor.values())];
-            (Held::Tiles(Cow::Owned(item.head()), None, tiles.into()), &[][..])
+            (Held::Tiles(Cow::Owned(item.head()), None, Tiles::Whole(tensor.values())), &[][..])
         }
         Body::Composite(group) if group.rule().spec().is_none() => {
             (Held::Group(Cow::Owned(item.head()), group.members().len()), group.members())

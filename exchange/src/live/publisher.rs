@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use tensorwire_blocking_driver::net::Side;
-use tensorwire_blocking_driver::{Buffer, Owner};
+use tensorwire_blocking_driver::{Buffer, DType, Owner};
 use tracing::info;
 
 use super::link::Link;
@@ -150,15 +151,55 @@ impl Publisher {
         tiles: &[Tile<'_>],
         note: Option<&[u8]>,
     ) -> Result<u64> {
+        self.publish_by(
+            version.into(),
+            note,
+            self.shelf.given.place(tiles),
+            |mut snapshot, tiles| self.shelf.fill(&mut snapshot, &tiles).map(|()| snapshot),
+        )
+    }
+
+    /// Where each of this rank's tiles lies in a snapshot, row-major, and its published type.
+    pub fn places(&self) -> impl Iterator<Item = (Range<usize>, &DType)> {
+        self.shelf.places()
+    }
+
+    /// As [`publish_with_note`](Self::publish_with_note), but `pack` makes the snapshot by
+    /// [`places`](Self::places), as in memory that a GPU has copied to. The one that it replaces has
+    /// been dropped by then. If `pack` fails, so does the job.
+    pub fn publish_packed(
+        &self,
+        version: impl Into<Option<u64>>,
+        note: Option<&[u8]>,
+        pack: impl FnOnce() -> Result<Buffer>,
+    ) -> Result<u64> {
+        self.publish_by(version.into(), note, Ok(()), |old, ()| {
+            drop(old);
+            match (pack()?, self.shelf.byte_len()) {
+                (snapshot, len) if snapshot.len() == len => Ok(snapshot),
+                (other, len) => {
+                    Err(error!(Invalid, "a snapshot has {len} bytes, not {}", other.len()))
+                }
+            }
+        })
+    }
+
+    fn publish_by<T>(
+        &self,
+        version: Option<u64>,
+        note: Option<&[u8]>,
+        ready: Result<T>,
+        fill: impl FnOnce(Buffer, T) -> Result<Buffer>,
+    ) -> Result<u64> {
         self.owner.check("publisher")?;
         let (mut spares, start) = (lock(&self.spares), Instant::now());
         let (last, victim) = self.serving.inspect(|server| {
             let last = server.reports().back().map(Publication::version);
             (last, server.victim().filter(|_| self.group.rank() == 0))
         });
-        let placed = self.serving.check_open().and_then(|()| self.shelf.given.place(tiles));
-        let ballot = placed.as_ref().map_err(Clone::clone).map(|_| Ballot {
-            version: Proposal::new(&self.group, version.into()),
+        let ready = self.serving.check_open().and(ready);
+        let ballot = ready.as_ref().map_err(Clone::clone).map(|_| Ballot {
+            version: Proposal::new(&self.group, version),
             victim,
             notes: note.map(<[u8]>::to_vec).into_iter().collect(),
         });
@@ -168,8 +209,8 @@ impl Publisher {
         self.serving.settled.limits.check_descriptor_bytes(notes.iter().map(Vec::len).sum())?;
 
         let snapshot = victim.map_or_else(|| spares.pop(), |serial| self.serving.reclaim(serial));
-        let mut snapshot = snapshot.ok_or_else(broken)?;
-        self.shelf.fill(&mut snapshot, &placed?)?;
+        let snapshot = fill(snapshot.ok_or_else(broken)?, ready?);
+        let snapshot = snapshot.map_err(|error| self.group.node.give_up(error))?;
         let time = start.elapsed();
         if let Some(it) = self.reports().last().filter(|report| report.dense_bytes > 0) {
             let (version, bytes, bytes_saved) = (it.version, it.bytes, it.bytes_saved());

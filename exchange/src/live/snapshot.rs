@@ -73,6 +73,10 @@ impl Shelf {
         self.places.last().map_or(0, |place| place.bytes.end)
     }
 
+    pub(super) fn places(&self) -> impl Iterator<Item = (Range<usize>, &DType)> {
+        self.places.iter().map(|place| (place.bytes.clone(), &place.slot.dtype))
+    }
+
     pub(super) fn fill(&self, snapshot: &mut [u8], tiles: &[Placed<'_, false>]) -> Result<()> {
         let fill = |(place, tile): (&Place, _)| {
             place.slot.pack(tile, place.cast, &mut snapshot[place.bytes.clone()])

@@ -4,19 +4,21 @@ mod catalog;
 mod holdings;
 mod layout;
 mod planning;
+mod rounds;
 mod sharded;
 mod version;
 
 pub(crate) use catalog::{Catalog, View, about};
 pub(crate) use holdings::{Holdings, Slot};
 pub(crate) use planning::{Member, Share};
+pub use rounds::{Run, Stage};
 pub use sharded::Sharded;
 use tensorwire_blocking_driver::{Buffer, DType};
 use tensorwire_mesh::DistArray;
 pub(crate) use version::Proposal;
 
 use crate::group::{Moves, WINDOW};
-use crate::{Group, Result, Tile, TileMut};
+use crate::{Error, Group, Result, Tile, TileMut};
 use tensorwire_blocking_driver::strided::{Piece, Sink};
 
 /// An agreed plan for filling some distributed tensors from others.
@@ -130,9 +132,8 @@ impl Reshard {
         let bound = self.bind(sources, &recast, destinations);
         let (version, mut moves) = self.begin(version.into(), bound)?;
         if let Err(error) = self.complete(&mut moves) {
-            let dirty = self.share.dirty(&moves);
-            self.is_torn |= !dirty.is_empty();
-            return Err(error.with_dirty(dirty));
+            let dirty = self.share.names(self.share.schedule.written_tiles(&moves));
+            return Err(self.torn(error, dirty));
         }
         Ok(self.applied(version))
     }
@@ -150,6 +151,11 @@ impl Reshard {
     fn begin<T>(&self, version: Option<u64>, ready: Result<T>) -> Result<(u64, T)> {
         let own = ready.as_ref().map(|_| Proposal::new(&self.group, version)).map_err(Clone::clone);
         Ok((self.group.all_reduce(&self.name, own, Proposal::merge)?.after(self.version)?, ready?))
+    }
+
+    fn torn(&mut self, error: Error, dirty: Vec<String>) -> Error {
+        self.is_torn |= !dirty.is_empty();
+        error.with_dirty(dirty)
     }
 
     fn applied(&mut self, version: u64) -> u64 {

@@ -26,7 +26,7 @@ pub(crate) struct Member<'a> {
 /// What a member moves in each update, and its tiles.
 #[derive(Debug)]
 pub(crate) struct Share {
-    schedule: Schedule,
+    pub(super) schedule: Schedule,
     sources: Holdings,
     destinations: Holdings,
     /// Source tiles that are sent in another type. The schedule counts them after the real ones.
@@ -113,10 +113,18 @@ impl Share {
 
     /// The element type of each piece for the member `to`.
     pub(super) fn types_sent(&self, to: usize) -> Vec<DType> {
+        self.schedule.tiles_sent(to).map(|tile| self.sent(tile).1.dtype.clone()).collect()
+    }
+
+    /// For a source tile of the schedule, the caller's tile that it comes from, and how it is sent.
+    pub(super) fn sent(&self, tile: usize) -> (usize, &Slot) {
         let real = self.sources.slots();
-        let slot =
-            |tile: usize| real.get(tile).unwrap_or_else(|| &self.recasts[tile - real.len()].slot);
-        self.schedule.tiles_sent(to).map(|tile| slot(tile).dtype.clone()).collect()
+        let recast = || &self.recasts[tile - real.len()];
+        real.get(tile).map_or_else(|| (recast().tile, &recast().slot), |slot| (tile, slot))
+    }
+
+    pub(super) fn received(&self, tile: usize) -> (usize, &Slot) {
+        (tile, &self.destinations.slots()[tile])
     }
 
     /// The bytes that this member sends to each, itself included.
@@ -127,9 +135,9 @@ impl Share {
         self.schedule.bytes_sent(widths.collect())
     }
 
-    /// The destinations that `moves`, from [`bind`](Self::bind), have begun to write.
-    pub(super) fn dirty(&self, moves: &Moves<'_>) -> Vec<String> {
-        let (tiles, slots) = (self.schedule.written_tiles(moves), self.destinations.slots());
+    /// The destinations that these `tiles` belong to.
+    pub(super) fn names(&self, tiles: impl Iterator<Item = usize>) -> Vec<String> {
+        let slots = self.destinations.slots();
         let mut names =
             Vec::from_iter(BTreeSet::from_iter(tiles).iter().map(|&i| slots[i].name.clone()));
         names.dedup();

@@ -39,8 +39,11 @@ def checksum(array: Array) -> int:
     return functools.reduce(lambda crc, data: zlib.crc32(data.data, crc), _copies(array), 0)
 
 
-def overlapping(arrays: Sequence[Array]) -> tuple[int, int] | None:
-    """The positions of two arrays that share a byte, on whatever device they are."""
+def overlapping(arrays: Sequence[Array], only_read: int = 0) -> tuple[int, int] | None:
+    """The positions of two arrays that share a byte, on whatever device they are.
+
+    So many of the first as are `only_read` may share with each other.
+    """
     devices: dict[Any, list[tuple[int, Any]]] = defaultdict(list)
     for position, array in enumerate(arrays):
         if isinstance(array, np.ndarray):
@@ -49,7 +52,12 @@ def overlapping(arrays: Sequence[Array]) -> tuple[int, int] | None:
             device, address = None if array.is_cpu else array.device, array.data_ptr()
             strides = tuple(stride * array.itemsize for stride in array.stride())
         if address:  # Lazy devices tell none.
-            footprint = address, (*array.shape, array.itemsize), (*strides, 1)
+            footprint = (
+                position >= only_read,
+                address,
+                (*array.shape, array.itemsize),
+                (*strides, 1),
+            )
             devices[device].append((position, footprint))
     for found in devices.values():
         if pair := _native.overlapping([footprint for _, footprint in found]):

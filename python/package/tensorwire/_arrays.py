@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
+from . import _device, _native
 from ._dtypes import FLOAT4, SUB_BYTE, library, name_of_dtype, numpy_dtype, torch_dtype
 from ._errors import MisuseError, Path, UnsupportedError, name_of
 from ._native import Lease
@@ -164,13 +164,18 @@ def on_host(tensor: Array) -> bool:
     return bool(tensor.is_cpu)
 
 
-def payload(array: Array) -> Iterator[Bytes | Lease]:
-    """The format's bytes for the elements of `array` in row-major order, in pieces."""
+def payload(array: Array, *, kept: bool = False) -> Iterator[Bytes | Lease]:
+    """The format's bytes for the elements of `array` in row-major order, in pieces.
+
+    Pieces that are all to be `kept` take no pinned memory, which would never be given back.
+    """
     if isinstance(array, np.ndarray) and (dtype := name_of_dtype(array.dtype)) in SUB_BYTE:
         unpacked = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         yield np.asarray(_native.pack(dtype, unpacked))
     elif (shared := shared_bytes(array)) is not None:
         yield shared
+    elif _device.is_streamed(array) and not kept:
+        yield from _device.outgoing(pieces(array))
     else:
         for piece in pieces(array):
             staged, data = staging_for(piece)
@@ -178,8 +183,15 @@ def payload(array: Array) -> Iterator[Bytes | Lease]:
             yield data
 
 
-def incoming(array: Array) -> Iterator[Bytes | Lease]:
-    """Buffers to fill in turn with the row-major elements of `array`, which has them at the end."""
+def incoming(array: Array, dtype: str | None = None) -> Iterator[Bytes | Lease]:
+    """Buffers to fill in turn with the row-major elements of `array`, which has them at the end.
+
+    For a GPU's tensor they may be of another `dtype`, and are cast there.
+    """
+    if array.nbytes and _device.is_streamed(array):
+        mark_changed(array)
+        yield from _device.incoming(pieces(array), dtype and torch_dtype(dtype))
+        return
     shared = shared_bytes(array)
     if shared is None:
         for piece in pieces(array):

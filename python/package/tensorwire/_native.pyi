@@ -9,6 +9,7 @@ from ._limits import Limits
 from ._writer import Settings
 
 VERSION: str
+ALIGNMENT: int
 MAX_DEPTH: int
 mesh: Any
 ranks: Any
@@ -187,7 +188,7 @@ class Storage:
 
 def command(arguments: Sequence[str]) -> int: ...
 def overlapping(
-    arrays: Sequence[tuple[int, Sequence[int], Sequence[int]]],
+    arrays: Sequence[tuple[bool, int, Sequence[int], Sequence[int]]],
 ) -> tuple[int, int] | None: ...
 def pack(dtype: str, unpacked: object) -> Memory: ...
 def unpack(dtype: str, packed: object, count: int) -> Memory: ...

@@ -158,7 +158,7 @@ pub(crate) fn spans(index: &Bound<'_, PyAny>, shape: &[u64]) -> Result<Vec<Span>
     slices.iter().enumerate().map(span).collect()
 }
 
-pub(super) fn slices<'py>(py: Python<'py>, region: &Region) -> PyResult<Bound<'py, PyTuple>> {
+pub(crate) fn slices<'py>(py: Python<'py>, region: &Region) -> PyResult<Bound<'py, PyTuple>> {
     let slice = |span: &Span| {
         let step = Some(span.step()).filter(|&step| step != 1);
         py.get_type::<PySlice>().call1((span.start(), span.stop(), step))

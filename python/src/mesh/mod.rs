@@ -6,7 +6,7 @@ mod array;
 mod shape;
 mod topology;
 
-pub(crate) use array::{DistArray, spans};
+pub(crate) use array::{DistArray, slices, spans};
 use pyo3::prelude::*;
 pub(crate) use topology::{Cart, DistGraph, Graph, Halo};
 

@@ -8,6 +8,7 @@ use pyo3::types::{PyBytes, PyDict};
 use tensorwire_exchange::live::{self, LiveOptions};
 
 use super::deadline::duration;
+use super::device::{Frozen, copying};
 use super::fault::{Result, detached, is_interrupted, logged};
 use super::group::Group;
 use super::reshard::{Sharded, declared, insist};
@@ -58,6 +59,21 @@ impl Publisher {
     ) -> Result<u64> {
         let (tiles, _) = loan.tiles();
         logged(py, || self.0.publish_with_note(version, &tiles, note))
+    }
+
+    fn places(&self) -> Vec<(usize, usize, String)> {
+        self.0.places().map(|(at, dtype)| (at.start, at.end, dtype.to_string())).collect()
+    }
+
+    fn publish_packed(
+        &self,
+        py: Python<'_>,
+        version: Option<u64>,
+        pack: Py<PyAny>,
+        note: Option<&[u8]>,
+    ) -> Result<u64> {
+        let pack = || Ok(Frozen::share(copying(|py| Ok(pack.call0(py)?.extract(py)?))?)?);
+        logged(py, || self.0.publish_packed(version, note, pack))
     }
 
     fn reports(&self) -> Vec<Figures> {

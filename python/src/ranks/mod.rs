@@ -4,6 +4,7 @@
 
 mod checkpoint;
 mod deadline;
+mod device;
 mod exchanges;
 mod fault;
 mod group;
@@ -23,6 +24,8 @@ pub(crate) mod module {
     use super::checkpoint::Checkpoint;
     #[pymodule_export]
     use super::deadline::Deadline;
+    #[pymodule_export]
+    use super::device::Frozen;
     #[pymodule_export]
     use super::exchanges::{HaloExchange, NeighborExchange, SparseExchange};
     #[pymodule_export]

@@ -6,6 +6,7 @@ use pyo3::types::PyTuple;
 use tensorwire_convert::Traffic;
 use tensorwire_exchange as exchange;
 
+use super::device::Stage;
 use super::fault::{Result, detached};
 use super::group::Group;
 use super::tiles::Loan;
@@ -70,13 +71,35 @@ impl Reshard {
         loan: &mut Loan,
         finish: &Bound<'_, PyAny>,
     ) -> PyResult<u64> {
-        let (py, (sources, mut destinations)) = (finish.py(), loan.tiles());
-        let (mut is_applied, mut dirty) = (false, Vec::new());
+        let (sources, mut destinations) = loan.tiles();
+        self.updating(finish, |plan| match in_place {
+            true => plan.update_in_place(version, &sources, &mut destinations),
+            false => plan.update(version, &sources, &mut destinations),
+        })
+    }
+
+    fn update_through(
+        &mut self,
+        version: Option<u64>,
+        round_bytes: usize,
+        stage: Py<PyAny>,
+        finish: &Bound<'_, PyAny>,
+    ) -> PyResult<u64> {
+        self.updating(finish, |plan| {
+            plan.update_through(version, round_bytes, &mut Stage::new(stage))
+        })
+    }
+}
+
+impl Reshard {
+    fn updating(
+        &mut self,
+        finish: &Bound<'_, PyAny>,
+        update: impl FnOnce(&mut exchange::Reshard) -> exchange::Result<u64> + Send,
+    ) -> PyResult<u64> {
+        let (py, mut is_applied, mut dirty) = (finish.py(), false, Vec::new());
         let outcome = detached(py, || {
-            let outcome = match in_place {
-                true => self.0.update_in_place(version, &sources, &mut destinations),
-                false => self.0.update(version, &sources, &mut destinations),
-            };
+            let outcome = update(&mut self.0);
             is_applied = outcome.is_ok();
             outcome.inspect_err(|error| dirty = error.dirty().to_vec())
         });

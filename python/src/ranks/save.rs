@@ -15,9 +15,9 @@ use tensorwire_exchange::{self as exchange, Error, ErrorKind};
 use tensorwire_store::{self as store, Series};
 
 use super::checkpoint::item_path;
+use super::device::Given;
 use super::fault::{Report, Result, call_back, detached};
 use super::group::{Group, Parts};
-use super::tiles::Strided;
 use crate::mesh;
 use crate::node::Node;
 use crate::value::preamble_from_python;
@@ -29,12 +29,13 @@ pub(crate) struct Manner(SaveOptions);
 /// One item of what a rank saves, in wire order.
 #[derive(FromPyObject)]
 pub(crate) enum Planned<'py> {
+    /// First, since it is the commonest and each variant that fails makes an exception.
+    Tiles(PyRef<'py, Node>, PyRef<'py, mesh::DistArray>, Vec<Given>),
     Group(PyRef<'py, Node>),
     /// Whether it differs by rank, and the item.
     Item(bool, Parts),
     /// The path of an item that is one entry whatever it holds, the rank that has it, and the item.
     Held(Vec<Bound<'py, PyAny>>, usize, Parts),
-    Tiles(PyRef<'py, Node>, PyRef<'py, mesh::DistArray>, Vec<Strided<false>>),
 }
 
 /// A [`Planned`] item that can be used without the GIL.
@@ -42,7 +43,7 @@ enum Step {
     Group(Head, u64),
     Item(bool, Item),
     Held(ItemPath, usize, Item),
-    Tiles(Head, DistArray, Vec<Strided<false>>),
+    Tiles(Head, DistArray, Vec<Given>),
 }
 
 /// Items, each with whether the first of its replicas is taken.
@@ -142,6 +143,10 @@ impl Checkpointer {
 
     fn wait(&self, py: Python<'_>) -> Result<()> {
         self.with_saver(py, exchange::Checkpointer::wait)
+    }
+
+    fn wait_together(&self, py: Python<'_>) -> Result<()> {
+        self.with_saver(py, exchange::Checkpointer::wait_together)
     }
 }
 
@@ -266,10 +271,11 @@ fn states<'a>(
             Step::Item(true, item) => State::per_rank(item.clone()),
             Step::Item(false, item) => State::common(item.clone()),
             Step::Held(.., item) => State::whole(item.clone()),
-            Step::Tiles(head, array, tiles) => {
-                let tiles = Vec::from_iter(tiles.iter().map(|tile| tile.tile()));
-                State::sharded(head.clone(), array.clone(), tiles)
-            }
+            Step::Tiles(head, array, tiles) => State::supplied(
+                head.clone(),
+                array.clone(),
+                tiles.iter().map(Given::supply).collect(),
+            ),
         };
         found.push(if *is_first { state.with_first_replica() } else { state });
     }

@@ -1,9 +1,11 @@
 """Shows a checkpoint to PyTorch's planner as the flat items that it expects, and fills them."""
 
 import dataclasses
+import functools
 import io
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -27,10 +29,9 @@ from .._endpoints import StorageOptions, StrPath, storage
 from .._errors import AmbiguousError, MismatchError, Path, ReplacedError, dotted
 from .._native import Node
 from ..distributed import _core
-from ..distributed._layout import holding
-from ..distributed._memory import Loan
-from ..mesh import DistArray
-from ._outline import region
+from ..distributed._fills import Fill, Fills
+from ..distributed._layout import Holding, Layout, holding
+from ..distributed._meshes import own_boxes
 from ._writer import BYTES_IO, Placed
 
 
@@ -86,26 +87,29 @@ class Reader(Placed, StorageReader):
         checkpoint, self._checkpoint = self._checkpoint or self._open(), None
         if plan.storage_data not in (None, checkpoint.id):
             raise ReplacedError("the checkpoint has been replaced since the load was planned")
-        loan, wanted, fills, seen = Loan(), [], [], set()
+        fills, landings, seen = [], [], set()
         for request in (it for it in plan.items if it.type == LoadItemType.TENSOR):
             item = self._items[request.storage_index.fqn]
             head, target = item.tensor, planner.resolve_tensor(request).detach()
             if target.shape != request.lengths:
                 raise MismatchError(f"the planner's {request.dest_index.fqn!r} has another shape")
             landing, dtype, identity = target, torch_dtype(head.dtype), _arrays.identity(target)
-            # A tied weight comes once for each name.
-            if target.dtype != dtype or identity in seen:
+            are_floats = all(
+                it.is_floating_point and it.itemsize > 1 for it in (dtype, target.dtype)
+            )
+            # A tied weight comes once for each name, and PyTorch casts between any two types.
+            if identity in seen or not (target.dtype == dtype or are_floats):
                 landing = torch.empty(target.shape, dtype=dtype, device="cpu")
             seen.add(identity)
-            fills.append((request, target, landing))
+            landings.append((request, target, landing))
             if target.numel():
-                box = region((tuple(request.storage_offsets), tuple(request.lengths)))
-                array = DistArray.from_boxes(head.shape, {0: [box]})
-                tiles = loan.write(item.path, holding(landing, item.path))
-                wanted.append((item.path, head.dtype, array, len(tiles)))
-        checkpoint.load(None, wanted, loan.checked())
-        loan.settle()
-        for request, target, landing in fills:
+                box = tuple(request.storage_offsets), tuple(target.shape)
+                layout = Layout(holding(landing, item.path).layout.dtype, head.shape, (box,))
+                held = Holding(layout, [landing])
+                fills.append(Fill(item.path, held, item.path, head.dtype, own_boxes(layout, 0)))
+        reads = Fills(fills, 0)
+        reads.run(functools.partial(checkpoint.load, None), reads.rounds, nullcontext)
+        for request, target, landing in landings:
             if landing is not target:
                 target.copy_(landing)
             planner.commit_tensor(request, target)

@@ -27,7 +27,7 @@ from .._versions import Versions
 from ..distributed import _core
 from ..distributed._group import parts_of
 from ..distributed._layout import holding
-from ..distributed._memory import Loan
+from ..distributed._staging import supplies
 from ._outline import Outline, Tensor, Value, outline_of, walk
 
 BYTES_IO = "io.BytesIO"
@@ -230,14 +230,14 @@ def _steps(
             head = parts[0][0]
             step: object = path, item.rank, parts
         elif isinstance(item, Tensor):
-            head, array, own = Node.tensor(item.dtype, item.shape), item.array(), []
+            head, array, own = Node.tensor(item.dtype, item.shape), item.array(), list[object]()
             head.attributes = {attr.TYPE: attr.TENSOR}
             if item.name in tied:
                 head.tie = tied[item.name]
             if tiles and item.name in tiles[1]:
                 for box in array.tiles(tiles[0]):
                     tensor = tiles[1][item.name][tuple(axis.start for axis in box)]
-                    own += Loan().read(path, holding(tensor, path))
+                    own += supplies(holding(tensor, path).arrays)
             step = head, array, own
         else:
             head = step = item
@@ -255,6 +255,6 @@ def _parts(value: Any, path: Path) -> list[tuple[Node, list[object]]]:
     planner = _encode.Planner(value, path)
     planner.add(value, None, path)
     return [
-        (head, [piece for array in arrays for piece in _arrays.payload(array)])
+        (head, [piece for array in arrays for piece in _arrays.payload(array, kept=True)])
         for head, arrays in planner.plan
     ]

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, Literal, Self
 
+from .._device import Arenas
 from .._endpoints import Owner, StorageOptions, StrPath, local_path, storage
 from .._errors import Error, InvalidError
 from . import _core
@@ -47,7 +48,7 @@ class Checkpointer:
         self._storage_options = dict(storage_options or {})
         with storage(storage_options):
             self._core = _core.Checkpointer(group._core, local_path(root), keep)
-        self._memo = Memo()
+        self._memo, self._arenas = Memo(), Arenas()
         self._watcher: threading.Thread | None = None
         # The group keeps this rank in the job until the last save is over.
         weakref.finalize(self, _finish, self._core, group, Owner())
@@ -78,6 +79,8 @@ class Checkpointer:
             with group._agreeing():
                 step = _checked(step)
             try:
+                # The save in flight holds the arena that this one is to reuse.
+                self._core.wait_together()
                 plan = prepared(
                     group,
                     state,
@@ -86,6 +89,7 @@ class Checkpointer:
                     sync=self._sync,
                     compress=self._compress,
                     memo=memo,
+                    arenas=self._arenas,
                 )
                 saving = self._core.save(step, *plan)
             finally:

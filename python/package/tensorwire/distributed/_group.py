@@ -274,7 +274,7 @@ def parts_of(state: object) -> list[tuple[Node, list[object]]]:
         return _core.copy_of(piece) if has_company and isinstance(piece, Lease) else piece
 
     parts = [
-        (head, [secured(piece) for array in arrays for piece in _arrays.payload(array)])
+        (head, [secured(piece) for array in arrays for piece in _arrays.payload(array, kept=True)])
         for head, arrays in plan
     ]
     versions.check()

@@ -16,12 +16,11 @@ from .._receive import check_matches
 from .._stateful import is_module, leaves
 from .._targets import Targets, put
 from . import _core
-from ._casts import assign_cast, check_apart, stand_in
 from ._contents import Contents, Stored, open_together
-from ._fsdp import drop_gathered
+from ._fills import Fill, Fills, Wanted
 from ._group import Group
 from ._layout import Holding, holding, is_dense
-from ._memory import Loan, scratch
+from ._memory import scratch
 from ._meshes import spread
 from ._names import Names, Origins, sliced
 from ._save import PerRank, is_tiled
@@ -140,33 +139,19 @@ class _Load:
 
     def run(self) -> Any:
         """Collective: fills the targets, and returns the state."""
-        group, loan, wanted, casts = self._group, Loan(), [], []
+        group = self._group
         (arrays,) = spread(group, [((path, source), held) for path, source, held in self._fills])
         with group._agreeing():
             state, steps = self._values()
             state, hand_over = self._targets.accept(state, wholly=False)
-            for (path, source, held), array in zip(self._fills, arrays, strict=True):
-                dtype = self._stored_type(path, source, held)
-                if dtype != held.layout.dtype:
-                    casts.append((held, held := stand_in(held, dtype)))
-                wanted.append((source, dtype, array, len(loan.write(path, held))))
-            tiles = loan.checked()
-            # The targets of casts must be sound too, though no byte is read straight into them.
-            if casts:
-                check_apart([(path, held) for path, _, held in self._fills])
-        try:
-            if isinstance(self._checkpoint, _core.Checkpoint):
-                self._checkpoint.load(group._core, wanted, tiles)
-            else:
-                with group._agreeing():
-                    self._checkpoint.load(group.rank, wanted, tiles)
-        finally:
-            loan.mark_changed()
+            planned = [
+                Fill(path, held, source, self._stored_type(path, source, held), array)
+                for (path, source, held), array in zip(self._fills, arrays, strict=True)
+            ]
+            fills = Fills(planned, group.rank)
+        rounds = max(map(int, group._core.distinct([b"%d" % fills.rounds])))
+        fills.run(self._load, rounds, group._agreeing)
         with group._agreeing():
-            loan.settle()
-            for held, stored in casts:
-                assign_cast(held, stored)
-            drop_gathered(held.owner for held, _ in casts)
             for (first, held), (other, twin) in self._twins:
                 if not all(map(same_bits, held.arrays, twin.arrays)):
                     raise unequal_twins(first, other)
@@ -174,6 +159,13 @@ class _Load:
             for step in (*steps, hand_over):
                 step()
         return state
+
+    def _load(self, wanted: Wanted, tiles: _core.Loan) -> None:
+        if isinstance(self._checkpoint, _core.Checkpoint):
+            self._checkpoint.load(self._group._core, wanted, tiles)
+        else:
+            with self._group._agreeing():
+                self._checkpoint.load(self._group.rank, wanted, tiles)
 
     def _stored_type(self, path: Path, source: Path, held: Holding) -> str:
         """The type of the stored tensor, which must suit its target."""

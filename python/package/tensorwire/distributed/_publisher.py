@@ -8,6 +8,8 @@ from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from .._aliases import ties
+from .._arrays import Array
+from .._device import Arenas, is_streamed
 from .._dtypes import name_of_given
 from .._errors import Error, Path, dotted
 from .._limits import Limits
@@ -20,6 +22,7 @@ from ._memory import Loan
 from ._meshes import own_boxes, spread
 from ._offers import merged
 from ._sides import Side, check_as_planned, check_ties, check_version, holdings, is_moved
+from ._staging import snapshot
 
 _LINGER = 10.0
 
@@ -69,7 +72,7 @@ class Publisher:
         max_subscribers: int | None = None,
         shared_memory: bool | None = None,
     ) -> None:
-        self._group, self._state = group, state
+        self._group, self._state, self._arenas = group, state, Arenas()
         with group._collective(None):
             with group._agreeing():
                 tensors, _ = _split(state)
@@ -132,11 +135,19 @@ class Publisher:
                 tensors, values = _split(self._state if state is None else state)
                 check_as_planned(self._layouts, tensors)
                 check_ties(self._ties, tensors)
-                loan = Loan()
-                for path in self._read:
+                arrays = [array for path in self._read for array in tensors[path].arrays]
+                loan, is_packed = Loan(), any(it.nbytes and is_streamed(it) for it in arrays)
+                for path in () if is_packed else self._read:
                     loan.read(path, tensors[path])
                 tiles, note = loan.checked(), None if values is ABSENT else dumps(values)
+            if is_packed:
+                return self._core.publish_packed(version, lambda: self._packed(arrays), note)
             return self._core.publish(version, tiles, note)
+
+    def _packed(self, arrays: list[Array]) -> _core.Frozen:
+        places = self._core.places()
+        tiles = [(it, at, dtype) for it, (at, _, dtype) in zip(arrays, places, strict=True)]
+        return _core.Frozen(snapshot(self._arenas, tiles, places[-1][1]))
 
     def close(self, timeout: float = _LINGER) -> None:
         """Tells the subscribers that no version will follow, and frees the snapshots.
@@ -144,6 +155,7 @@ class Publisher:
         Those that are connected have up to `timeout` seconds to fetch the last. The end of a `with`
         block does this too, but after an exception it only hangs up, so they wait for a restart.
         """
+        self._arenas = Arenas()
         self._core.close(timeout)
 
     def __enter__(self) -> Self:
@@ -156,6 +168,7 @@ class Publisher:
         traceback: TracebackType | None,
     ) -> None:
         if is_failure(error):
+            self._arenas = Arenas()
             self._core.abort()
         else:
             self.close()

@@ -4,10 +4,11 @@ import math
 from collections import defaultdict
 
 from .._aliases import same_bits, ties, unequal_twins
+from .._device import is_streamed
 from .._errors import NotFoundError, Path, dotted, name_of, names_of
 from .._stateful import StateDicts
 from .._targets import ABSENT, Targets
-from . import _core, _sides
+from . import _core, _sides, _staging
 from ._group import Group
 from ._layout import Holding, Tile, Tiles, is_dense
 from ._memory import Loan, scratch
@@ -80,7 +81,7 @@ class Reshard:
         What arrives is staged, and applied only once every rank has verified all its parts. So
         after an error or Ctrl-C, the destinations all hold what `self.version` says. With
         `in_place=True` it goes straight into them, and an exception's `dirty` names those that were
-        written to.
+        written to. Only that way do a GPU's tensors need no whole copy on the host.
 
         Ranks that give a `version` must give the same one, above the last; the others learn it. If
         none does, it is the last plus 1, starting at 1.
@@ -100,10 +101,7 @@ class Reshard:
                 sides = _sides.sources(source), _sides.holdings(targets.tensors.items())
                 for planned, side in zip(self._layouts, sides, strict=True):
                     _sides.check_as_planned(planned, side)
-                for path in self._layouts[0]:
-                    loan.read(path, sides[0][path])
-                for path, parts in self._filled.items():
-                    loan.write(path, sides[1][path], wholly=parts[0].view == ())
+                stage = self._lend(loan, *sides, in_rounds=bool(in_place) and self._has_devices)
                 _sides.check_ties(self._ties, sides[1])
                 hand_over = _sides.handing_over(targets, destination, self._origins, offers.get)
                 tiles = loan.checked()
@@ -112,13 +110,34 @@ class Reshard:
 
             def finish(is_applied: bool, held: int | None) -> None:
                 self._version = held
+                if stage:
+                    stage.settle()
                 if is_applied:
                     loan.settle()
                     hand_over()
                 elif in_place:
                     loan.mark_changed()
 
+            if stage:
+                return self._core.update_through(version, _staging.ROUND_BYTES, stage, finish)
             return self._core.update(version, bool(in_place), tiles, finish)
+
+    def _lend(
+        self, loan: Loan, sources: _sides.Side, wanted: _sides.Side, *, in_rounds: bool
+    ) -> _staging.Stage | None:
+        for path in self._layouts[0]:
+            (loan.read_later if in_rounds else loan.read)(path, sources[path])
+        for path, parts in self._filled.items():
+            if in_rounds:
+                loan.write_later(path, wanted[path])
+            else:
+                loan.write(path, wanted[path], wholly=parts[0].view == ())
+        if not in_rounds:
+            return None
+        return _staging.Stage(
+            [array for path in self._layouts[0] for array in sources[path].arrays],
+            [array for path in self._filled for array in wanted[path].arrays],
+        )
 
     def _plan(self, names: Names | None, cast: bool) -> None:
         group = self._group
@@ -163,7 +182,10 @@ class Reshard:
                 for side, layouts, parts in zip(sides, arrays, ({}, self._filled), strict=True)
             ]
         self._core = _core.Reshard(group._core.with_compression(self._compress), cast, *declared)
-        has_twins = merged(group, [["twins"]] if twins else [])
+        tiles = (array for side in sides for _, held in side for array in held.arrays)
+        own = [b"twins"] * bool(twins) + [b"devices"] * any(map(is_streamed, tiles))
+        anywhere = group._core.distinct(own)
+        has_twins, self._has_devices = b"twins" in anywhere, b"devices" in anywhere
         self._twins = _Twins(group, source, twins, self._origins, cast) if has_twins else None
 
     def _choose_sources(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from .. import _arrays, _encode
 from .. import _attributes as attr
 from .._arrays import Array
+from .._device import Arenas
 from .._dtypes import SUB_BYTE, name_of_dtype
 from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import Error, InvalidError, Path
@@ -19,8 +20,8 @@ from ._errors import Report, report
 from ._group import Group, parts_of
 from ._layout import Holding, Tile, Tiles, holding, is_dense
 from ._memo import Known, Memo
-from ._memory import Loan
 from ._meshes import spread
+from ._staging import supplies
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +71,12 @@ def prepared(
     sync: bool,
     compress: bool | None,
     memo: Memo | None = None,
+    arenas: Arenas | None = None,
 ) -> tuple[_core.Manner, list[tuple[object, bool]], Callable[[], Report | None]]:
-    """Collective: how to save, what, and a check that no tensor has changed since."""
+    """Collective: how to save, what, and a check that no tensor has changed since.
+
+    With `arenas`, what is on a GPU is copied at once, and else as it is written.
+    """
     with group._agreeing():
         if as_container(state) is None and not is_stateful(state):
             raise TypeError(f"a checkpoint is a container, not {type(state).__name__}")
@@ -89,19 +94,22 @@ def prepared(
     (arrays,) = spread(group, planner.tiled)
     with group._agreeing():
         layouts, steps = iter(arrays), []
+        tiles = supplies([tile for _, held in planner.tiled for tile in held.arrays], arenas)
         for head, contents in plan:
             is_first = replicas == "first" or id(head) in planner.buffers
             match contents:
-                case [Known() as known]:
+                case [Known() as known] if known.tile is not None:
                     step: object = head, next(layouts), [known.tile]
-                case [Holding() as held]:
-                    step = head, next(layouts), Loan().read((), held)
+                case [Holding() as held] | [Known(held=held)]:
+                    step = head, next(layouts), [next(tiles) for _ in held.arrays]
                 case [PerRank(parts)]:
                     step = True, parts
                 case _ if head.count is not None:
                     step = head
                 case _:
-                    pieces = [piece for array in contents for piece in _arrays.payload(array)]
+                    pieces = [
+                        piece for array in contents for piece in _arrays.payload(array, kept=True)
+                    ]
                     step = False, [(head, pieces)]
             steps.append((step, is_first))
 
@@ -142,7 +150,7 @@ class _Planner(_encode.Planner):
             self._buffer_paths.update((*path, name) for name in buffer_names(item))
         if self._memo is None or (signature := self._memo.signature(item, key)) is None:
             super().add(item, key, path)
-        elif known := self._memo.recall(path, signature):
+        elif known := self._memo.recall(path, signature, item):
             self.plan.append((known.head, [known]))
             self.tiled.append((path, known.held))
             self.watched.append((path, item))

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::coding::{Coder, CodingError, Patch};
+use crate::coding::{Coder, CodingError, DeltaChecksums, Patch};
 use crate::error::error;
 use crate::{Error, ItemPath, Result, check_headroom};
 
@@ -45,8 +45,22 @@ impl DeltaBlock {
         coder.apply_in_place(&self.stored, block).map_err(|error| self.locate(error))
     }
 
+    /// Refuses a wrong, changed or already updated base, at the cost of its checksum alone.
+    pub fn check_base(&self, base: &[u8]) -> Result<()> {
+        self.check_len(base)?;
+        let checked = DeltaChecksums::of(&self.stored).and_then(|sums| sums.verify_base(base));
+        checked.map_err(|error| self.locate(error))
+    }
+
+    /// As [`Coder::apply_reversibly`].
+    pub fn apply_reversibly(&self, coder: &mut Coder, block: &mut [u8]) -> Result<Option<Patch>> {
+        self.check_len(block)?;
+        check_headroom(block.len() as u64 / 2)?;
+        coder.apply_reversibly(&self.stored, block).map_err(|error| self.locate(error))
+    }
+
     /// As [`check`](Self::check), but keeps the work unless that would take much memory.
-    pub fn prepare(&self, coder: &mut Coder, base: &[u8]) -> Result<Option<Patch>> {
+    fn prepare(&self, coder: &mut Coder, base: &[u8]) -> Result<Option<Patch>> {
         let patch = coder.prepare(&self.stored, base).map_err(|error| self.locate(error))?;
         let patch = patch.filter(|patch| patch.size_bytes() <= base.len() / 2);
         check_headroom(patch.as_ref().map_or(0, Patch::size_bytes) as u64).map(|()| patch)

@@ -17,8 +17,6 @@ pub(crate) struct Delta {
     spec: TensorSpec,
     blocks: Vec<DeltaBlock>,
     origin: Origin,
-    /// What `check` kept of each block's work.
-    patches: Vec<Option<Patch>>,
     /// For each block that has been changed in place, its number and the way back.
     undo: Vec<(usize, Undo)>,
 }
@@ -38,12 +36,11 @@ impl PartialEq for Delta {
 #[pymethods]
 impl Delta {
     /// Refuses a base that this does not apply to, and writes nothing.
-    fn check(&mut self, py: Python<'_>, base: Borrowed) -> Result<()> {
-        let (base, coder) = (base.as_ref(), &mut Coder::new());
+    fn check(&self, py: Python<'_>, base: Borrowed) -> Result<()> {
+        let base = base.as_ref();
         self.check_len(base)?;
-        let prepare = |block: &DeltaBlock| block.prepare(coder, &base[block.range()]);
-        self.patches = py.detach(|| self.blocks.iter().map(prepare).collect::<WireResult<_>>())?;
-        Ok(())
+        let check = |block: &DeltaBlock| block.check_base(&base[block.range()]);
+        Ok(py.detach(|| self.blocks.iter().try_for_each(check))?)
     }
 
     /// The new tensor, in memory of its own.
@@ -62,7 +59,7 @@ impl Delta {
         Ok(Node::of_item(item, &self.origin).counted())
     }
 
-    /// Turns a base that has passed `check` into the new tensor.
+    /// Turns the base into the new tensor. After an error, `revert` takes back what was done.
     fn apply(&mut self, py: Python<'_>, mut base: BorrowedMut) -> Result<()> {
         let (payload, mut coder) = (base.as_mut(), Coder::new());
         self.check_len(payload)?;
@@ -70,10 +67,7 @@ impl Delta {
         Ok(py.detach(|| -> WireResult<()> {
             for (number, block) in self.blocks.iter().enumerate() {
                 let part = &mut payload[block.range()];
-                // If the base has changed since `check`, the longer way below says where.
-                if let Some(mut patch) = self.patches.get_mut(number).and_then(Option::take)
-                    && patch.swap(part).is_ok()
-                {
+                if let Some(patch) = block.apply_reversibly(&mut coder, part)? {
                     self.undo.push((number, Undo::Patch(patch)));
                     continue;
                 }
@@ -97,7 +91,7 @@ impl Delta {
             self.undo.drain(..).try_for_each(|(number, back)| {
                 let part = &mut payload[self.blocks[number].range()];
                 let outcome = match back {
-                    Undo::Patch(mut patch) => patch.swap(part),
+                    Undo::Patch(patch) => patch.apply_checked(part),
                     Undo::Delta(stored) => coder.apply_in_place(&stored, part),
                 };
                 match outcome {
@@ -116,7 +110,7 @@ impl Delta {
     pub(crate) fn new(head: Head, blocks: Vec<DeltaBlock>, origin: Origin) -> Result<Self> {
         let no_tensor = || Error::new(ErrorKind::Misuse, "the item is not a tensor");
         let spec = head.as_spec().ok_or_else(no_tensor)?.clone();
-        Ok(Self { head, spec, blocks, origin, patches: Vec::new(), undo: Vec::new() })
+        Ok(Self { head, spec, blocks, origin, undo: Vec::new() })
     }
 
     fn check_len(&self, base: &[u8]) -> WireResult<()> {

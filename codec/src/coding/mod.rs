@@ -153,6 +153,16 @@ impl Coder {
         self.differ.apply_in_place(&mut self.compressor, stored, block)
     }
 
+    /// As [`apply_in_place`](Self::apply_in_place), and gives a [`Patch`] that leads back. Where there
+    /// is none of at most half the block's size, it gives `None` and leaves `block` as it was.
+    pub fn apply_reversibly(
+        &mut self,
+        stored: &[u8],
+        block: &mut [u8],
+    ) -> Result<Option<Patch>, CodingError> {
+        self.differ.apply_reversibly(stored, block)
+    }
+
     /// Gives the verdict that applying a delta to `base` would, and writes nothing. To update many
     /// blocks or none, check them all first.
     pub fn check(&mut self, stored: &[u8], base: &[u8]) -> Result<(), CodingError> {

@@ -43,24 +43,33 @@ impl Coders {
             assert_eq!(coder.apply(stored, base, &mut new), verdict);
             assert_eq!(coder.apply_in_place(stored, &mut block), verdict);
             assert!(block == if verdict.is_ok() { &new[..] } else { base });
+            let mut reversible = base.to_vec();
+            let back = coder.apply_reversibly(stored, &mut reversible).unwrap_or_else(|error| {
+                assert!(Err(error) == verdict && reversible == base);
+                None
+            });
+            assert!(verdict.is_ok() || back.is_none());
             let prepared = coder.prepare(stored, base);
             assert_eq!(prepared.as_ref().err(), verdict.as_ref().err());
             let patch = prepared?;
             let is_listed = matches!(Method::of(stored)?, Method::Unchanged | Method::Sparse);
             assert_eq!(patch.is_some(), is_listed);
-            if let Some(mut patch) = patch {
+            if let Some(patch) = patch {
                 block.copy_from_slice(base);
                 patch.apply(&mut block);
                 assert!(block == new);
+            }
+            if let Some(back) = back {
+                assert!(reversible == new);
+                back.apply_checked(&mut reversible).unwrap();
                 if new != base {
-                    assert_eq!(patch.swap(&mut block), Err(CodingError::AlreadyApplied));
-                }
-                block.copy_from_slice(base);
-                for expected in [&new[..], base] {
-                    patch.swap(&mut block).unwrap();
-                    assert!(block == expected);
+                    assert_eq!(
+                        back.apply_checked(&mut reversible),
+                        Err(CodingError::AlreadyApplied)
+                    );
                 }
             }
+            assert!(reversible == base);
             Ok(new)
         })
     }

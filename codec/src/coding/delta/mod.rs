@@ -45,7 +45,8 @@ impl DeltaChecksums {
         self.result
     }
 
-    fn verify_base(self, base: &[u8]) -> Result<()> {
+    /// Refuses any block but the base.
+    pub fn verify_base(self, base: &[u8]) -> Result<()> {
         match crc32fast::hash(base) {
             found if found == self.base => Ok(()),
             found if found == self.result => Err(CodingError::AlreadyApplied),
@@ -98,6 +99,10 @@ impl<'a> Delta<'a> {
         let outcome = reader.read(self.body, base, target);
         self.verify(base).and(outcome)
     }
+}
+
+fn can_patch(block: &[u8]) -> bool {
+    u32::try_from(block.len()).is_ok()
 }
 
 /// The shortest body so far. With no method it is the raw result, which is not written yet.
@@ -212,14 +217,41 @@ impl Differ {
         let delta = Delta::parse(stored)?;
         match delta.method {
             Method::Unchanged => delta.verify(block),
-            // Touching only the words that change leaves most cache lines clean.
             Method::Sparse => {
                 delta.read(&mut self.reader, block, block)?;
-                self.reader.add_to(block);
-                delta.checksums.verify_result(block).inspect_err(|_| self.reader.take_from(block))
+                self.make_changes(delta.checksums, block)
             }
             _ => self.decode_aside(compressor, &delta, block).map(|new| block.copy_from_slice(new)),
         }
+    }
+
+    pub(super) fn apply_reversibly(
+        &mut self,
+        stored: &[u8],
+        block: &mut [u8],
+    ) -> Result<Option<Patch>> {
+        let delta = Delta::parse(stored)?;
+        let back = DeltaChecksums { base: delta.checksums.result, result: delta.checksums.base };
+        match delta.method {
+            Method::Unchanged => {
+                delta.verify(block).map(|()| Some(Patch::unchanged(back, block.len())))
+            }
+            Method::Sparse if can_patch(block) => {
+                delta.read(&mut self.reader, block, block)?;
+                if self.reader.listed_bytes() > block.len() / 2 {
+                    return Ok(None);
+                }
+                let patch = Patch::new(back, &self.reader, block);
+                self.make_changes(delta.checksums, block).map(|()| Some(patch))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Touching only the words that the reader has listed leaves most cache lines clean.
+    fn make_changes(&self, checksums: DeltaChecksums, block: &mut [u8]) -> Result<()> {
+        self.reader.add_to(block);
+        checksums.verify_result(block).inspect_err(|_| self.reader.take_from(block))
     }
 
     pub(super) fn check(
@@ -246,7 +278,9 @@ impl Differ {
         Ok(match method {
             Method::Unchanged => Some(Patch::unchanged(checksums, base.len())),
             // Checking left both the changes and the result in scratch memory.
-            Method::Sparse => Some(Patch::new(checksums, &self.reader, &self.block[..base.len()])),
+            Method::Sparse if can_patch(base) => {
+                Some(Patch::new(checksums, &self.reader, &self.block[..base.len()]))
+            }
             _ => None,
         })
     }

@@ -1,20 +1,19 @@
 //! A delta that has been verified and decoded, so that making it is quick and cannot fail.
 
-use std::mem::swap;
-
 use super::DeltaChecksums;
 use super::sparse::SparseReader;
 use crate::coding::CodingError;
 use crate::coding::word::with_width;
 
 /// The words of a block that change, and their new values.
-/// [`Coder::prepare`](crate::coding::Coder::prepare) makes it.
+/// [`Coder::prepare`](crate::coding::Coder::prepare) makes one, and
+/// [`Coder::apply_reversibly`](crate::coding::Coder::apply_reversibly) one that leads back.
 #[derive(Clone, Debug)]
 pub struct Patch {
     checksums: DeltaChecksums,
     block_len: usize,
     width: usize,
-    places: Vec<usize>,
+    places: Vec<u32>,
     words: Vec<u8>,
 }
 
@@ -28,7 +27,7 @@ impl Patch {
         let (width, places) = changes.places();
         let words = with_width!(width, W => {
             let words = result.as_chunks::<W>().0;
-            places.iter().map(|&place| words[place]).collect::<Vec<_>>().into_flattened()
+            places.iter().map(|&place| words[place as usize]).collect::<Vec<_>>().into_flattened()
         });
         Self { checksums, block_len: result.len(), width, places, words }
     }
@@ -44,24 +43,14 @@ impl Patch {
         with_width!(self.width, W => {
             let words = block.as_chunks_mut::<W>().0;
             for (&place, &word) in self.places.iter().zip(self.words.as_chunks().0) {
-                words[place] = word;
+                words[place as usize] = word;
             }
         });
     }
 
-    /// As [`apply`](Self::apply), but verifies first that `block` is still the base, and keeps the
-    /// old words: the patch becomes its own inverse, so a second call undoes the first.
-    pub fn swap(&mut self, block: &mut [u8]) -> Result<(), CodingError> {
-        assert_eq!(block.len(), self.block_len, "a patch is for blocks of one length");
-        self.checksums.verify_base(block)?;
-        with_width!(self.width, W => {
-            let words = block.as_chunks_mut::<W>().0;
-            for (&place, word) in self.places.iter().zip(self.words.as_chunks_mut().0) {
-                swap(&mut words[place], word);
-            }
-        });
-        swap(&mut self.checksums.base, &mut self.checksums.result);
-        Ok(())
+    /// As [`apply`](Self::apply), but verifies first that `block` is still the base.
+    pub fn apply_checked(&self, block: &mut [u8]) -> Result<(), CodingError> {
+        self.checksums.verify_base(block).map(|()| self.apply(block))
     }
 
     /// The memory that it holds.

@@ -128,12 +128,16 @@ impl SparseReader {
         }
     }
 
-    /// The width of a word, and the places in the block of those that change.
-    pub(in crate::coding::delta) fn places(&self) -> (usize, Vec<usize>) {
+    /// The bytes that a list of the changed words and their places takes.
+    pub(in crate::coding::delta) fn listed_bytes(&self) -> usize {
+        self.places.len() * (size_of::<u32>() + self.width)
+    }
+
+    /// The width of a word, and the places of those that change in a block of under 4 GiB.
+    pub(in crate::coding::delta) fn places(&self) -> (usize, Vec<u32>) {
         let mut places = Vec::with_capacity(self.places.len());
         for (&end, first) in self.ends.iter().zip((0..).step_by(SEGMENT_LEN)) {
-            places
-                .extend(self.places[places.len()..end].iter().map(|&place| first + place as usize));
+            places.extend(self.places[places.len()..end].iter().map(|&place| first + place));
         }
         (self.width, places)
     }

@@ -10,7 +10,14 @@ from support import REPOSITORY, python, require
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/python.md", "docs/compression.md", "docs/migrating.md"]
+    "name",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/streaming.md",
+        "docs/compression.md",
+        "docs/migrating.md",
+    ],
 )
 def test_the_manual_runs(name, tmp_path):
     require("torch")

@@ -82,8 +82,9 @@ def test_ranks_join_again_after_a_restart_without_a_process_group(torch, tmp_pat
     assert torchrun(2, tmp_path / "rank.py", restarts=1) == "1 1\n"
 
 
-def test_the_manual_runs(torch, tmp_path):
-    page = (REPOSITORY / "docs/distributed.md").read_text()
+@pytest.mark.parametrize("name", ["distributed.md", "checkpoints.md"])
+def test_the_manual_runs(torch, tmp_path, name):
+    page = (REPOSITORY / "docs" / name).read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (tmp_path / "manual.py").write_text("\n".join([*blocks, "print('done', end='')"]))
     assert torchrun(4, "manual.py", cwd=tmp_path) == "done" * 4

@@ -2,7 +2,7 @@
 //!
 //! What means the same in both formats becomes our own layout, quantization or composite. The rest
 //! travels in attributes named `hurray.*` and in the extension layout `hurray`, which
-//! docs/hurray.md specifies. hurray-core codes the descriptors; the containers are parsed here,
+//! spec/hurray.md specifies. hurray-core codes the descriptors; the containers are parsed here,
 //! because no declared size may be trusted.
 
 mod attributes;

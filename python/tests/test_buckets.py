@@ -273,11 +273,30 @@ def test_each_failure_names_its_cause_and_no_secret(bucket):
         (url, {"aws_session_token": "wrong-secret"}, OSError, "[Tt]oken"),
         (url, {"regoin": "wrong-secret"}, tw.MisuseError, "regoin"),
         (f"s3://me:wrong-secret@{bucket.name}/a.twr", None, tw.MisuseError, "hold no keys"),
+        (f"s3://me:a/wrong-secret@{bucket.name}/a.twr", None, tw.MisuseError, "hold no keys"),
+        (f"{url}?sig=wrong-secret", None, tw.MisuseError, "no query"),
     ]:
         with pytest.raises(kind, match=cause) as raised:
             tw.load(source, storage_options=options)
         assert "wrong-secret" not in str(raised.value) and SECRET_KEY not in str(raised.value)
     assert "NoSuchBucket" in command("convert", url, "s3://no-such-bucket/b.twr", status=1)
+
+
+def test_missing_keys_are_named(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", bucket.proxy.url)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    bucket.proxy.fault = lambda request: 404
+    with pytest.raises(OSError, match="no keys are set"):
+        tw.load(f"{bucket.url}/a.twr")
+    assert bucket.proxy.requests[0].path == "/latest/api/token"
+
+
+def test_a_failure_is_not_asked_about_a_second_time(bucket):
+    bucket.proxy.fault = lambda request: 400
+    with pytest.raises(OSError, match="400"):
+        tw.load(f"{bucket.url}/a.twr")
+    assert len(bucket.proxy.requests) == 1
 
 
 def test_storage_options_take_the_place_of_variables(bucket, monkeypatch):

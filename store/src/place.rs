@@ -90,12 +90,23 @@ fn local(path: &Path) -> Result<PathBuf> {
     Ok(decoded[usize::from(cfg!(windows))..].into())
 }
 
-fn shown(scheme: &str, mut rest: &str) -> String {
-    if scheme.starts_with("http") {
-        rest = rest.split(['?', '#']).next().unwrap_or_default();
-    }
-    let host_end = rest.find('/').unwrap_or(rest.len());
-    format!("{scheme}://{}", &rest[rest[..host_end].rfind('@').map_or(0, |at| at + 1)..])
+fn shown(scheme: &str, rest: &str) -> String {
+    let host = rest.split('/').next().unwrap_or_default();
+    // A secret key may hold a slash, so a colon that no port follows starts one.
+    let is_port = |text: &str| text.ends_with(']') || text.parse::<u16>().is_ok();
+    let has_password = host.rsplit_once(':').is_some_and(|(_, end)| !is_port(end));
+    let authority = if has_password && !host.contains('@') { rest } else { host };
+    let rest = &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
+    let has_query = scheme.starts_with("http") || has_settings(rest);
+    format!(
+        "{scheme}://{}",
+        &rest[..rest.find(['?', '#']).filter(|_| has_query).unwrap_or(rest.len())]
+    )
+}
+
+/// Whether a bucket's URL ends in a query, as other programs take settings and signatures.
+pub(crate) fn has_settings(url: &str) -> bool {
+    url.split_once('?').is_some_and(|(_, query)| query.contains('='))
 }
 
 #[cfg(feature = "cloud")]
@@ -137,6 +148,10 @@ mod tests {
         for (url, expected) in [
             ("https://me:secret@host/a@b?sig=secret/x#y", "https://host/a@b"),
             ("s3://key:secret@bucket/what?", "s3://bucket/what?"),
+            ("s3://key:sec/ret@bucket/a", "s3://bucket/a"),
+            ("az://container/a?sv=1&sig=secret", "az://container/a"),
+            ("http://host:80/a@b", "http://host:80/a@b"),
+            ("http://[::1]/a@b", "http://[::1]/a@b"),
             ("folder/a?b", "folder/a?b"),
         ] {
             assert_eq!(Place::shown(url), Path::new(expected));

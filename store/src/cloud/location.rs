@@ -9,6 +9,7 @@ use tensorwire_blocking_driver::{Error, Result};
 
 use super::process::{Process, Task};
 use super::service::{Provider, Service};
+use crate::place::has_settings;
 use crate::store::error;
 
 #[derive(Clone, Debug)]
@@ -41,6 +42,9 @@ impl Location {
             let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
             if bucket.is_empty() || !bucket.chars().all(is_name) {
                 return Err(malformed("it must start with a bucket's name, and hold no keys"));
+            }
+            if has_settings(key) {
+                return Err(malformed("a bucket's takes no query; give storage options instead"));
             }
             (bucket.to_owned(), Key::parse(key))
         };

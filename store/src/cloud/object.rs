@@ -11,6 +11,7 @@ use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 use tensorwire_blocking_driver::{Owner, Pace, ReadAt, Result};
 
 use super::location::{Location, if_found};
+use super::patience::Status;
 use super::process::Task;
 use super::service::replaced;
 use crate::remote::{Object, START_BYTES};
@@ -38,12 +39,13 @@ impl Version {
     /// Asks for the first bytes, and not for the head alone, which a signed URL does not allow.
     pub(super) fn open(location: Location) -> Result<Option<Self>> {
         let found = location.call(|client, key| async move {
-            let start = GetOptions::new().with_range(Some(0..START_BYTES));
+            let (mut start, status) =
+                (GetOptions::new().with_range(Some(0..START_BYTES)), Status::default());
+            start.extensions.insert(status.clone());
             match if_found(client.get_opts(&key, start).await) {
                 Ok(Some(reply)) => Ok(Some((reply.meta.clone(), reply.bytes().await?))),
                 Ok(None) => Ok(None),
-                // An empty object has no range to give. The cause says if a server answered at all.
-                Err(error) if was_answered(&error) => match client.head(&key).await {
+                Err(error) if status.has_no_range() => match client.head(&key).await {
                     Ok(meta) if meta.size == 0 => Ok(Some((meta, Bytes::new()))),
                     _ => Err(error),
                 },
@@ -93,11 +95,6 @@ impl Version {
         front.copy_from_slice(&held[..front.len()]);
         Ok((rest, offset + front.len() as u64))
     }
-}
-
-fn was_answered(error: &object_store::Error) -> bool {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |&e| e.source());
-    !causes.any(|cause| cause.is::<object_store::client::HttpError>())
 }
 
 fn is_same(a: &ObjectMeta, b: &ObjectMeta) -> bool {

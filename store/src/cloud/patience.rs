@@ -3,6 +3,8 @@
 //! The HTTP client's own `read_timeout` starts with the request, so on a slow link it would end
 //! every upload of a part. Here the wait for a reply starts once the body has been sent.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -32,6 +34,10 @@ struct Patient {
     stall_time: Duration,
 }
 
+/// An extension of a request that takes the status of its last reply, which errors show only as text.
+#[derive(Clone, Default)]
+pub(super) struct Status(Arc<AtomicU16>);
+
 /// A request's body, which the client drops once it has handed all of it to the system.
 struct Outgoing {
     bytes: Bytes,
@@ -54,8 +60,9 @@ impl HttpConnector for Connector {
 #[async_trait]
 impl HttpService for Patient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let stall_time = self.stall_time;
+        let (stall_time, status) = (self.stall_time, request.extensions().get::<Status>().cloned());
         let reply = self.send(request).await.map_err(repeatable)?;
+        status.inspect(|status| status.0.store(reply.status().as_u16(), Relaxed));
         Ok(reply.map(|body| {
             let frames = stream::try_unfold(body, move |mut body| async move {
                 let frame = timeout(stall_time, body.frame()).await.map_err(|_| stalled())?;
@@ -67,8 +74,8 @@ impl HttpService for Patient {
 }
 
 impl Patient {
-    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let (mut request, (unsent, sent)) = (request, oneshot::channel());
+    async fn send(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let (unsent, sent) = oneshot::channel();
         let len = request.body().content_length() as u64;
         // Other bodies are short, and the client must be able to send them on after a redirect.
         if len > 0 && request.body().as_bytes().is_none() {
@@ -88,6 +95,13 @@ impl Patient {
             Either::Left((reply, _)) => reply,
             Either::Right(_) => Err(stalled()),
         }
+    }
+}
+
+impl Status {
+    /// Whether the reply may be that of an empty object, which has no range to give.
+    pub(super) fn has_no_range(&self) -> bool {
+        matches!(self.0.load(Relaxed), 200 | 206 | 416)
     }
 }
 

@@ -19,6 +19,8 @@ use crate::store::error;
 
 /// A setting whose name has one of these is never shown.
 const SECRET_WORDS: [&str; 5] = ["key", "secret", "token", "sas", "credential"];
+const NO_KEYS: &str = "; no keys are set, so this machine's role was tried: set AWS_ACCESS_KEY_ID and \
+    AWS_SECRET_ACCESS_KEY (~/.aws is not read), or for a public bucket AWS_SKIP_SIGNATURE=true";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Provider {
@@ -122,7 +124,15 @@ impl Service {
             }
             _ => (Other, "the request failed"),
         };
-        io::Error::new(kind, format!("{what}: {}", self.tell(cause))).into()
+        let hint = if kind != NotFound && self.lacks_keys() { NO_KEYS } else { "" };
+        io::Error::new(kind, format!("{what}: {}{hint}", self.tell(cause))).into()
+    }
+
+    /// Whether S3's client falls back on the machine's role, which most machines do not have.
+    fn lacks_keys(&self) -> bool {
+        let ways = ["access_key", "web_identity", "container_credentials", "skip_signature"];
+        self.provider == Provider::S3
+            && !self.settings().any(|(name, _)| ways.iter().any(|way| name.contains(way)))
     }
 
     /// The variables, and then what was given. Keys that were given take no token of others'.

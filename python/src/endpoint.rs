@@ -19,6 +19,9 @@ pub(crate) trait Channel: Read + Write + Send + Sync {
     fn refresh(&mut self, _: Python<'_>) -> PyResult<()> {
         Ok(())
     }
+
+    /// Ends a series of reads, after which Python code may look at the source.
+    fn settle(&mut self) {}
 }
 
 /// The quickest way to use an `Endpoint` of `tensorwire._endpoints`.
@@ -105,5 +108,23 @@ impl Pulse {
             *self = Self::start();
         }
         Ok(())
+    }
+}
+
+/// Lets Ctrl-C and other threads through to a long walk, which holds the GIL.
+#[derive(Default)]
+pub(crate) struct Turns(u32);
+
+impl Turns {
+    /// Some milliseconds' worth: it may take five to get the GIL back.
+    const ITEMS: u32 = 1 << 15;
+
+    /// Counts one item.
+    pub(crate) fn take(&mut self, py: Python<'_>) -> PyResult<()> {
+        self.0 = (self.0 + 1) % Self::ITEMS;
+        if self.0 == 0 {
+            py.detach(|| ());
+        }
+        py.check_signals()
     }
 }

@@ -6,9 +6,11 @@ use std::{io, iter};
 
 use pyo3::exceptions::{PyBlockingIOError, PyTimeoutError};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use tensorwire_blocking_driver::{Error, ErrorKind};
 
 use crate::lease::check_in_use;
+use crate::package::hook;
 use crate::value::path_to_python;
 
 /// What a method of this module gives; `?` takes both kinds of error.
@@ -43,6 +45,18 @@ impl From<Exception> for PyErr {
             Exception::Python(error) => error,
         }
     }
+}
+
+/// Adds `path` to one of the package's errors that has none.
+pub(crate) fn located(error: Exception, path: &Bound<'_, PyTuple>) -> Exception {
+    let (py, error) = (path.py(), PyErr::from(error));
+    let locate = || -> PyResult<()> {
+        if error.value(py).is_instance(&hook!(py, _errors.Error)?)? {
+            hook!(py, _errors.located)?.call1((error.value(py), path))?;
+        }
+        Ok(())
+    };
+    locate().err().unwrap_or(error).into()
 }
 
 fn of_kind(py: Python<'_>, error: &Error) -> PyResult<PyErr> {

@@ -36,7 +36,7 @@ pub(crate) struct Lease {
 #[pymethods]
 impl Lease {
     #[new]
-    fn new(storage: Bound<'_, PyAny>, start: usize, len: usize) -> Result<Self> {
+    pub(crate) fn new(storage: Bound<'_, PyAny>, start: usize, len: usize) -> Result<Self> {
         let place = place_of(&storage)?;
         let end = start.checked_add(len).filter(|&end| place.0 != 0 && end <= place.1);
         Ok(Self { storage: storage.unbind(), place, bytes: start..end.ok_or_else(moved)? })
@@ -58,13 +58,7 @@ impl Lease {
 
     /// Copies `data` here without releasing the GIL.
     fn fill(&self, py: Python<'_>, data: Borrowed) -> Result<()> {
-        let data = data.as_ref();
-        if data.len() != self.bytes.len() {
-            return Err(PyValueError::new_err("a lease is filled whole").into());
-        }
-        // SAFETY: these bytes are the storage's, and no Python code runs before the copy ends.
-        unsafe { self.start(py)?.copy_from(data.as_ptr(), data.len()) };
-        Ok(())
+        self.write(py, data.as_ref())
     }
 
     unsafe fn __getbuffer__(
@@ -80,6 +74,21 @@ impl Lease {
 }
 
 impl Lease {
+    /// Shows the bytes to `look`, which must run no Python code.
+    pub(crate) fn read<T>(&self, py: Python<'_>, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        // SAFETY: these bytes are the storage's for as long as no Python code runs.
+        Ok(look(unsafe { std::slice::from_raw_parts(self.start(py)?, self.bytes.len()) }))
+    }
+
+    pub(crate) fn write(&self, py: Python<'_>, data: &[u8]) -> Result<()> {
+        if data.len() != self.bytes.len() {
+            return Err(PyValueError::new_err("a lease is filled whole").into());
+        }
+        // SAFETY: these bytes are the storage's, and no Python code runs before the copy ends.
+        unsafe { self.start(py)?.copy_from(data.as_ptr(), data.len()) };
+        Ok(())
+    }
+
     /// Has [`check_in_use`] check `object`, if it is a lease, until the result is dropped.
     pub(crate) fn watch(object: &Bound<'_, PyAny>) -> Option<Arc<Py<Self>>> {
         let lease = Arc::new(object.cast::<Self>().ok()?.clone().unbind());

@@ -1,14 +1,18 @@
-//! `tensorwire._native`: the codec's items, readers and writers, in terms of Python buffers.
+//! `tensorwire._native`: Python's states to and from the codec's items, readers and writers.
 //!
-//! Nothing here knows NumPy or PyTorch; the Python package maps their objects to these. All I/O and
-//! checksums run with the GIL released. `_native.pyi` describes the module to type checkers.
+//! `plan` and `feed` are the way out, `receive` and `decode` the way in. They know containers,
+//! scalars and dense arrays, and call the package's hooks for the rarer types. I/O and all long work
+//! run with the GIL released. `_native.pyi` describes the module to type checkers.
 
 mod archive;
+mod arrays;
 mod contents;
 mod cost;
+mod decode;
 mod delta;
 mod endpoint;
 mod error;
+mod feed;
 mod filler;
 mod formats;
 mod lease;
@@ -19,20 +23,25 @@ mod memory;
 mod mesh;
 mod node;
 mod overlap;
+mod package;
 mod pages;
 mod places;
+mod plan;
 mod ranks;
 mod reader;
+mod receive;
 mod recover;
 mod seekable;
 #[cfg(target_os = "linux")]
 mod socket;
 mod value;
+mod view;
 mod writer;
 
 use pyo3::prelude::*;
 
-#[pymodule(name = "_native")]
+/// Memory that no export pins is safe only while the GIL is held.
+#[pymodule(name = "_native", gil_used = true)]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     tensorwire_store::set_interrupt_check(places::check_signals);
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
@@ -40,6 +49,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_DEPTH", tensorwire_blocking_driver::MAX_DEPTH)?;
     module.add_class::<archive::Archive>()?;
     module.add_class::<archive::Entry>()?;
+    module.add_class::<decode::Decoder>()?;
     module.add_class::<delta::Delta>()?;
     module.add_class::<filler::Filler>()?;
     module.add_class::<lease::Lease>()?;
@@ -47,8 +57,18 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<node::Node>()?;
     module.add_class::<pages::Pool>()?;
     module.add_class::<places::Storage>()?;
+    module.add_class::<plan::Plan>()?;
     module.add_class::<reader::Reader>()?;
+    module.add_class::<receive::Walk>()?;
     module.add_class::<writer::Writer>()?;
+    module.add_function(wrap_pyfunction!(arrays::to_numpy, module)?)?;
+    module.add_function(wrap_pyfunction!(arrays::to_torch, module)?)?;
+    module.add_function(wrap_pyfunction!(view::identity, module)?)?;
+    module.add_function(wrap_pyfunction!(view::is_fillable, module)?)?;
+    module.add_function(wrap_pyfunction!(view::fits_storage, module)?)?;
+    module.add_function(wrap_pyfunction!(receive::from_bytes, module)?)?;
+    module.add_function(wrap_pyfunction!(writer::to_bytes, module)?)?;
+    module.add_function(wrap_pyfunction!(node::is_scalar, module)?)?;
     module.add_function(wrap_pyfunction!(node::pack, module)?)?;
     module.add_function(wrap_pyfunction!(node::unpack, module)?)?;
     module.add_function(wrap_pyfunction!(overlap::overlapping, module)?)?;

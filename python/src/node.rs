@@ -5,17 +5,18 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use tensorwire_blocking_driver::{
-    Body, Budget, Buffer, DType, Error, ErrorKind, Head, IndexType, Item, Layout, Limits, Outline,
-    Rule, Tensor, TensorSpec, Value,
+    Body, Budget, Buffer, DType, Error, ErrorKind, Head, IndexType, Item, Key, Layout, Limits,
+    Outline, Rule, Tensor, TensorSpec, Value,
 };
 
 use crate::cost;
 use crate::error::Result;
 use crate::mapping::Mapping;
 use crate::memory::{Borrowed, Memory};
+use crate::package::{attr, hook};
 use crate::value::{
     attributes_from_python, attributes_to_python, key_from_python, key_to_python,
-    numbers_from_python, value_from_python, value_to_python,
+    value_from_python, value_to_python,
 };
 
 /// The head of an item. One that was read whole also has its data, which can be taken once.
@@ -55,11 +56,12 @@ impl Node {
     }
 
     pub(crate) fn of_item(item: Item, origin: &Origin) -> Self {
-        let (head, body) = match item.as_value() {
+        let mut body = None;
+        let head = item.map_body(|whole| match whole {
             // Moved, since a value may be large.
-            Some(_) => (item.map_body(value_outline), None),
-            None => (item.head(), Some(item.into_body())),
-        };
+            Body::Value(value) => value.into(),
+            other => outline(body.insert(other)),
+        });
         Self { head, body, origin: origin.clone(), is_counted: false }
     }
 
@@ -69,12 +71,72 @@ impl Node {
     }
 
     /// The spec of a tensor, or of the one that a partition or overlay stands for.
-    fn spec(&self) -> Result<&TensorSpec> {
+    pub(crate) fn spec(&self) -> Result<&TensorSpec> {
         match self.head.body() {
             Outline::Composite(rule, _) => rule.spec(),
             _ => self.head.as_spec(),
         }
         .ok_or_else(|| misuse("the item is not a tensor").into())
+    }
+
+    /// Moves all out but the key and attributes.
+    pub(crate) fn take(&mut self) -> Self {
+        let label = Self::of_head(self.head.with_body(Value::Null));
+        std::mem::replace(self, label)
+    }
+
+    /// Whether it is a map, a list or a tuple.
+    pub(crate) fn is_group(&self) -> bool {
+        matches!(self.head.body(), Outline::Composite(rule, _) if rule.spec().is_none())
+    }
+
+    pub(crate) fn is_scalar(&self) -> bool {
+        self.spec().is_ok_and(|spec| spec.shape().is_empty())
+            && self.type_name().is_some_and(|name| attr::SCALARS.contains(&name))
+    }
+
+    /// The Python type that is recorded for it.
+    pub(crate) fn type_name(&self) -> Option<&str> {
+        self.head.attributes().get(attr::TYPE)?.as_str()
+    }
+
+    /// The last key of its path, if it is at `position` in its group.
+    pub(crate) fn step(&self, position: usize) -> Key {
+        self.head.key().cloned().unwrap_or((position as i64).into())
+    }
+
+    /// The type of the elements that Python gets: a quantized tensor gives real numbers.
+    pub(crate) fn elements(&self) -> Result<&DType> {
+        Ok(if self.is_quantized()? { &DType::Float32 } else { self.spec()?.dtype() })
+    }
+
+    /// A layout whose buffers Python understands, or `None` if it must take the dense form.
+    pub(crate) fn known_layout(&self) -> Option<&Layout> {
+        let layout = self.head.as_spec().filter(|spec| spec.quantization().is_none())?.layout();
+        (!matches!(layout, Layout::Strided { .. } | Layout::Extension { .. })).then_some(layout)
+    }
+
+    pub(crate) fn value<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        let Outline::Value(value) = self.head.body() else {
+            return Err(misuse("the item is not a value").into());
+        };
+        if !self.is_counted {
+            let mut budget = Budget::new(self.origin.limits);
+            budget.charge(&self.head).and_then(|()| cost::charge_head(&self.head, &mut budget))?;
+        }
+        Ok(value_to_python(py, value)?)
+    }
+
+    pub(crate) fn take_members(&mut self) -> Result<impl Iterator<Item = Self> + use<>> {
+        let item = self.body.take().map(Item::<Body>::new);
+        if let Some(item) = item.as_ref().filter(|_| !self.is_counted) {
+            cost::check_item(item, self.origin.limits)?;
+        }
+        let Some(Body::Composite(group)) = item.map(Item::into_body) else {
+            return Err(misuse("the item has no members to take").into());
+        };
+        let (members, origin) = (group.into_parts().1.into_iter(), self.origin.clone());
+        Ok(members.map(move |item| Self::of_item(item, &origin).counted()))
     }
 
     fn update(&mut self, change: impl FnOnce(Head) -> Head) {
@@ -114,13 +176,6 @@ impl Node {
         Ok(Self::of_head(Head::new(value_from_python(value)?)))
     }
 
-    /// A list or tuple as one packed value, if it holds only bools, only ints or only floats.
-    #[staticmethod]
-    fn numbers(sequence: &Bound<'_, PyAny>) -> Result<Option<Self>> {
-        let numbers = numbers_from_python(sequence)?;
-        Ok(numbers.map(|numbers| Self::of_head(Head::new(Value::from(numbers)))))
-    }
-
     #[staticmethod]
     fn group(kind: &str, count: Option<u64>) -> Result<Self> {
         let rule =
@@ -132,6 +187,16 @@ impl Node {
     #[getter]
     fn key<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
         self.head.key().map(|key| key_to_python(py, key))
+    }
+
+    /// The key that the item had in Python.
+    #[getter]
+    pub(crate) fn own_key<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let key = self.key(py).into_pyobject(py)?;
+        match self.head.attributes().get(attr::KEY) {
+            Some(_) => hook!(py, _plain.restored_key)?.call1((key, self.attributes(py)?)),
+            None => Ok(key),
+        }
     }
 
     #[setter]
@@ -173,7 +238,7 @@ impl Node {
     }
 
     #[getter]
-    fn count(&self) -> Option<u64> {
+    pub(crate) fn count(&self) -> Option<u64> {
         match self.head.body() {
             Outline::Composite(_, count) => *count,
             _ => None,
@@ -181,21 +246,8 @@ impl Node {
     }
 
     #[getter]
-    fn value<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        let Outline::Value(value) = self.head.body() else {
-            return Err(misuse("the item is not a value").into());
-        };
-        if !self.is_counted {
-            let mut budget = Budget::new(self.origin.limits);
-            budget.charge(&self.head).and_then(|()| cost::charge_head(&self.head, &mut budget))?;
-        }
-        Ok(value_to_python(py, value)?)
-    }
-
-    /// The type of the elements that Python gets: a quantized tensor gives real numbers.
-    #[getter]
     fn dtype(&self) -> Result<&str> {
-        Ok(if self.is_quantized()? { "float32" } else { self.spec()?.dtype().name() })
+        Ok(self.elements()?.name())
     }
 
     #[getter]
@@ -208,12 +260,9 @@ impl Node {
         Ok(PyTuple::new(py, self.spec()?.shape())?)
     }
 
-    /// A layout whose buffers Python understands, or `None` if it must take the dense form.
     #[getter]
     fn layout(&self) -> Option<&str> {
-        let spec = self.head.as_spec().filter(|spec| spec.quantization().is_none())?;
-        let known = !matches!(spec.layout(), Layout::Strided { .. } | Layout::Extension { .. });
-        known.then(|| spec.layout().name())
+        self.known_layout().map(Layout::name)
     }
 
     /// How many pages a paged tensor stores, and their length.
@@ -246,19 +295,7 @@ impl Node {
         spec.is_some() && spec == new.head.as_spec()
     }
 
-    fn take_members(&mut self) -> Result<Vec<Self>> {
-        let item = self.body.take().map(Item::<Body>::new);
-        if let Some(item) = item.as_ref().filter(|_| !self.is_counted) {
-            cost::check_item(item, self.origin.limits)?;
-        }
-        let Some(Body::Composite(group)) = item.map(Item::into_body) else {
-            return Err(misuse("the item has no members to take").into());
-        };
-        let members = group.into_parts().1.into_iter();
-        Ok(members.map(|item| Self::of_item(item, &self.origin).counted()).collect())
-    }
-
-    fn take_buffers(&mut self) -> Result<Vec<Memory>> {
+    pub(crate) fn take_buffers(&mut self) -> Result<Vec<Memory>> {
         let Some(Body::Tensor(tensor)) = self.body.take() else {
             return Err(misuse("the item has no buffers to take").into());
         };
@@ -266,15 +303,15 @@ impl Node {
     }
 
     /// The elements in row-major order, whatever the layout, quantization or composition.
-    fn take_dense(&mut self, py: Python<'_>) -> Result<Memory> {
-        let body = self.body.take().ok_or_else(|| misuse("the item has no data to take"))?;
-        let dense: Tensor = py.detach(|| match body {
-            Body::Tensor(tensor) if tensor.spec().is_plain() => Ok(tensor),
+    pub(crate) fn take_dense(&mut self, py: Python<'_>) -> Result<Memory> {
+        let limits = &self.origin.limits;
+        let dense = match self.body.take().ok_or_else(|| misuse("the item has no data to take"))? {
+            Body::Tensor(tensor) if tensor.spec().is_plain() => tensor,
             Body::Tensor(tensor) if tensor.spec().quantization().is_some() => {
-                tensor.dequantize(&self.origin.limits)
+                py.detach(|| tensor.dequantize(limits))?
             }
-            other => Item::<Body>::new(other).to_dense(&self.origin.limits),
-        })?;
+            other => py.detach(|| Item::<Body>::new(other).to_dense(limits))?,
+        };
         Ok(self.origin.export_values(dense))
     }
 }
@@ -297,9 +334,20 @@ pub(crate) fn unpack(py: Python<'_>, dtype: &str, packed: Borrowed, count: u64) 
     Ok(unpacked.into())
 }
 
-fn value_outline(body: Body) -> Outline {
-    let Body::Value(value) = body else { unreachable!("the item is a value") };
-    value.into()
+fn outline(body: &Body) -> Outline {
+    match body {
+        Body::Tensor(tensor) => tensor.spec().clone().into(),
+        Body::Composite(whole) => {
+            Outline::Composite(whole.rule().clone(), Some(whole.members().len() as u64))
+        }
+        _ => unreachable!("a value has no body apart from its head"),
+    }
+}
+
+/// Whether a tensor stands for one of NumPy's or Python's numbers.
+#[pyfunction]
+pub(crate) fn is_scalar(head: &Node) -> bool {
+    head.is_scalar()
 }
 
 fn misuse(message: &str) -> Error {

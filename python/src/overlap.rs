@@ -5,9 +5,12 @@
 //! visited, once each.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use pyo3::prelude::*;
+
+use crate::error::Result;
+use crate::view::View;
 
 /// The bytes of one array.
 pub(crate) struct Footprint {
@@ -22,17 +25,26 @@ pub(crate) struct Footprint {
     loops: Vec<(usize, usize)>,
 }
 
-/// The places of two arrays that share a byte which one of them writes. Each is whether it is
-/// written, the address of its first element, and the count and stride of each axis, of which one
-/// runs over an element's bytes.
+/// The positions of two arrays that share a byte, on whatever device they are. So many of the
+/// first as are `only_read` may share with each other.
 #[pyfunction]
+#[pyo3(signature = (arrays, only_read = 0))]
 pub(crate) fn overlapping(
-    arrays: Vec<(bool, usize, Vec<usize>, Vec<isize>)>,
-) -> Option<(usize, usize)> {
-    let arrays = arrays.iter().enumerate();
-    clash(arrays.filter_map(|(n, (written, at, shape, steps))| {
-        Footprint::new(n, *written, *at, shape, steps)
-    }))
+    arrays: Vec<Bound<'_, PyAny>>,
+    only_read: usize,
+) -> Result<Option<(usize, usize)>> {
+    let mut devices = BTreeMap::<_, Vec<_>>::new();
+    for (number, array) in arrays.iter().enumerate() {
+        let mut view = View::of(array)?;
+        // A last axis runs over an element's bytes.
+        view.shape.push(view.item_len());
+        view.strides.push(1);
+        let print =
+            Footprint::new(number, number >= only_read, view.address, &view.shape, &view.strides);
+        let prints = devices.entry(view.device().map(str::to_owned)).or_default();
+        prints.extend(print.filter(|_| view.address != 0));
+    }
+    Ok(devices.into_values().find_map(clash))
 }
 
 /// The numbers of two footprints that share a byte, of which at least one is written.

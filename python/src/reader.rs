@@ -11,7 +11,8 @@ use std::task::{Poll, ready};
 
 use pyo3::prelude::*;
 use tensorwire_blocking_driver::{
-    self as wire, After, Budget, Coding, DeltaBlock, Error, ErrorKind, Flat, Inbox, Limits, Outline,
+    self as wire, After, Budget, Coding, DeltaBlock, Error, ErrorKind, Flat, Head, Inbox, Limits,
+    Outline, Preamble,
 };
 use tensorwire_store::Place;
 
@@ -23,6 +24,9 @@ use crate::error::Result;
 use crate::memory::{Borrowed, BorrowedMut};
 use crate::node::{Node, Origin};
 use crate::value::{PyPreamble, limits_from_python, preamble_to_python};
+
+/// A stream in memory of up to this size is read without releasing the GIL.
+const SMALL_INPUT: usize = 64 << 10;
 
 /// Reads one stream.
 #[pyclass(module = "tensorwire._native")]
@@ -39,6 +43,8 @@ pub(crate) struct Reader {
 enum Source {
     /// Holds the stream and nothing else.
     Whole(Box<dyn Read + Send + Sync>),
+    /// The same, in memory.
+    Bytes(Cursor<Borrowed>),
     /// May go on after the stream's end.
     Shared(Box<dyn Channel>),
 }
@@ -64,24 +70,23 @@ impl Reader {
     }
 
     #[staticmethod]
-    fn of_bytes(bytes: Borrowed, limits: &Bound<'_, PyAny>) -> PyResult<Self> {
+    pub(crate) fn of_bytes(bytes: Borrowed, limits: &Bound<'_, PyAny>) -> PyResult<Self> {
         let limits = limits_from_python(limits)?.with_input_len(bytes.as_ref().len() as u64);
-        Ok(Self::start(Source::Whole(Box::new(Cursor::new(bytes))), limits))
+        Ok(Self::start(Source::Bytes(Cursor::new(bytes)), limits))
     }
 
     fn read_preamble<'py>(&mut self, py: Python<'py>) -> Result<PyPreamble<'py>> {
-        self.drive(py, &mut [], |inbox, _| inbox.poll_preamble())?;
-        Ok(preamble_to_python(py, self.inbox.preamble().expect("it was waited for"))?)
+        Ok(preamble_to_python(py, self.preamble(py)?)?)
     }
 
     /// The next whole item, or `None` at the stream's end.
-    fn read_item(&mut self, py: Python<'_>) -> Result<Option<Node>> {
+    pub(crate) fn read_item(&mut self, py: Python<'_>) -> Result<Option<Node>> {
         let item = self.drive(py, &mut [], |inbox, _| inbox.poll_item())?;
         Ok(item.map(|item| Node::of_item(item, &self.origin)))
     }
 
     /// The next head, or `None` at the end of the stream or of a group without a count.
-    fn read_head(&mut self, py: Python<'_>) -> Result<Option<Node>> {
+    pub(crate) fn read_head(&mut self, py: Python<'_>) -> Result<Option<Node>> {
         if self.depth() == 0 {
             self.budget = Budget::new(self.origin.limits);
         }
@@ -95,12 +100,8 @@ impl Reader {
 
     /// Starts on the rest of the last head's item. Unless this gives it, `read_item` will.
     fn resume<'py>(&mut self, node: Bound<'py, Node>) -> Result<Option<Bound<'py, Node>>> {
-        let head = &node.borrow().head;
-        self.budget.charge(head).map_err(|error| self.locate(error))?;
-        if let Outline::Value(_) = head.body() {
-            return Ok(Some(node.clone()));
-        }
-        Ok(self.inbox.resume(head.clone()).map(|()| None)?)
+        let is_whole = self.resume_head(&node.borrow().head)?;
+        Ok(is_whole.then_some(node))
     }
 
     /// Verifies the rest of the stream, and keeps nothing of it.
@@ -118,7 +119,7 @@ impl Reader {
 
     /// Fills `buffer` with the current tensor's next bytes. A repeated call takes the same buffer.
     fn read_payload(&mut self, py: Python<'_>, mut buffer: BorrowedMut) -> Result<()> {
-        self.drive(py, buffer.as_mut(), Inbox::poll_payload)
+        self.read_into(py, buffer.as_mut())
     }
 
     /// The changes that are stored for the last head's tensor.
@@ -143,12 +144,6 @@ impl Reader {
         decoder.coding() == Some(Coding::Delta) && decoder.payload_left() > 0
     }
 
-    /// Whether the preamble, once it has been read, says that the stream is a delta.
-    #[getter]
-    fn is_delta(&self) -> bool {
-        self.inbox.preamble().is_some_and(|preamble| preamble.coding() == Some(Coding::Delta))
-    }
-
     #[getter]
     fn depth(&self) -> usize {
         self.inbox.decoder().depth()
@@ -156,9 +151,27 @@ impl Reader {
 }
 
 impl Reader {
+    pub(crate) fn preamble(&mut self, py: Python<'_>) -> Result<&Preamble> {
+        self.drive(py, &mut [], |inbox, _| inbox.poll_preamble())?;
+        Ok(self.inbox.preamble().expect("it was waited for"))
+    }
+
+    /// Says whether the head is all of its item.
+    pub(crate) fn resume_head(&mut self, head: &Head) -> Result<bool> {
+        self.budget.charge(head).map_err(|error| self.locate(error))?;
+        if let Outline::Value(_) = head.body() {
+            return Ok(true);
+        }
+        Ok(self.inbox.resume(head.clone()).map(|()| false)?)
+    }
+
+    pub(crate) fn read_into(&mut self, py: Python<'_>, buffer: &mut [u8]) -> Result<()> {
+        self.drive(py, buffer, Inbox::poll_payload)
+    }
+
     fn start(source: Source, limits: Limits) -> Self {
         let inbox = Inbox::new(limits).with_after(match source {
-            Source::Whole(_) => After::Nothing,
+            Source::Whole(_) | Source::Bytes(_) => After::Nothing,
             Source::Shared(_) => After::Untouched,
         });
         Self {
@@ -175,10 +188,24 @@ impl Reader {
         &mut self,
         py: Python<'_>,
         buffer: &mut [u8],
-        poll: impl FnMut(&mut Inbox, &mut [u8]) -> Poll<wire::Result<T>> + Send,
+        mut poll: impl FnMut(&mut Inbox, &mut [u8]) -> Poll<wire::Result<T>> + Send,
     ) -> Result<T> {
+        // What has arrived is little work, unless it has to be expanded. The GIL is kept for it,
+        // since a busy thread would not give that back for milliseconds.
+        if self.inbox.preamble().is_none_or(|preamble| preamble.coding().is_none()) {
+            let outcome = self.inbox.drive(buffer, &mut poll, |slices| match &mut self.source {
+                Source::Bytes(bytes) if bytes.get_ref().as_ref().len() <= SMALL_INPUT => {
+                    Poll::Ready(bytes.read_vectored(slices))
+                }
+                _ => Poll::Pending,
+            });
+            if let Poll::Ready(outcome) = outcome {
+                return Ok(outcome?);
+            }
+        }
         let source: &mut (dyn Read + Send) = match &mut self.source {
             Source::Whole(source) => source,
+            Source::Bytes(bytes) => bytes,
             Source::Shared(channel) => channel.refresh(py).map(|()| channel)?,
         };
         let (inbox, mut pulse, mut failure) = (&mut self.inbox, Pulse::start(), None);
@@ -193,6 +220,9 @@ impl Reader {
                 }
             })
         });
+        if let Source::Shared(channel) = &mut self.source {
+            channel.settle();
+        }
         Ok(match (outcome, failure) {
             (Poll::Ready(outcome), _) => outcome,
             (_, failure) => Err(self.locate(failure.expect("only a failure is pending").into())),

@@ -31,7 +31,22 @@ pub(crate) fn path_to_python<'py>(
     py: Python<'py>,
     path: &ItemPath,
 ) -> PyResult<Bound<'py, PyTuple>> {
-    PyTuple::new(py, path.keys().iter().map(|key| key_to_python(py, key)))
+    keys_to_python(py, path.keys())
+}
+
+pub(crate) fn keys_to_python<'py>(py: Python<'py>, keys: &[Key]) -> PyResult<Bound<'py, PyTuple>> {
+    PyTuple::new(py, keys.iter().map(|key| key_to_python(py, key)))
+}
+
+/// `None` for a subclass, which would lose its type, and for what the format has no value for.
+pub(crate) fn exact_scalar(object: &Bound<'_, PyAny>) -> Option<Value> {
+    let is_exact = object.is_none()
+        || object.is_exact_instance_of::<PyBool>()
+        || object.is_exact_instance_of::<PyInt>()
+        || object.is_exact_instance_of::<PyFloat>()
+        || object.is_exact_instance_of::<PyString>()
+        || object.is_exact_instance_of::<PyBytes>();
+    is_exact.then(|| value_from_python(object).ok()).flatten()
 }
 
 pub(crate) fn value_from_python(value: &Bound<'_, PyAny>) -> PyResult<Value> {
@@ -40,7 +55,10 @@ pub(crate) fn value_from_python(value: &Bound<'_, PyAny>) -> PyResult<Value> {
     } else if let Ok(flag) = value.cast::<PyBool>() {
         flag.is_true().into()
     } else if value.is_instance_of::<PyInt>() {
-        Integer::new(value.lt(0)?, value.abs()?.extract()?).into()
+        match value.extract::<i64>() {
+            Ok(small) => small.into(),
+            Err(_) => Integer::new(value.lt(0)?, value.abs()?.extract()?).into(),
+        }
     } else if let Ok(float) = value.cast::<PyFloat>() {
         float.value().into()
     } else if let Ok(text) = value.cast::<PyString>() {
@@ -89,6 +107,7 @@ fn number_to_python(py: Python<'_>, number: Value) -> Bound<'_, PyAny> {
 pub(crate) fn value_to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
     match value {
         Value::Bool(flag) => flag.into_bound_py_any(py),
+        _ if let Some(small) = value.as_int::<i64>() => small.into_bound_py_any(py),
         Value::Int(int) if int.is_negative() => int.magnitude().into_bound_py_any(py)?.neg(),
         Value::Int(int) => int.magnitude().into_bound_py_any(py),
         Value::Float(float) => float.into_bound_py_any(py),
@@ -129,7 +148,7 @@ pub(crate) fn preamble_from_python(
     root: Option<&str>,
     metadata: &Bound<'_, PyDict>,
 ) -> Result<Preamble> {
-    let root = ROOTS.iter().find(|(name, _)| Some(*name) == root).map(|(_, kind)| *kind);
+    let root = root_named(root);
     Ok(Preamble::default().with_root(root).with_metadata(attributes_from_python(metadata)?))
 }
 
@@ -137,8 +156,15 @@ pub(crate) fn preamble_to_python<'py>(
     py: Python<'py>,
     preamble: &Preamble,
 ) -> PyResult<PyPreamble<'py>> {
-    let root = ROOTS.iter().find(|(_, kind)| Some(*kind) == preamble.root()).map(|(name, _)| *name);
-    Ok((root, attributes_to_python(py, preamble.metadata())?))
+    Ok((root_name(preamble.root()), attributes_to_python(py, preamble.metadata())?))
+}
+
+pub(crate) fn root_named(name: Option<&str>) -> Option<Root> {
+    ROOTS.iter().find(|(known, _)| Some(*known) == name).map(|(_, kind)| *kind)
+}
+
+pub(crate) fn root_name(root: Option<Root>) -> Option<&'static str> {
+    ROOTS.iter().find(|(_, kind)| Some(*kind) == root).map(|(name, _)| *name)
 }
 
 /// Reads a `tensorwire.Limits`, or takes `None` for the defaults.

@@ -1,33 +1,30 @@
 //! The blocking driver's writer, over a file or a Python sink.
-//!
-//! Python's threads may write to any payload at any time, so each is copied before it is checksummed.
 
-use std::ops::Range;
 use std::path::PathBuf;
 
-use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyBytes, PyDict};
 use tensorwire_blocking_driver::{
-    self as wire, Error, ErrorKind, FileOptions, Head, OutputFile, WriteOptions,
+    self as wire, Error, ErrorKind, FileOptions, Outline, OutputFile, WriteOptions,
 };
 use tensorwire_store::{NewObject, Place, for_upload};
 
 use crate::endpoint::{Channel, channel};
 use crate::error::Result;
-use crate::lease::Lease;
-use crate::memory::Borrowed;
-use crate::node::Node;
+use crate::feed::{Feed, Slot};
+use crate::plan::Plan;
 use crate::value::preamble_from_python;
 
 /// Writes one stream.
 #[pyclass(module = "tensorwire._native")]
 pub(crate) struct Writer {
     sink: Sink,
-    /// The bytes of one call that had to be copied whole.
+    /// For the top level and each open group, where its next member goes.
+    slots: Vec<Slot>,
+    /// The plan that is being written.
+    current: Option<(Py<Plan>, Feed)>,
+    /// The bytes of one batch that had to be copied.
     copies: Vec<u8>,
-    /// Whether blocks are coded, which is done several at a time.
-    is_coded: bool,
 }
 
 /// How a stream is written: `tensorwire._writer.Settings`.
@@ -46,28 +43,17 @@ enum Sink {
     Closed,
 }
 
-enum Part {
-    Head(Head),
-    /// Memory that stays in place, and is copied a block at a time.
-    Pinned(Borrowed),
-    /// Bytes to be coded, or a lease, which has to be copied before the GIL is released.
-    Copied(Range<usize>),
-    DeltaHead(Head),
-    /// The same bytes of a base and of the new tensor.
-    Delta(Range<usize>, Range<usize>),
-}
-
 /// Runs `$action` on whichever writer this is, with the GIL released.
 macro_rules! detached {
     ($py:ident, $this:ident, |$writer:ident| $action:expr) => {
         match &mut $this.sink {
-            Sink::File($writer) => Ok($py.detach(|| $action)?),
+            Sink::File($writer) => Result::Ok($py.detach(|| $action)?),
             Sink::Object($writer) => Ok($py.detach(|| $action)?),
             Sink::Channel($writer) => {
                 $writer.get_mut().refresh($py)?;
                 Ok($py.detach(|| $action)?)
             }
-            Sink::Closed => Err(Error::new(ErrorKind::Misuse, "the writer is closed").into()),
+            Sink::Closed => Err(closed().into()),
         }
     };
 }
@@ -77,7 +63,7 @@ impl Writer {
     #[new]
     fn new(endpoint: Bound<'_, PyAny>, settings: Settings<'_>) -> Result<Self> {
         let writer = wire::Writer::with_options(channel(endpoint)?, settings.options()?)?;
-        Ok(settings.start(Sink::Channel(writer)))
+        Ok(Self::start(Sink::Channel(writer)))
     }
 
     #[staticmethod]
@@ -92,45 +78,59 @@ impl Writer {
             settings.compress.get_or_insert(true);
             let options = for_upload(settings.options()?);
             let writer = wire::Writer::with_options(remote.create("")?, options)?;
-            return Ok(settings.start(Sink::Object(writer)));
+            return Ok(Self::start(Sink::Object(writer)));
         }
         let options = settings.options()?;
         let file_options = FileOptions::default().with_sync(sync).with_atomic(atomic);
         let writer = py.detach(|| wire::Writer::create_with(path, options, file_options))?;
-        Ok(settings.start(Sink::File(writer)))
+        Ok(Self::start(Sink::File(writer)))
     }
 
-    /// Writes heads and pieces of payload, all for one release of the GIL. Those of a delta come in
-    /// pairs, the base's first. `check` is called once the leases have been read, and may refuse
-    /// before any of this is written.
-    #[pyo3(signature = (parts, flush, check = None))]
-    fn write(
-        &mut self,
-        py: Python<'_>,
-        parts: Vec<Bound<'_, PyAny>>,
-        flush: bool,
-        check: Option<Bound<'_, PyAny>>,
-    ) -> Result<()> {
-        self.copies.clear();
-        let parts: Vec<_> = parts.iter().map(|part| self.take(part)).collect::<PyResult<_>>()?;
-        check.map(|check| check.call0()).transpose()?;
-        let copies = &self.copies;
+    /// Takes a plan for [`advance`](Self::advance) to write, against a `base` if there is one.
+    fn begin(&mut self, plan: Bound<'_, Plan>, base: Option<&Bound<'_, PyAny>>) -> Result<()> {
+        let feed = Feed::new(plan.py(), plan.get(), self.slot(), base)?;
+        self.current = Some((plan.unbind(), feed));
+        Ok(())
+    }
+
+    /// Writes about `size` bytes of the plan at most, for one release of the GIL, and says whether
+    /// that was the last of it. Only then does `flush` count.
+    fn advance(&mut self, py: Python<'_>, size: usize, flush: bool) -> Result<bool> {
+        let (owned, mut feed) = self.current.take().ok_or_else(closed)?;
+        let plan = owned.get();
+        let batch = feed.batch(py, plan, size, &mut self.copies)?;
+        let is_last = feed.is_spent(plan);
         detached!(py, self, |writer| {
-            parts.iter().try_for_each(|part| match part {
-                Part::Head(head) => writer.write_head(head),
-                Part::Pinned(bytes) => writer.write_changing(bytes.as_ref()),
-                Part::Copied(range) => writer.write_payload(&copies[range.clone()]),
-                Part::DeltaHead(head) => writer.write_delta_head(head),
-                Part::Delta(old, new) => {
-                    writer.write_delta_payload(&copies[old.clone()], &copies[new.clone()])
-                }
-            })?;
-            if flush { writer.flush() } else { Ok(()) }
-        })
+            batch.write_to(writer)?;
+            if is_last && flush { writer.flush() } else { Ok(()) }
+        })?;
+        if !is_last {
+            self.current = Some((owned, feed));
+            return Ok(false);
+        }
+        // A whole state can be refused until its stream ends.
+        if plan.root.is_some() {
+            feed.check(py)?;
+        }
+        match plan.steps().first().map(|step| step.head.body()) {
+            Some(Outline::Composite(_, None)) => {
+                let parent = plan.path(0, self.slot());
+                self.slots.push(Slot { parent, position: 0 });
+            }
+            _ => self.slot().position += 1,
+        }
+        Ok(true)
     }
 
     fn close_group(&mut self, py: Python<'_>) -> Result<()> {
-        detached!(py, self, |writer| writer.close_group())
+        detached!(py, self, |writer| writer.close_group())?;
+        self.slots.pop();
+        self.slot().position += 1;
+        Ok(())
+    }
+
+    fn flush(&mut self, py: Python<'_>) -> Result<()> {
+        detached!(py, self, |writer| writer.flush())
     }
 
     fn ping(&mut self, py: Python<'_>) -> Result<()> {
@@ -138,6 +138,8 @@ impl Writer {
     }
 
     fn cancel(&mut self, py: Python<'_>) -> Result<()> {
+        self.current = None;
+        self.slots.truncate(1);
         detached!(py, self, |writer| writer.cancel())
     }
 
@@ -155,38 +157,41 @@ impl Writer {
     /// Discards a file that was not committed, which a traceback could otherwise keep on the disk.
     fn close(&mut self, py: Python<'_>) {
         // Aborting an upload is a request.
-        let sink = std::mem::replace(&mut self.sink, Sink::Closed);
+        let sink = std::mem::replace(self, Self::start(Sink::Closed)).sink;
         if let Sink::Object(writer) = sink {
             py.detach(|| drop(writer));
         }
-        self.copies = Vec::new();
     }
 }
 
 impl Writer {
-    fn take(&mut self, part: &Bound<'_, PyAny>) -> PyResult<Part> {
-        if let Ok(node) = part.cast::<Node>() {
-            return Ok(Part::Head(node.try_borrow()?.head.clone()));
-        }
-        if let Ok(pair) = part.cast::<PyTuple>() {
-            let (old, new) = (pair.get_item(0)?, pair.get_item(1)?);
-            return Ok(match new.cast::<Node>() {
-                Ok(node) => Part::DeltaHead(node.try_borrow()?.head.clone()),
-                Err(_) => Part::Delta(self.copy(&old)?, self.copy(&new)?),
-            });
-        }
-        Ok(match self.is_coded || part.is_instance_of::<Lease>() {
-            true => Part::Copied(self.copy(part)?),
-            false => Part::Pinned(part.extract()?),
-        })
+    fn start(sink: Sink) -> Self {
+        Self { sink, slots: vec![Slot::default()], current: None, copies: Vec::new() }
     }
 
-    fn copy(&mut self, buffer: &Bound<'_, PyAny>) -> PyResult<Range<usize>> {
-        let (bytes, start) = (buffer.extract::<Borrowed>()?, self.copies.len());
-        self.copies.try_reserve(bytes.as_ref().len()).map_err(|_| PyMemoryError::new_err(()))?;
-        self.copies.extend_from_slice(bytes.as_ref());
-        Ok(start..self.copies.len())
+    fn slot(&mut self) -> &mut Slot {
+        self.slots.last_mut().expect("the top level cannot be closed")
     }
+}
+
+/// The stream for a small state. It keeps the GIL, which could take far longer to get back.
+#[pyfunction]
+pub(crate) fn to_bytes<'py>(
+    py: Python<'py>,
+    plan: &Plan,
+    metadata: Bound<'py, PyDict>,
+    compress: Option<bool>,
+) -> Result<Bound<'py, PyBytes>> {
+    let preamble = preamble_from_python(None, &metadata)?.with_root(plan.root);
+    let options =
+        WriteOptions::default().with_preamble(preamble).with_compression(compress == Some(true));
+    let mut writer = wire::Writer::with_options(Vec::new(), options)?;
+    let (mut feed, mut copies) = (Feed::new(py, plan, &Slot::default(), None)?, Vec::new());
+    while !feed.is_spent(plan) {
+        feed.batch(py, plan, usize::MAX, &mut copies)?.write_to(&mut writer)?;
+    }
+    writer.finish()?;
+    Ok(PyBytes::new(py, writer.get_ref()))
 }
 
 impl Settings<'_> {
@@ -199,8 +204,8 @@ impl Settings<'_> {
             options.with_compression(self.compress == Some(true))
         })
     }
+}
 
-    fn start(&self, sink: Sink) -> Writer {
-        Writer { sink, copies: Vec::new(), is_coded: self.compress == Some(true) || self.delta }
-    }
+fn closed() -> Error {
+    Error::new(ErrorKind::Misuse, "the writer is closed")
 }

@@ -253,7 +253,7 @@ def test_a_writer_and_a_reader_find_each_items_base_by_its_path():
 
 def test_a_base_that_changes_during_a_save_is_an_error(torch, monkeypatch):
     old, payload = torch.zeros(5000), _arrays.payload
-    monkeypatch.setattr(_arrays, "payload", lambda array: (old.add_(1), payload(array))[1])
+    monkeypatch.setattr(_arrays, "payload", lambda array, **_: (old.add_(1), payload(array))[1])
     with pytest.raises(tw.MisuseError, match="changed"):
         tw.dumps(torch.ones(5000), base=old)
 

@@ -78,9 +78,9 @@ def test_a_change_that_pytorch_counts_aborts_the_save(torch, columns):
 
 
 def test_a_counted_change_spares_the_old_file(torch, path, monkeypatch):
-    weight, payload = torch.zeros(9), _arrays.payload
+    weight, payload = torch.zeros(9)[::2], _arrays.payload
     tw.save("old", path)
-    monkeypatch.setattr(_arrays, "payload", lambda array: payload(array.add_(1)))
+    monkeypatch.setattr(_arrays, "payload", lambda array, **_: payload(array.add_(1)))
     with pytest.raises(tw.MisuseError):
         tw.save({"w": weight}, path)
     assert tw.load(path) == "old"
@@ -97,12 +97,8 @@ def test_an_item_that_changed_is_withdrawn_but_a_pool_may_be_in_use(torch, monke
     assert list(tw.loads(taken)) == ["pages"]
 
 
-def test_tensors_without_an_address_are_not_tied():
-    class Lazy(SimpleNamespace):
-        device = dtype = shape = None
-        stride = is_conj = is_neg = data_ptr = int
-
-    first, second = Lazy(), Lazy()
+def test_tensors_without_an_address_are_not_tied(torch):
+    first, second = torch.ones(2, 2, device="meta")[0], torch.ones(2, device="meta")
     assert _arrays.identity(first) == _arrays.identity(first) != _arrays.identity(second)
 
 

@@ -17,7 +17,7 @@ import pytest
 import tensorwire as tw
 import tensorwire.distributed as twd
 from support import assert_same, python, require_installed
-from tensorwire._native import Node
+from tensorwire._native import Node, Plan
 
 ORDINARY = [
     *({3, 1}, frozenset({"a", (1, frozenset([2.5]))}), set(), set(range(2000)), range(1, 2**70, 3)),
@@ -132,7 +132,7 @@ def test_a_recorded_type_that_is_unknown_or_unfit_is_ignored(type_name, value, t
     head = Node.scalar(value)
     head.attributes = {"py.type": type_name}
     with tw.Writer(file := io.BytesIO(), _root="single") as writer:
-        writer._write([(head, [])])
+        writer._write(Plan.of_head(head))
     assert_same(tw.loads(file.getvalue()), value)
 
 

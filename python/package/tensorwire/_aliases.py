@@ -2,15 +2,14 @@
 
 import functools
 import zlib
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from . import _arrays, _native
+from . import _arrays
 from ._arrays import Array, Bytes
 from ._errors import MismatchError, Path, name_of
+from ._native import overlapping as overlapping
 
 
 def ties(identities: Iterable[tuple[Path, Hashable | None]]) -> list[list[Path]]:
@@ -37,32 +36,6 @@ def same_bits(first: Array, second: Array) -> bool:
 def checksum(array: Array) -> int:
     """A CRC of the elements, to show later whether something has written over them."""
     return functools.reduce(lambda crc, data: zlib.crc32(data.data, crc), _copies(array), 0)
-
-
-def overlapping(arrays: Sequence[Array], only_read: int = 0) -> tuple[int, int] | None:
-    """The positions of two arrays that share a byte, on whatever device they are.
-
-    So many of the first as are `only_read` may share with each other.
-    """
-    devices: dict[Any, list[tuple[int, Any]]] = defaultdict(list)
-    for position, array in enumerate(arrays):
-        if isinstance(array, np.ndarray):
-            device, address, strides = None, array.ctypes.data, array.strides
-        else:
-            device, address = None if array.is_cpu else array.device, array.data_ptr()
-            strides = tuple(stride * array.itemsize for stride in array.stride())
-        if address:  # Lazy devices tell none.
-            footprint = (
-                position >= only_read,
-                address,
-                (*array.shape, array.itemsize),
-                (*strides, 1),
-            )
-            devices[device].append((position, footprint))
-    for found in devices.values():
-        if pair := _native.overlapping([footprint for _, footprint in found]):
-            return found[pair[0]][0], found[pair[1]][0]
-    return None
 
 
 def _copies(array: Array) -> Iterator[Bytes]:

@@ -5,10 +5,9 @@ device, is staged through the host a piece at a time. A tensor's storage can be 
 whenever Python code runs, so it is checked before each use.
 """
 
-import math
 import sys
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,9 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _device, _native
-from ._dtypes import FLOAT4, SUB_BYTE, library, name_of_dtype, numpy_dtype, torch_dtype
-from ._errors import MisuseError, Path, UnsupportedError, name_of
-from ._native import Lease
+from ._dtypes import FLOAT4, SUB_BYTE, name_of_dtype, numpy_dtype, torch_dtype
+from ._errors import MisuseError, Path, name_of
+from ._native import Lease, fits_storage
+from ._native import identity as identity
+from ._native import to_numpy as to_numpy
+from ._native import to_torch as to_torch
 from ._pin import Pin
 
 Array = Any
@@ -58,28 +60,20 @@ def check_addressable(tensor: Array) -> None:
         flags = ("meta", "nested", "quantized", "mkldnn")
         kind = next(flag for flag in flags if getattr(tensor, f"is_{flag}"))
         raise TypeError(f"a {kind} tensor is not supported")
-    if tensor.layout is torch.strided and not _fits_storage(tensor):
+    if tensor.layout is torch.strided and not fits_storage(tensor):
         raise TypeError("the tensor's storage has been freed or shrunk")
 
 
 def check_in_place(array: Array) -> None:
     """Refuses a tensor whose storage has been freed or shrunk since it was first checked."""
-    if not isinstance(array, np.ndarray) and not is_dtensor(array) and not _fits_storage(array):
+    if not isinstance(array, np.ndarray) and not is_dtensor(array) and not fits_storage(array):
         raise MisuseError("a tensor's storage was resized or freed while it was in use")
-
-
-def _fits_storage(tensor: Array) -> bool:
-    if not (span := tensor.numel()):
-        return True
-    if not tensor.is_contiguous():
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        span = 1 + sum((extent - 1) * stride for extent, stride in steps)
-    fits = tensor.untyped_storage().nbytes() >= (tensor.storage_offset() + span) * tensor.itemsize
-    return bool(fits and (tensor.data_ptr() or not tensor.is_cpu))
 
 
 def check_writable(array: Array, path: Path) -> None:
     """Refuses an array that cannot be read into."""
+    if _native.is_fillable(array):
+        return
     try:
         if not isinstance(array, np.ndarray):
             check_addressable(array)
@@ -91,10 +85,16 @@ def check_writable(array: Array, path: Path) -> None:
 
 
 def mark_changed(array: Array) -> None:
-    """Tells autograd of a write that goes past PyTorch, unless the memory has gone meanwhile."""
+    """As `count_write` for any array, unless the memory has gone meanwhile."""
     check_in_place(array)
-    if not isinstance(array, np.ndarray) and not array.is_inference():
-        sys.modules["torch"].autograd.graph.increment_version(array)
+    if not isinstance(array, np.ndarray):
+        count_write(array)
+
+
+def count_write(tensor: Array) -> None:
+    """Tells autograd of a write that goes past PyTorch."""
+    if not tensor.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def describe(array: Array) -> tuple[str, tuple[int, ...]]:
@@ -107,30 +107,12 @@ def describe(array: Array) -> tuple[str, tuple[int, ...]]:
     return dtype, shape
 
 
-def identity(array: Array) -> Hashable:
-    """Equal for two arrays only if they show the same memory in the same way."""
-    if isinstance(array, np.ndarray):
-        return array.ctypes.data, array.dtype, array.shape, array.strides
-    view = array.shape, array.stride(), array.is_conj(), array.is_neg()
-    # A lazy device's tensors have no address.
-    return array.device, array.data_ptr() or id(array), array.dtype, view
-
-
 def transposed(array: Array) -> Array:
     """A view with the axes reversed: what is column-major in one is row-major in the other."""
     if isinstance(array, np.ndarray):
         return array.T
     check_in_place(array)
     return array.detach().permute(tuple(reversed(range(array.ndim))))
-
-
-def is_column_major(array: Array) -> bool:
-    """Whether the elements are contiguous with the first axis fastest, and only so."""
-    if isinstance(array, np.ndarray):
-        fortran = array.flags.fnc
-    else:
-        fortran = not array.is_contiguous() and transposed(array).is_contiguous()
-    return bool(fortran) and name_of_dtype(array.dtype) not in SUB_BYTE
 
 
 def shared_bytes(array: Array) -> Bytes | Lease | None:
@@ -183,7 +165,7 @@ def payload(array: Array, *, kept: bool = False) -> Iterator[Bytes | Lease]:
             yield data
 
 
-def incoming(array: Array, dtype: str | None = None) -> Iterator[Bytes | Lease]:
+def incoming(array: Array, dtype: str | None = None) -> Generator[Bytes | Lease, None, None]:
     """Buffers to fill in turn with the row-major elements of `array`, which has them at the end.
 
     For a GPU's tensor they may be of another `dtype`, and are cast there.
@@ -247,30 +229,3 @@ def assign(target: Array, source: Array) -> None:
         target, source = target.view(torch.uint8), source.view(torch.uint8)
     with torch.inference_mode(target.is_inference()):
         target.copy_(source)
-
-
-def to_numpy(data: Any, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
-    """An array over the buffer `data`. Sub-byte elements are unpacked, which copies them."""
-    element = numpy_dtype(dtype)
-    if dtype in SUB_BYTE:
-        data = _native.unpack(dtype, data, math.prod(shape))
-    try:
-        return np.ndarray(shape, element, data)
-    except ValueError as error:
-        raise UnsupportedError(f"NumPy cannot hold the shape {tuple(shape)}: {error}") from None
-
-
-def to_torch(data: Any, dtype: str, shape: Sequence[int]) -> Array:
-    """A PyTorch tensor over the buffer `data`."""
-    torch, element, count = library("torch"), torch_dtype(dtype), math.prod(shape)
-    if dtype == FLOAT4:
-        if not shape or shape[-1] % 2:
-            raise UnsupportedError(f"PyTorch needs an even last axis for {dtype}, not {shape}")
-        shape = (*shape[:-1], shape[-1] // 2)
-    if count == 0:
-        return torch.empty(shape, dtype=element, device="cpu")
-    if dtype == "bit":
-        data = _native.unpack(dtype, data, count)
-    # A NumPy array in between holds the export, which `frombuffer` itself lets go.
-    flat = torch.frombuffer(np.frombuffer(data, np.uint8), dtype=element)
-    return flat.view(shape).detach()

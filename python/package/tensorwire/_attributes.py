@@ -9,8 +9,6 @@ METADATA = "py.metadata"
 KEY = "py.key"
 """The type of the item's key, where that is neither `str` nor `int`."""
 MAXLEN = "py.maxlen"
-ROOT = "root."
-"""The root has no item of its own, so the first item has its attributes under this prefix."""
 
 TENSOR = "torch.Tensor"
 PARAMETER = "torch.nn.Parameter"

@@ -1,7 +1,6 @@
 """The earlier state that a delta is made from, or applied to."""
 
 import functools
-import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -9,9 +8,8 @@ from typing import Any
 from . import _arrays
 from ._arrays import Array
 from ._dtypes import shown
-from ._encode import Plan, plan_root
 from ._errors import MismatchError, Path
-from ._native import Node
+from ._native import Node, Plan
 from ._wrappers import loosely_unwrapped
 
 _DENSE = "row-major", "column-major"
@@ -24,13 +22,13 @@ class Base:
         if isinstance(state, str | bytes | os.PathLike):
             raise TypeError("a base is a state, not a file: load that first")
         try:
-            root, plan = plan_root(state)
+            plan = Plan.of_root(state)
         except TypeError as error:
             raise TypeError(f"cannot use the base: {error}") from None
         self._tensors = {
-            path: (head, arrays[0]) for path, head, arrays in walk(plan) if head.layout in _DENSE
+            path: (head, arrays[0]) for path, head, arrays in plan.steps() if head.layout in _DENSE
         }
-        if root == "single" and self._tensors:
+        if plan.root == "single" and self._tensors:
             # `load` knows a lone tensor as the root, and a stream as its first item.
             self._tensors[()] = self._tensors[0,]
 
@@ -49,25 +47,11 @@ class Base:
 
     def _find(self, path: Path) -> tuple[Node | None, Array]:
         """A wrapped module's own state dict serves for it, and the other way round."""
-        return self._tensors.get(path) or self._unwrapped.get(_unwrapped(path), (None, None))
+        return self._tensors.get(path) or self._unwrapped.get(_unwrapped(path)) or (None, None)
 
     @functools.cached_property
     def _unwrapped(self) -> dict[Path, tuple[Node, Array]]:
         return {_unwrapped(path): it for path, it in self._tensors.items()}
-
-
-def walk(plan: Plan, parent: Path = (), first: int = 0) -> Iterator[tuple[Path, Node, list[Array]]]:
-    """A plan's steps with their paths, if it begins at the position `first` in `parent`."""
-    groups: list[tuple[Path, Iterator[int], int | None]] = [(parent, itertools.count(first), None)]
-    for head, arrays in plan:
-        parent, positions, count = groups[-1]
-        position = next(positions)
-        path = (*parent, position if head.key is None else head.key)
-        if position + 1 == count:
-            groups.pop()
-        if head.count:
-            groups.append((path, itertools.count(), head.count))
-        yield path, head, arrays
 
 
 def in_step(old: Array, new: Array, size: int) -> Iterator[tuple[Any, Any]]:

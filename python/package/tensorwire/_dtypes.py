@@ -26,11 +26,11 @@ SUB_BYTE = frozenset(
 )
 """The types that are stored packed, and that NumPy holds one to a byte."""
 
-_NUMPY: dict[str, np.dtype[Any]] = {
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
     name: np.dtype(getattr(ml_dtypes, name, name))
     for name in (*_IN_NUMPY, *_IN_ML_DTYPES, *(SUB_BYTE - {"bit"}))
 }
-_NUMPY_NAMES = {dtype: name for name, dtype in _NUMPY.items()}
+_NUMPY_NAMES = {dtype: name for name, dtype in NUMPY_DTYPES.items()}
 
 
 def library(name: str) -> Any:
@@ -43,7 +43,8 @@ def library(name: str) -> Any:
 
 
 @functools.cache
-def _torch_dtypes() -> dict[str, Any]:
+def torch_dtypes() -> dict[str, Any]:
+    """PyTorch's types, by the format's names."""
     torch = library("torch")
     names = {name: name for name in (*_IN_NUMPY, *_IN_ML_DTYPES)} | {FLOAT4: FLOAT4 + "_x2"}
     return {name: getattr(torch, alias) for name, alias in names.items() if hasattr(torch, alias)}
@@ -51,7 +52,7 @@ def _torch_dtypes() -> dict[str, Any]:
 
 @functools.cache
 def _torch_names() -> dict[Any, str]:
-    return {dtype: name for name, dtype in _torch_dtypes().items()}
+    return {dtype: name for name, dtype in torch_dtypes().items()}
 
 
 def name_of_dtype(dtype: Any) -> str:
@@ -79,13 +80,13 @@ def shown(name: str) -> str:
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """NumPy's type for one of the format's."""
-    if shown(name) not in _NUMPY:
+    if shown(name) not in NUMPY_DTYPES:
         raise UnsupportedError(f"NumPy has no element type {name!r}")
-    return _NUMPY[shown(name)]
+    return NUMPY_DTYPES[shown(name)]
 
 
 def torch_dtype(name: str) -> Any:
     """PyTorch's type for one of the format's."""
-    if shown(name) not in _torch_dtypes():
+    if shown(name) not in torch_dtypes():
         raise UnsupportedError(f"PyTorch has no element type {name!r}")
-    return _torch_dtypes()[shown(name)]
+    return torch_dtypes()[shown(name)]

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _arrays, _native
-from ._decode import Decoder, Framework, is_scalar
+from ._decode import Decoder, Framework
 from ._dtypes import shown
 from ._endpoints import StorageOptions, StrPath, is_regular, is_url, path_of, storage
 from ._errors import (
@@ -32,6 +32,7 @@ from ._formats import Seekable
 from ._groups import StoredList, StoredMap
 from ._indexing import Selection, select
 from ._limits import Limits
+from ._native import is_scalar
 
 _POSITION = re.compile("0|[1-9][0-9]{0,18}")
 
@@ -237,7 +238,7 @@ class StoredTensor:
 
     def __getitem__(self, index: Any) -> Any:
         decoder, attributes = self._file._decoder, self._head.attributes
-        torch = decoder.wants_torch(attributes)
+        torch = decoder.wants_torch(self._head)
         array = self._read(select(index, self.shape), torch)
         return decoder.dressed(array, attributes) if isinstance(array, np.ndarray) else array
 

@@ -34,18 +34,18 @@ class Filling:
         for path, optimizer in targets.optimizers.items():
             if optimizer.is_distributed:
                 raise TypeError(f"{name_of(path)} has DTensors: use tensorwire.distributed.load")
-        arrays = {}
+        views = {}
         for path, target in targets.tensors.items():
             _arrays.check_writable(target.pool if isinstance(target, Pages) else target, path)
             if not isinstance(target, Pages) and target.nbytes:
-                arrays[path] = target
+                views[path] = _arrays.identity(target)
         self._waiting = dict(targets.tensors)
-        groups = ties((path, _arrays.identity(array)) for path, array in arrays.items())
+        groups = ties(views.items())
         self._ties = {path: names for names in groups if len(names) > 1 for path in names}
         self._first: dict[Path, Path] = {}
         """For each tie, by its first name, the name that it was filled under."""
         # Views that overlap are sound if the stream agrees with itself there, which the end shows.
-        is_at_risk = len(groups) > 1 and overlapping([arrays[names[0]] for names in groups])
+        is_at_risk = len(groups) > 1 and overlapping([views[names[0]] for names in groups])
         self._checksums: dict[Path, int] | None = {} if is_at_risk else None
 
     @property
@@ -68,11 +68,13 @@ class Filling:
 
     def twin_of(self, path: Path) -> Path | None:
         """The other name under which the target at `path` has been filled already."""
-        names = self._ties.get(self._own(path))
+        names = self._ties and self._ties.get(self._own(path))
         return self._first.get(names[0]) if names else None
 
     def filled(self, path: Path) -> None:
         """Notes that the array at `path` has what is stored there."""
+        if not self._ties and self._checksums is None:
+            return
         own = self._own(path)
         if names := self._ties.get(own):
             self._first.setdefault(names[0], path)
@@ -97,10 +99,13 @@ class Filling:
             error.path = missing[0]
             raise error
         state, hand_over = self._targets.accept(state, wholly=True)
+        if write is None:
+            self._check_overlaps()
+            hand_over()
+            return state
         with ExitStack() as objects, ExitStack() as tensors:
-            restore = self._restorers() if write else []
-            if write:
-                write(tensors)
+            restore = self._restorers()
+            write(tensors)
             self._check_overlaps()
             for step in restore:
                 objects.callback(_if_possible, step)
@@ -143,4 +148,4 @@ def _if_possible(step: Callable[[], object]) -> None:
 
 
 def _is_tensor(value: object) -> bool:
-    return isinstance(value, np.ndarray | Pages) or _arrays.is_dense_torch(value)
+    return isinstance(value, (np.ndarray, Pages)) or _arrays.is_dense_torch(value)

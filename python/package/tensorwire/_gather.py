@@ -54,9 +54,9 @@ class Gatherer(Receiver):
         self._waves = Waves(filler)
         super().__init__(self._waves, decoder, into)
 
-    def _read_payload(self, array: Array) -> Step[None]:
+    def _read_payload(self, array: Array, stored: str | None = None) -> Step[None]:
         if self._filling.overlaps or (shared := _arrays.shared_bytes(array)) is None:
-            yield from super()._read_payload(array)
+            yield from super()._read_payload(array, stored)
         else:
             _arrays.mark_changed(array)
             self._waves.read_later(shared)

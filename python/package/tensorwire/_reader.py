@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from . import _native
 from ._base import Base
-from ._decode import Decoder, Framework, key_of
+from ._decode import Decoder, Framework
 from ._dtypes import shown
 from ._endpoints import (
     Endpoint,
@@ -18,7 +18,7 @@ from ._endpoints import (
     path_of,
     storage,
 )
-from ._errors import CancelledError, Key, MisuseError, UnsupportedError
+from ._errors import CancelledError, Key, MisuseError
 from ._limits import Limits
 from ._receive import Receiver, Step, wait_for
 from ._update import Updater
@@ -56,11 +56,7 @@ class Inlet:
         return wait_for(self._open().read_preamble)
 
     def state(self, into: object) -> Step[Any]:
-        receiver = self._receiver(self._decoder, into)
-        yield from self.preamble()
-        if self._base is None and self._open().is_delta:
-            raise UnsupportedError("the stream is a delta, and needs its base: pass base=")
-        return (yield from receiver.state())
+        return self._receiver(self._open(), self._decoder, into).state()
 
     def skip_all(self) -> Step[None]:
         return wait_for(self._open().skip_all)
@@ -74,9 +70,9 @@ class Inlet:
         if (head := self._peeked) is None:
             raise EOFError("the stream has no more items")
         if head.kind != "tensor":
-            return Head(key_of(head), head.kind)
+            return Head(head.own_key, head.kind)
         pages, page_len = head.paging or (None, None)
-        return Head(key_of(head), head.kind, shown(head.dtype), head.shape, pages, page_len)
+        return Head(head.own_key, head.kind, shown(head.dtype), head.shape, pages, page_len)
 
     def entry(self, into: object) -> Step[Entry | None]:
         """The next item. One that an earlier call began goes on where that call stopped."""
@@ -84,7 +80,7 @@ class Inlet:
         if self._paused is None:
             if native.depth and self._peeked is None:
                 raise MisuseError("an earlier read failed in the middle of an item")
-            receiver = self._receiver(self._decoder.fresh(), into)
+            receiver = self._receiver(native, self._decoder.fresh(), into)
             self._paused, self._peeked = (receiver.item(self._position, self._peeked), into), None
         step, target = self._paused
         if target is not into:
@@ -105,10 +101,10 @@ class Inlet:
     def close(self) -> None:
         self._native = self._paused = self._base = None
 
-    def _receiver(self, decoder: Decoder, into: object) -> Receiver:
+    def _receiver(self, native: _native.Reader, decoder: Decoder, into: object) -> Receiver:
         if self._base is None:
-            return Receiver(self._open(), decoder, into)
-        return Updater(self._open(), decoder, into, self._base)
+            return Receiver(native, decoder, into)
+        return Updater(native, decoder, into, self._base)
 
     def _open(self) -> _native.Reader:
         self._owner.check("reader")
@@ -180,6 +176,8 @@ class Reader:
         `into` is as for `load`, in the shape of the item, and may also hold `Pages`.
         `timeout` replaces the reader's for this call.
         """
+        if timeout is None:
+            return item_of(run(self._inlet.entry(into)))
         with self._endpoint.within(timeout):
             return item_of(run(self._inlet.entry(into)))
 

@@ -5,24 +5,26 @@ so; its driver raises that or awaits more input, and may run it again later.
 """
 
 from collections.abc import Callable, Generator
-from contextlib import suppress
+from contextlib import closing
 from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _arrays, _native, _pages
+from . import _arrays, _device, _native, _pages
+from . import _attributes as attr
 from ._aliases import same_bits, unequal_twins
 from ._arrays import Array
-from ._decode import Decoder, child, is_scalar, key_of
+from ._decode import Decoder
 from ._dtypes import SUB_BYTE, library, shown, torch_dtype
 from ._errors import Error, Key, MismatchError, Path, TimedOutError, located
 from ._filling import Filling
 from ._formats import InOrder
-from ._native import Node
+from ._native import Node, Walk, is_scalar
 
 T = TypeVar("T")
 Step = Generator[BaseException, None, T]
 Target = Array | _pages.Pages
+_PAUSES = BlockingIOError, TimedOutError, KeyboardInterrupt
 _NO_TARGETS = Filling(None, None)
 """Shared, since making one would cost a small message more than reading it does."""
 
@@ -32,12 +34,18 @@ def wait_for(call: Callable[..., T], *arguments: object) -> Step[T]:
     while True:
         try:
             return call(*arguments)
-        except (BlockingIOError, TimedOutError, KeyboardInterrupt) as pause:
+        except _PAUSES as pause:
             yield pause
 
 
 class Receiver:
-    """Reads items, into what `into` has at their paths."""
+    """Reads items, into what `into` has at their paths.
+
+    The extension's `Walk` builds the containers and fills plain targets. It leaves to this class
+    the leaves that must be staged, cast or compared, and all those of a reader that is not native.
+    """
+
+    _has_base = False
 
     def __init__(self, reader: _native.Reader | InOrder, decoder: Decoder, into: object) -> None:
         self._reader, self._decoder = reader, decoder
@@ -46,6 +54,8 @@ class Receiver:
         self._by_heads = self._filling.has_targets or decoder.device is not None
         self._passed_over: tuple[type[Error], ...] = ()
         """The errors that end an item and not the call."""
+        self._ties: dict[object, tuple[Array, dict[object, Any]]] = {}
+        """The first copy of each tied weight on a GPU, and the objects that were made of it."""
 
     def item(self, position: int, head: Node | None) -> Step[tuple[Key | None, Any] | None]:
         """The key and object of the next top-level item, or None at the stream's end.
@@ -53,77 +63,75 @@ class Receiver:
         `head` is that item's, if it has been read already.
         """
         self._by_heads |= head is not None
-        while node := head or (yield from self._next()):
-            head, path = None, child((), node, position)
-            self._filling.root = path
-            with suppress(*self._passed_over):
-                return key_of(node), self._finish((yield from self._top_level(node, path)))
-        return None
+        entry = yield from self._walk(position, head)
+        return entry and (entry[0], self._finish(entry[1]))
 
     def state(self) -> Step[Any]:
         """What the whole stream holds."""
-        kind, _ = yield from wait_for(self._reader.read_preamble)
-        first = None
-        members: list[tuple[Key | None, Any]] = []
         if self._filling.is_object(()):
-            self._decoder = Decoder(dtype=self._decoder.dtype)
-        while node := (yield from self._next()):
-            path = () if kind == "single" else child((), node, len(members))
-            with suppress(*self._passed_over):
-                members.append((key_of(node), (yield from self._top_level(node, path))))
-                first = first or node
-        return self._finish(self._decoder.root(kind, first, members))
+            self._decoder = self._decoder.as_stored()
+        return self._finish((yield from self._walk(None, None)))
 
     def _finish(self, state: Any) -> Any:
         return self._filling.finish(state)
 
-    def _next(self) -> Step[Node | None]:
-        return wait_for(self._reader.read_head if self._by_heads else self._reader.read_item)
+    def _walk(self, position: int | None, head: Node | None) -> Step[Any]:
+        filling = self._filling if self._by_heads else None
+        walk = Walk(self._reader, self._decoder, filling, self._has_base, position, head)
+        while True:
+            try:
+                while leaf := walk.advance():
+                    head, path, target, self._decoder = leaf
+                    walk.put((yield from self._leaf(head, path, target)))
+                return walk.result
+            except (Error, *_PAUSES) as error:
+                if isinstance(error, _PAUSES) and walk.is_waiting:
+                    yield error
+                    continue
+                if not isinstance(error, Error):
+                    raise
+                located(error, walk.abandon())
+                # Leave the reader at the next item. If the stream is at fault, this says so again.
+                while self._by_heads and self._reader.depth:
+                    yield from wait_for(self._reader.read_head)
+                if not isinstance(error, self._passed_over):
+                    raise
 
-    def _top_level(self, node: Node, path: Path) -> Step[Any]:
-        if not self._by_heads:
-            return self._decoder.item(node, path)
-        try:
-            return (yield from self._follow(node, path))
-        except Error:
-            # Leave the reader at the next item. If the stream is at fault, this says so again.
-            while self._reader.depth:
-                yield from wait_for(self._reader.read_head)
-            raise
-
-    def _follow(self, head: Node, path: Path) -> Step[Any]:
+    def _leaf(self, head: Node, path: Path, target: Target | None) -> Step[Any]:
         """Reads the rest of the item that `head` begins."""
-        decoder = self._decoder
-        try:
-            if self._filling.is_object(path):
-                # An object gets its state back as it gave it, in whatever framework.
-                self._decoder = Decoder(dtype=self._decoder.dtype)
-            if (target := self._filling.take(path)) is not None:
-                return (yield from self._fill(head, path, target))
-            if head.kind in ("map", "list", "tuple"):
-                members: list[tuple[Key | None, Any]] = []
-                while len(members) != head.count and (member := (yield from self._next())):
-                    result = yield from self._follow(member, child(path, member, len(members)))
-                    members.append((key_of(member), result))
-                return self._decoder.group(head.kind, head.attributes, members)
-            if self._goes_to_device(head):
-                dtype, device = torch_dtype(head.dtype), self._decoder.device
-                tensor = library("torch").empty(head.shape, dtype=dtype, device=device)
-                yield from self._read_payload(tensor)
-                return self._decoder.dressed(tensor, head.attributes)
-            return self._decoder.item((yield from self._rest(head)), path)
-        except Error as error:
-            raise located(error, path) from None
-        finally:
-            self._decoder = decoder
+        if target is not None:
+            return (yield from self._fill(head, path, target))
+        if self._goes_to_device(head):
+            return (yield from self._to_device(head))
+        return self._decoder.item((yield from self._rest(head)), path)
 
     def _goes_to_device(self, head: Node) -> bool:
-        """Whether a tensor can be staged piece by piece. A tied one is compared on the host."""
-        plain = head.layout == "row-major" and head.dtype not in SUB_BYTE and not is_scalar(head)
-        is_torch = self._decoder.device is not None and self._decoder.framework == "torch"
-        return (
-            is_torch and plain and head.tie is None and self._decoder.dtype_of(head) == head.dtype
-        )
+        """Whether a tensor can be staged piece by piece."""
+        device = self._decoder.device
+        if device is None or self._decoder.framework != "torch":
+            return False
+        if not _lies_flat(head) or is_scalar(head):
+            return False
+        # Another device might have no kernel for a cast, or no elements to compare.
+        is_gpu = library("torch").device(device).type in _device.STREAMED
+        return is_gpu or (head.tie is None and self._decoder.dtype_of(head) == head.dtype)
+
+    def _to_device(self, head: Node) -> Step[Any]:
+        decoder, by_columns = self._decoder, head.layout == "column-major"
+        shape, dtype = head.shape[:: -1 if by_columns else 1], torch_dtype(decoder.dtype_of(head))
+        tensor = library("torch").empty(shape, dtype=dtype, device=decoder.device)
+        yield from self._read_payload(tensor, head.dtype)
+        tensor = _arrays.transposed(tensor) if by_columns else tensor
+        if head.tie is None:
+            return decoder.dressed(tensor, head.attributes)
+        form = head.tie, head.layout, head.shape, dtype
+        first, dressed = self._ties.setdefault(form, (tensor, {}))
+        if first is not tensor and not same_bits(first, tensor):
+            first, dressed = tensor, {}
+        dress = head.attributes.get(attr.TYPE), head.attributes.get(attr.REQUIRES_GRAD)
+        if dress not in dressed:
+            dressed[dress] = decoder.dressed(first, head.attributes)
+        return dressed[dress]
 
     def _rest(self, head: Node) -> Step[Node]:
         node = self._reader.resume(head) or (yield from wait_for(self._reader.read_item))
@@ -138,10 +146,11 @@ class Receiver:
             return _pages.received(head, target, *arrays[:2])
         dtype = self._check_fits(head, target)
         twin = self._filling.twin_of(path)
-        if head.layout in ("row-major", "column-major") and head.dtype == dtype not in SUB_BYTE:
+        is_cast_there = twin is None and _device.is_streamed(target)
+        if _lies_flat(head) and (head.dtype == dtype or is_cast_there):
             ordered = target if head.layout == "row-major" else _arrays.transposed(target)
             if twin is None:
-                yield from self._read_payload(ordered)
+                yield from self._read_payload(ordered, head.dtype)
             elif not (yield from self._payload_equals(ordered)):
                 raise unequal_twins(twin, path)
         else:
@@ -173,9 +182,16 @@ class Receiver:
                 return False
         return True
 
-    def _read_payload(self, array: Array) -> Step[None]:
-        for buffer in _arrays.incoming(array):
-            yield from wait_for(self._reader.read_payload, buffer)
+    def _read_payload(self, array: Array, stored: str | None = None) -> Step[None]:
+        """Only for a GPU's tensor may the `stored` type be another than its own."""
+        with closing(_arrays.incoming(array, stored)) as buffers:
+            for buffer in buffers:
+                yield from wait_for(self._reader.read_payload, buffer)
+
+
+def _lies_flat(head: Node) -> bool:
+    """Whether the payload is just the elements, one to an address."""
+    return head.layout in ("row-major", "column-major") and head.dtype not in SUB_BYTE
 
 
 def check_matches(head: Node, target: Array, cast_to: str | None = None) -> None:

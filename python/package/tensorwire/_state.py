@@ -8,14 +8,18 @@ import numpy as np
 
 from . import _native
 from ._decode import Decoder, Framework
-from ._encode import plan_root
+from ._encode import checked_metadata
 from ._endpoints import Sink, Source, StorageOptions, is_regular, is_url, path_of, storage
 from ._formats import InOrder
 from ._gather import Gatherer
 from ._limits import Limits
+from ._native import Plan
 from ._reader import Inlet, Reader, run
 from ._receive import Receiver
 from ._writer import Writer
+
+_SMALL_BYTES = 1 << 20
+"""A larger stream is made without the GIL, and where it is to stay."""
 
 
 def save(
@@ -40,10 +44,10 @@ def save(
     `compress` is on by default only for a bucket. `base`, a copy of an earlier state, makes the
     stream a delta from that, which only `load(base=...)` reads.
     """
-    root, plan = plan_root(state)
+    plan = Plan.of_root(state)
     options: dict[str, Any] = {"sync": sync, "atomic": atomic, "timeout": timeout}
-    options["storage_options"] = storage_options
-    with Writer(path, metadata, compress=compress, base=base, _root=root, **options) as writer:
+    options |= {"storage_options": storage_options, "_root": plan.root}
+    with Writer(path, metadata, compress=compress, base=base, **options) as writer:
         writer._write(plan)
 
 
@@ -109,8 +113,12 @@ def dumps(
     base: object = None,
 ) -> bytes:
     """As `save`, to bytes."""
+    plan = Plan.of_root(state)
+    if base is None and plan.weight <= _SMALL_BYTES:
+        return _native.to_bytes(plan, checked_metadata(metadata), compress)
     file = io.BytesIO()
-    save(state, file, metadata, compress=compress, base=base)
+    with Writer(file, metadata, compress=compress, base=base, _root=plan.root) as writer:
+        writer._write(plan)
     return file.getvalue()
 
 
@@ -125,5 +133,8 @@ def loads(
     limits: Limits | None = None,
 ) -> Any:
     """As `load`, from a bytes-like object that holds one stream and nothing else."""
-    native = _native.Reader.of_bytes(np.frombuffer(data, np.uint8), limits)
-    return run(Inlet(native, Decoder(framework, device, dtype), base).state(into))
+    view = data if type(data) is bytes else np.frombuffer(data, np.uint8)
+    decoder = Decoder(framework, device, dtype)
+    if into is None and base is None and device is None:
+        return _native.from_bytes(view, decoder, limits)
+    return run(Inlet(_native.Reader.of_bytes(view, limits), decoder, base).state(into))

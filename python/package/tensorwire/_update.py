@@ -48,6 +48,8 @@ class _Change:
 class Updater(Receiver):
     """Reads items whose tensors may be deltas, and changes `into` only if all of them are sound."""
 
+    _has_base = True
+
     def __init__(self, reader: _native.Reader, decoder: Decoder, into: object, base: Base) -> None:
         super().__init__(reader, decoder, into)
         self._source, self._base, self._by_heads = reader, base, True
@@ -55,9 +57,9 @@ class Updater(Receiver):
         self._path: Path = ()
         self._changes: dict[Path, _Change] = {}
 
-    def _follow(self, head: Node, path: Path) -> Step[Any]:
+    def _leaf(self, head: Node, path: Path, target: Target | None) -> Step[Any]:
         self._path = path
-        return super()._follow(head, path)
+        return super()._leaf(head, path, target)
 
     def _goes_to_device(self, head: Node) -> bool:
         return not self._source.at_delta and super()._goes_to_device(head)

@@ -1,19 +1,17 @@
 """Writes a stream item by item."""
 
 import contextlib
-import itertools
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self
 
-from . import _arrays, _native
-from ._arrays import Array
-from ._base import Base, in_step, walk
-from ._encode import Plan, checked_key, checked_metadata, plan_item
+from . import _native
+from ._base import Base
+from ._encode import checked_key, checked_metadata
 from ._endpoints import (
     Endpoint,
     Owner,
@@ -25,8 +23,8 @@ from ._endpoints import (
     path_of,
     storage,
 )
-from ._errors import Error, Key, MisuseError, Path
-from ._versions import Versions
+from ._errors import Error, Key, MisuseError
+from ._native import Plan
 
 BATCH_BYTES = 8 << 20
 """How much is written for one release of the GIL, and so between two checks for Ctrl-C."""
@@ -80,11 +78,9 @@ class Writer:
     ) -> None:
         settings = Settings(_root, checked_metadata(metadata), compress, base is not None)
         path, self._base = path_of(sink), None if base is None else Base(base)
-        self._places: list[tuple[Path, int]] = [((), 0)]
-        """For the top level and each open group, its path and the position of its next member."""
         self._native: _native.Writer | None
         self._owner, self._turn = Owner(), threading.RLock()
-        self._eager, self._is_one_state = True, _root is not None
+        self._eager = True
         with contextlib.ExitStack() as owned:
             if path is not None and (not os.path.exists(path) or is_regular(path)):
                 with storage(storage_options):
@@ -104,7 +100,7 @@ class Writer:
         later, as when PyTorch shows that a tensor has changed meanwhile, the whole top-level item
         is cancelled.
         """
-        self._write(plan_item(item, key))
+        self._write(Plan.of_item(item, key))
 
     def open_group(
         self, kind: Literal["list", "tuple", "map"] = "list", key: Key | None = None
@@ -112,23 +108,19 @@ class Writer:
         """Opens a container whose members are written one by one, until `close_group`."""
         head = _native.Node.group(kind, None)
         head.key = None if key is None else checked_key(key, ())
-        with self._using():
-            ((path, _, _),) = walk([(head, [])], *self._places[-1])
-            self._write([(head, [])], members=0)
-            self._places.append((path, 0))
+        self._write(Plan.of_head(head))
 
     def close_group(self) -> None:
         """Closes the innermost group."""
         with self._using() as native:
             native.close_group()
-            self._places.pop()
-            self._advance(1)
-            native.write([], self._eager)
+            if self._eager:
+                native.flush()
 
     def flush(self) -> None:
         """Passes on all that has been written, the metadata included."""
         with self._using() as native:
-            native.write([], True)
+            native.flush()
 
     def ping(self) -> None:
         """Tells the reader that the writer is alive, which restarts the reader's time-out."""
@@ -138,7 +130,6 @@ class Writer:
     def cancel(self) -> None:
         """Withdraws the open group with all that is in it. The stream goes on."""
         with self._using() as native:
-            del self._places[1:]
             native.cancel()
 
     def abort(self, reason: object = "no reason given") -> None:
@@ -173,41 +164,24 @@ class Writer:
             message = "a tensorwire.Writer was dropped before finish(), so its stream is lost"
             warnings.warn(message, UnfinishedWarning, stacklevel=2)
 
-    def _write(self, plan: Plan, members: int = 1) -> None:
-        for _ in self._steps(plan, BATCH_BYTES, members):
+    def _write(self, plan: Plan) -> None:
+        for _ in self._steps(plan, BATCH_BYTES):
             pass
 
-    def _steps(self, plan: Plan, size: int, members: int = 1) -> Generator[None, None, None]:
+    def _steps(self, plan: Plan, size: int) -> Generator[None, None, None]:
         """Writes a plan, and yields between batches. If it is not run to its end, it cancels."""
-        with self._using() as native:
-            olds = self._bases(plan)
-            versions = Versions(_leaves(walk(plan, *self._places[-1]), olds))
+        # This is `_using`, which would cost a small item as much as writing it does.
+        self._owner.check("writer")
+        with self._turn:
+            native = self._open()
+            native.begin(plan, self._base)
             try:
-                for batch, last in _batches(plan, olds, size):
-                    # An item can be withdrawn only until its last batch, and a state until its end.
-                    native.write(batch, last and self._eager, versions.check if last else None)
-                    if not last:
-                        yield
-                if self._is_one_state:
-                    versions.check()
+                while not native.advance(size, self._eager):
+                    yield
             except BaseException:
-                del self._places[1:]
                 with contextlib.suppress(Error, OSError):
                     native.cancel()
                 raise
-            self._advance(members)
-
-    def _bases(self, plan: Plan) -> dict[int, Array]:
-        """The base of each step of a plan that has one, by its number."""
-        if self._base is None:
-            return {}
-        steps = enumerate(walk(plan, *self._places[-1]))
-        found = ((number, self._base.like(path, head)) for number, (path, head, _) in steps)
-        return {number: old for number, old in found if old is not None}
-
-    def _advance(self, members: int) -> None:
-        path, position = self._places[-1]
-        self._places[-1] = path, position + members
 
     @contextlib.contextmanager
     def _ending(self) -> Iterator[_native.Writer]:
@@ -219,39 +193,9 @@ class Writer:
     def _using(self) -> Iterator[_native.Writer]:
         self._owner.check("writer")
         with self._turn:
-            if self._native is None:
-                raise MisuseError("the stream has been finished or aborted")
-            yield self._native
+            yield self._open()
 
-
-def _batches(plan: Plan, olds: dict[int, Array], size: int) -> Iterator[tuple[list[object], bool]]:
-    """A plan's heads and bytes, up to `size` bytes at a time, and whether each batch ends it."""
-    batch: list[object] = []
-    held = 0
-    for number, (head, arrays) in enumerate(plan):
-        held += 64
-        pieces: Iterable[tuple[object, int]]
-        if (old := olds.get(number)) is None:
-            batch.append(head)
-            whole = itertools.chain.from_iterable(map(_arrays.payload, arrays))
-            cut = (data[at : at + size] for data in whole for at in range(0, len(data), size))
-            pieces = ((piece, len(piece)) for piece in cut)
-        else:
-            batch.append((None, head))
-            pieces = ((pair, 2 * len(pair[1])) for pair in in_step(old, arrays[0], size // 2))
-        for piece, length in pieces:
-            if held + length > size:
-                yield batch, False
-                batch, held = [], 0
-            batch.append(piece)
-            held += length
-    yield batch, True
-
-
-def _leaves(
-    steps: Iterable[tuple[Path, _native.Node, list[Array]]], olds: dict[int, Array]
-) -> Iterator[tuple[Path, object]]:
-    """The arrays that are read, with their paths, but for pools, whose other pages may change."""
-    for number, (path, head, arrays) in enumerate(steps):
-        if arrays and head.layout != "paged":
-            yield from ((path, array) for array in (*arrays, olds.get(number)))
+    def _open(self) -> _native.Writer:
+        if self._native is None:
+            raise MisuseError("the stream has been finished or aborted")
+        return self._native

@@ -13,10 +13,10 @@ from typing import Any, Literal, Self, TypeVar
 from . import _native, _state, _writer
 from ._aio_endpoints import TURN_BYTES, sink_of, source_of
 from ._decode import Decoder, Framework
-from ._encode import Plan, plan_item, plan_root
 from ._endpoints import Sink, Source, checked_timeout, timed_out
 from ._errors import Key
 from ._limits import Limits
+from ._native import Plan
 from ._reader import Entry, Head, Inlet, item_of
 from ._receive import Step
 
@@ -122,7 +122,7 @@ class Writer:
 
     async def write(self, item: object, key: Key | None = None) -> None:
         """Writes anything that `save` can, and waits while the reader lags."""
-        await self._write(plan_item(item, key))
+        await self._write(Plan.of_item(item, key))
 
     async def open_group(
         self, kind: Literal["list", "tuple", "map"] = "list", key: Key | None = None
@@ -218,8 +218,8 @@ async def save(
     if not isinstance(path, asyncio.StreamWriter | socket.socket):
         options |= {"sync": sync, "atomic": atomic}
         return await asyncio.to_thread(_state.save, state, path, metadata, **options)
-    root, plan = plan_root(state)
-    async with Writer(path, metadata, _root=root, **options) as writer:
+    plan = Plan.of_root(state)
+    async with Writer(path, metadata, _root=plan.root, **options) as writer:
         await writer._write(plan)
 
 

@@ -23,11 +23,11 @@ from torch.futures import Future
 
 from .. import _arrays
 from .. import _attributes as attr
-from .._decode import Decoder, is_scalar
+from .._decode import Decoder
 from .._dtypes import torch_dtype
 from .._endpoints import StorageOptions, StrPath, storage
 from .._errors import AmbiguousError, MismatchError, Path, ReplacedError, dotted
-from .._native import Node
+from .._native import Node, is_scalar
 from ..distributed import _core
 from ..distributed._fills import Fill, Fills
 from ..distributed._layout import Holding, Layout, holding

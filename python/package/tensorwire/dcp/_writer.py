@@ -15,12 +15,12 @@ from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteIte
 from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 from torch.futures import Future
 
-from .. import _arrays, _encode
 from .. import _attributes as attr
+from .. import _encode
 from .._aliases import ties
 from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import Error, MismatchError, Path, UnsupportedError
-from .._native import Node
+from .._native import Node, Plan
 from .._shells import as_container, is_shell
 from .._state import dumps, loads
 from .._versions import Versions
@@ -252,9 +252,5 @@ def _parts(value: Any, path: Path) -> list[tuple[Node, list[object]]]:
         parts = parts_of(value.getvalue())
         parts[0][0].attributes = {attr.TYPE: BYTES_IO}
         return parts
-    planner = _encode.Planner(value, path)
-    planner.add(value, None, path)
-    return [
-        (head, [piece for array in arrays for piece in _arrays.payload(array, kept=True)])
-        for head, arrays in planner.plan
-    ]
+    steps = Plan.of_item(value, None, path).steps()
+    return [(head, list(_encode.pieces(arrays, kept=True))) for _, head, arrays in steps]

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .. import _attributes as attr
-from .._decode import is_scalar
 from .._errors import AmbiguousError, Key, MismatchError, Path, dotted, names_of
-from .._native import Node, is_unsharded
+from .._native import Node, is_scalar, is_unsharded
 from .._optimizer import Spec
 from . import _core
 from ._group import Group

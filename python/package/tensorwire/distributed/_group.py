@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from .. import _arrays
 from .._decode import Decoder, Framework
-from .._encode import plan_item
+from .._encode import pieces
 from .._endpoints import Owner
 from .._errors import Error, InvalidError
-from .._native import Lease, Node
+from .._native import Lease, Node, Plan
 from .._state import dumps, loads
 from .._versions import Versions
 from . import _core
@@ -267,15 +267,14 @@ def parts_of(state: object) -> list[tuple[Node, list[object]]]:
 
     Nothing pins a PyTorch storage, so tensors are copied if another thread could free one.
     """
-    plan, has_company = list(plan_item(state)), threading.active_count() > 1
-    versions = Versions(((), array) for _, arrays in plan for array in arrays)
+    plan, has_company = Plan.of_item(state).steps(), threading.active_count() > 1
+    versions = Versions(((), array) for _, _, arrays in plan for array in arrays)
 
     def secured(piece: _arrays.Bytes | Lease) -> object:
         return _core.copy_of(piece) if has_company and isinstance(piece, Lease) else piece
 
     parts = [
-        (head, [secured(piece) for array in arrays for piece in _arrays.payload(array, kept=True)])
-        for head, arrays in plan
+        (head, [secured(piece) for piece in pieces(arrays, kept=True)]) for _, head, arrays in plan
     ]
     versions.check()
     return parts

@@ -44,7 +44,7 @@ class Memo:
         self._pins.clear()
         return Memo(self._known)
 
-    def signature(self, item: Any, key: object) -> tuple[object, ...] | None:
+    def signature(self, item: Any) -> tuple[object, ...] | None:
         """All that the plan for a PyTorch tensor depends on. Other items have none."""
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(item, torch.Tensor):
@@ -59,7 +59,7 @@ class Memo:
             return None
         memory = local.data_ptr(), local.storage_offset(), local.untyped_storage().nbytes()
         form = local.device, local.dtype, local.shape, local.stride()
-        return type(item), type(key), item.requires_grad, spec, memory, form
+        return type(item), item.requires_grad, spec, memory, form
 
     def recall(self, path: Path, signature: tuple[object, ...], item: Any) -> Known | None:
         """The last save's plan for `path`, if it still holds."""

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from .. import _arrays, _encode
 from .. import _attributes as attr
-from .._arrays import Array
 from .._device import Arenas
 from .._dtypes import SUB_BYTE, name_of_dtype
+from .._encode import Stored
 from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import Error, InvalidError, Path
-from .._native import Node
+from .._native import Node, Plan
 from .._shells import as_container
 from .._stateful import buffer_names, is_module, is_stateful
 from .._versions import Versions
@@ -82,35 +82,32 @@ def prepared(
             raise TypeError(f"a checkpoint is a container, not {type(state).__name__}")
         if replicas not in ("equal", "first"):
             raise InvalidError(f"replicas is 'equal' or 'first', not {replicas!r}")
-        planner = _Planner(state, memo)
-        root, plan = _encode.plan_root(state, planner)
+        reducer = _Reducer(state, memo)
+        plan = Plan.of_root(state, reducer)
         manner = _core.Manner(
-            root,
+            str(plan.root),
             _encode.checked_metadata(metadata),
             bool(sync),
             None if compress is None else bool(compress),
         )
-        versions = Versions(planner.watched)
-    (arrays,) = spread(group, planner.tiled)
+        versions = Versions(reducer.watched)
+    (arrays,) = spread(group, reducer.tiled)
     with group._agreeing():
         layouts, steps = iter(arrays), []
-        tiles = supplies([tile for _, held in planner.tiled for tile in held.arrays], arenas)
-        for head, contents in plan:
-            is_first = replicas == "first" or id(head) in planner.buffers
+        tiles = supplies([tile for _, held in reducer.tiled for tile in held.arrays], arenas)
+        for path, head, contents in plan.steps():
+            is_first = replicas == "first" or path in reducer.buffers
             match contents:
                 case [Known() as known] if known.tile is not None:
                     step: object = head, next(layouts), [known.tile]
                 case [Holding() as held] | [Known(held=held)]:
                     step = head, next(layouts), [next(tiles) for _ in held.arrays]
-                case [PerRank(parts)]:
-                    step = True, parts
+                case [PerRank([(_, pieces), *others])]:
+                    step = True, [(head, pieces), *others]
                 case _ if head.count is not None:
                     step = head
                 case _:
-                    pieces = [
-                        piece for array in contents for piece in _arrays.payload(array, kept=True)
-                    ]
-                    step = False, [(head, pieces)]
+                    step = False, [(head, list(_encode.pieces(contents, kept=True)))]
             steps.append((step, is_first))
 
     def check() -> Report | None:
@@ -130,7 +127,7 @@ def is_tiled(value: Any) -> bool:
     return is_dense(value) and name_of_dtype(value.dtype) not in SUB_BYTE
 
 
-class _Planner(_encode.Planner):
+class _Reducer(_encode.Reducer):
     """Plans a `Holding` in place of a tensor's payload, and a `PerRank`'s parts in place of its."""
 
     is_merged = True
@@ -140,43 +137,37 @@ class _Planner(_encode.Planner):
         self._memo = memo
         self.tiled: list[tuple[Path, Holding]] = []
         self.watched: list[tuple[Path, object]] = []
-        self.buffers: set[int] = set()
-        """The `id` of each head that is a module's buffer."""
-        self._buffer_paths: set[Path] = set()
+        self.buffers: set[Path] = set()
+        """Where the modules have their buffers."""
 
-    def add(self, item: Any, key: Any, path: Path) -> None:
-        self._path, position = path, len(self.plan)
-        if is_module(item):
-            self._buffer_paths.update((*path, name) for name in buffer_names(item))
-        if self._memo is None or (signature := self._memo.signature(item, key)) is None:
-            super().add(item, key, path)
-        elif known := self._memo.recall(path, signature, item):
-            self.plan.append((known.head, [known]))
+    def __call__(self, item: Any, path: Path) -> Stored:
+        if self._memo is None or (signature := self._memo.signature(item)) is None:
+            if is_module(item):
+                self.buffers.update((*path, name) for name in buffer_names(item))
+            return super().__call__(item, path)
+        if known := self._memo.recall(path, signature, item):
             self.tiled.append((path, known.held))
             self.watched.append((path, item))
-            self._tie(known.head, known.identity)
-        else:
-            super().add(item, key, path)
-            if len(self.plan) == position + 1 and self.tiled and self.tiled[-1][0] == path:
-                self._memo.note(path, signature, self.plan[-1][0], self.tiled[-1][1])
-        if path in self._buffer_paths:
-            self.buffers.add(id(self.plan[position][0]))
+            return Stored(known.head, {}, [known], known.identity)
+        stored = super().__call__(item, path)
+        if self.tiled and self.tiled[-1][0] == path:
+            self._memo.note(path, signature, stored.data, self.tiled[-1][1])
+        return stored
 
-    def _leaf(self, item: Any) -> tuple[Node, list[Array]]:
-        self.watched.append((self._path, item))
+    def _leaf(self, item: Any, path: Path) -> Stored:
+        self.watched.append((path, item))
         if isinstance(item, PerRank):
             parts = parts_of(item.state)
-            return parts[0][0], [PerRank(parts)]
+            return Stored(parts[0][0], {}, [PerRank(parts)])
         if not is_tiled(item):
-            return super()._leaf(item)
-        held = holding(item, self._path)
+            return super()._leaf(item, path)
+        held = holding(item, path)
         head = Node.tensor(held.layout.dtype, held.layout.shape)
         if held.arrays and held.arrays[0] is item:
-            head.attributes = super()._leaf(item)[0].attributes
+            ((_, alone, _),) = Plan.of_item(super()._leaf(item, path).data).steps()
+            head.attributes = alone.attributes
         elif held.owner is not None or _arrays.is_torch(held.arrays[0]):
             head.attributes = {attr.TYPE: attr.TENSOR}
-            self.watched += [(self._path, array) for array in held.arrays]
-        if identity := held.identity:
-            self._tie(head, identity)
-        self.tiled.append((self._path, held))
-        return head, [held]
+            self.watched += [(path, array) for array in held.arrays]
+        self.tiled.append((path, held))
+        return Stored(head, {}, [held], held.identity)

@@ -87,9 +87,8 @@ impl Packer {
         let mut staged = mem::take(&mut self.staged);
         staged[0].extend_from_slice(new);
         staged[1].extend_from_slice(base);
-        if let [new, base] = &staged
-            && new.len() == block
-        {
+        let [new, base] = &staged;
+        if new.len() == block {
             self.pack(framer, Blocks { coded, dtype, new, base }, &mut sealed);
             staged.iter_mut().for_each(Vec::clear);
         }

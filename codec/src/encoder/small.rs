@@ -51,7 +51,6 @@ impl Encoder {
         let (offset, Outbox { batch, unsealed, .. }) =
             (self.framer.outbox.offset(), &mut self.framer.outbox);
         let start = batch.len();
-        crc.prefetch_room(batch, 128 + payload.len());
         batch.extend_from_slice(&[0; MAX_PREFIX]);
         let room = batch.last_chunk_mut().expect("it was just added");
         let fits = |len: &usize| *len <= self.limits.max_descriptor_bytes();

@@ -85,20 +85,6 @@ impl Crc {
         crc
     }
 
-    /// Asks for the memory that `out` will grow into, a little ahead, for `len` bytes at a time.
-    #[inline(always)]
-    pub(crate) fn prefetch_room(self, out: &[u8], len: usize) {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(short) = self.short
-            && len <= 1024
-        {
-            for line in (0..len).step_by(64) {
-                short.prefetch(out.as_ptr_range().end.wrapping_add(short::AHEAD + line));
-            }
-        }
-        let _ = (out, len);
-    }
-
     /// Of a header's little-endian words. Reading them back just after they were stored would stall.
     #[inline(always)]
     pub(crate) fn of_words(self, words: [u64; 7]) -> u32 {

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A copy of this size is still in cache when it is checksummed and written.
-const MAX_COPY: usize = 512 << 10;
+const MAX_COPY: usize = 1 << 20;
 /// How many tensors of one call are looked at together.
 const MAX_RUN: usize = 4096;
 

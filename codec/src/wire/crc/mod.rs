@@ -19,9 +19,10 @@ pub(crate) fn crc32(bytes: &[u8]) -> u32 {
 /// The CRC-32 of some bytes whose own is `crc`, and then `bytes`.
 #[inline(never)]
 pub(crate) fn extend(crc: u32, bytes: &[u8]) -> u32 {
-    // With AVX-512, `crc32fast` multiplies twice as much at a time.
+    // With AVX-512, `crc32fast` multiplies twice as much at a time. Unoptimised, ours is far slower.
     #[cfg(target_arch = "x86_64")]
     if bytes.len() >= long::MIN_LEN
+        && !cfg!(debug_assertions)
         && !is_x86_feature_detected!("avx512f")
         && let Some(crc) = extend_long(crc, bytes)
     {

@@ -16,6 +16,7 @@ from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -218,6 +219,37 @@ def factored_state_follows_its_parameter():
     found = dist.load(job, folder / "factored", optimizer).state[model.weight]
     assert [it.placements for it in found.values()] == [(Shard(0),), (Replicate(),)]
     assert_equal(gathered(found), factors)
+
+
+def a_zero_redundancy_optimizer_resumes_on_other_ranks():
+    def run(make, **options):
+        torch.manual_seed(0)
+        model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(3)))
+        groups = [{"params": [getattr(it, name) for it in model]} for name in ("weight", "bias")]
+        optimizer = make(groups, lr=1.0, **options)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        return {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+
+    def step(parts):
+        parts["model"].zero_grad()
+        parts["model"](torch.ones(2)).sum().backward()
+        parts["optimizer"].step()
+        parts["scheduler"].step()
+
+    adam, of_workers = torch.optim.Adam, c10d.new_group([4, 5, 6])
+    plain, saved = run(adam), run(ZeroRedundancyOptimizer, optimizer_class=adam)
+    for parts in (plain, saved) * 2:
+        step(parts)
+    dist.save(job, saved, folder / "zero", sync=False)
+    with pytest.raises(tensorwire.Error, match="consolidate"):
+        dist.save(side, saved, folder / "part")
+    if not is_trainer:
+        loaded = run(ZeroRedundancyOptimizer, optimizer_class=adam, process_group=of_workers)
+        dist.load(side, folder / "zero", loaded)
+        assert len(loaded["optimizer"].optim.state) == 2
+        for parts in (plain, loaded) * 2:
+            step(parts)
+        assert_equal(loaded["model"].state_dict(), plain["model"].state_dict())
 
 
 def a_kept_state_dict_reaches_what_fsdp_has_gathered():

@@ -18,6 +18,7 @@ CHECKS = [
     "layouts_are_grids",
     "objects_reshard_as_they_are",
     "factored_state_follows_its_parameter",
+    "a_zero_redundancy_optimizer_resumes_on_other_ranks",
     "a_kept_state_dict_reaches_what_fsdp_has_gathered",
     "a_fill_tells_autograd",
     "devices_are_staged",

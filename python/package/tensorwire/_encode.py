@@ -45,8 +45,8 @@ class Reducer:
     is_merged = False
     """Whether other ranks add to what is planned."""
 
-    def __init__(self, state: object, path: Path = ()) -> None:
-        self._dicts = StateDicts(state, path)
+    def __init__(self, state: object, path: Path = (), ranks: int = 1) -> None:
+        self._dicts = StateDicts(state, path, ranks=ranks)
 
     def __call__(self, item: Any, path: Path) -> Stored:
         if is_stateful(item):

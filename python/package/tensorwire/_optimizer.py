@@ -13,6 +13,7 @@ from . import _arrays
 from ._dtypes import torch_dtype
 from ._errors import Key, MismatchError, Path, check_names, name_of
 from ._text_keys import respelled
+from ._zero import Partition
 
 Spec = tuple[str, Sequence[int]]
 """A stored tensor's type and shape."""
@@ -30,7 +31,11 @@ class GroupsByParameter(dict[Key, Any]):
 def is_optimizer(owner: object, state: Any) -> bool:
     """Whether `owner` is an optimizer whose state dict has PyTorch's usual form."""
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(owner, torch.optim.Optimizer) or not _is_state(state):
+    if (
+        torch is None
+        or not isinstance(owner, torch.optim.Optimizer | Partition)
+        or not _is_state(state)
+    ):
         return False
     return _sizes(state["param_groups"]) == _sizes(owner.param_groups)
 
@@ -78,7 +83,7 @@ class Optimizer:
         self, groups: Any, stored: Mapping[Key, Mapping[Key, Spec | None] | None], path: Path
     ) -> dict[str, Any]:
         """A target for this optimizer's part of the `stored` state, with None for each value."""
-        indices = {key: index for index, key in self._pair(groups, path).items()}
+        indices = {key: n for n, key in self._pair(groups, path).items() if self._holds(n)}
         others, stored = set(_members(groups)) - indices.keys(), respelled(stored, _members(groups))
         state: dict[Key, Any] = {key: None for key in stored if key not in others}
         for key, index in indices.items():
@@ -128,6 +133,9 @@ class Optimizer:
                 are_tensors = _arrays.is_torch(given) and _arrays.is_torch(found)
                 if are_tensors and name != "step" and found.dtype != given.dtype:
                     live[name] = given.to(found.device)
+
+    def _holds(self, index: Key) -> bool:
+        return not isinstance(self._owner, Partition) or self._owner.holds(self._parameters[index])
 
     def _pair(self, groups: Any, path: Path) -> dict[Key, Key]:
         """For each parameter's index, its key in the stored `groups`, if it is there."""

@@ -1,6 +1,7 @@
 """Objects with `state_dict` and `load_state_dict`, which stand for their state."""
 
 import copy
+import math
 import sys
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,7 @@ from ._native import MAX_DEPTH
 from ._optimizer import Optimizer, is_optimizer
 from ._shells import as_container
 from ._wrappers import Unwrapped, unwrapper
+from ._zero import Partition
 
 
 def is_stateful(value: object) -> bool:
@@ -71,9 +73,19 @@ class StateDicts:
     """
 
     def __init__(
-        self, state: object, path: Path = (), *, to_fill: bool = False, device: Any = None
+        self,
+        state: object,
+        path: Path = (),
+        *,
+        to_fill: bool = False,
+        device: Any = None,
+        ranks: int = 1,
     ) -> None:
-        """If the state is there `to_fill`, its meta modules get memory on `device`."""
+        """If the state is there `to_fill`, its meta modules get memory on `device`.
+
+        If it is saved, that is by so many `ranks` together.
+        """
+        self._ranks = math.inf if to_fill else ranks
         self.unborn: dict[int, set[str]] = {}
         """For each module, by `id`, the names of the tensors that were meta."""
         self.modules: dict[int, Unwrapped] = {}
@@ -85,7 +97,7 @@ class StateDicts:
 
     def of(self, owner: Any, path: Path) -> Any:
         """The state dict of `owner`, or an `Optimizer` that knows its parameters' names."""
-        state = self._ask(owner)
+        state = self._ask(owner := Partition.of(owner, self._ranks))
         if is_optimizer(owner, state):
             return Optimizer(owner, state, self._parameter_names())
         if not is_module(owner):

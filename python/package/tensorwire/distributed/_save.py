@@ -82,7 +82,7 @@ def prepared(
             raise TypeError(f"a checkpoint is a container, not {type(state).__name__}")
         if replicas not in ("equal", "first"):
             raise InvalidError(f"replicas is 'equal' or 'first', not {replicas!r}")
-        reducer = _Reducer(state, memo)
+        reducer = _Reducer(state, memo, group.size)
         plan = Plan.of_root(state, reducer)
         manner = _core.Manner(
             str(plan.root),
@@ -132,8 +132,8 @@ class _Reducer(_encode.Reducer):
 
     is_merged = True
 
-    def __init__(self, state: object, memo: Memo | None) -> None:
-        super().__init__(state)
+    def __init__(self, state: object, memo: Memo | None, ranks: int) -> None:
+        super().__init__(state, ranks=ranks)
         self._memo = memo
         self.tiled: list[tuple[Path, Holding]] = []
         self.watched: list[tuple[Path, object]] = []

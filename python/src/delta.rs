@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 use tensorwire_blocking_driver::coding::{Coder, CodingError, Patch};
 use tensorwire_blocking_driver::{
     Buffer, DeltaBlock, Error, ErrorKind, Head, Result as WireResult, Tensor, TensorSpec,
+    check_headroom,
 };
 
 use crate::error::Result;
@@ -63,7 +64,7 @@ impl Delta {
     fn apply(&mut self, py: Python<'_>, mut base: BorrowedMut) -> Result<()> {
         let (payload, mut coder) = (base.as_mut(), Coder::new());
         self.check_len(payload)?;
-        let (mut old, mut new) = (Vec::new(), Vec::new());
+        let (mut old, mut new, mut back) = (Vec::new(), Vec::new(), Vec::new());
         Ok(py.detach(|| -> WireResult<()> {
             for (number, block) in self.blocks.iter().enumerate() {
                 let part = &mut payload[block.range()];
@@ -74,9 +75,10 @@ impl Delta {
                 part[..].clone_into(&mut old);
                 new.clone_from(&old);
                 block.apply(&mut coder, &mut new)?;
-                let mut back = Vec::new();
+                back.clear();
                 coder.delta(self.spec.dtype(), &new, &old, &mut back);
-                self.undo.push((number, Undo::Delta(back)));
+                check_headroom(back.len() as u64)?;
+                self.undo.push((number, Undo::Delta(back.clone())));
                 part.copy_from_slice(&new);
             }
             Ok(())

@@ -65,3 +65,28 @@ def test_a_load_stays_within_twice_the_limit(tmp_path, name):
 def test_a_lack_of_memory_is_an_error(tmp_path, name):
     tw.save({"w": np.ones(1), "tree": TREES[name][0]()}, tmp_path / "a.twr", sync=False)
     assert python(CAPPED, tmp_path / "a.twr").split() == [b"refused"] * 3
+
+
+CODING = f"""{PRELUDE}
+old = np.random.default_rng(0).random(2 << 20, np.float32)
+new, target, way = old + 1, old.copy(), sys.argv[2]
+if way == "apply":
+    tw.save(new, path, base=old, sync=False)
+for spare in range(1, 200, 2):
+    resource.setrlimit(resource.RLIMIT_AS, (size("VmSize:") + (spare << 20), -1))
+    try:
+        if way == "apply":
+            tw.load(path, base=target, into=target)
+        else:
+            tw.save(new, path, compress=True, base=old if way == "delta" else None, sync=False)
+        break
+    except MemoryError:
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        assert (target == old).all()
+print(1 < spare < 199)
+"""
+
+
+@pytest.mark.parametrize("way", ["compress", "delta", "apply"])
+def test_coding_is_refused_until_there_is_memory_for_it(tmp_path, way):
+    assert python(CODING, tmp_path / "a.twr", way, text=True) == "True\n"

@@ -282,6 +282,8 @@ impl Encoder {
                     sealed(header, descriptor, last, None)
                 });
             }
+            // The threads' blocks and the batch each grow by doubling.
+            check_headroom(4 * piece.len() as u64)?;
             let base = &base[..base.len().min(piece.len())];
             packer.put(framer, base, piece, |header, descriptor, last, crc| {
                 sealed(header, descriptor, last, Some(crc));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tensorwire_blocking_driver::coding::{CodingError, Method, Patch};
 use tensorwire_blocking_driver::strided::Placed;
-use tensorwire_blocking_driver::{Buffer, spread, threads};
+use tensorwire_blocking_driver::{Buffer, check_headroom, spread, threads};
 
 use super::blocks::{Block, Segment};
 use super::message::{Layer, Offer};
@@ -183,6 +183,7 @@ impl Targets<'_> {
         let take = || lock(&queue).next();
         let has_room = |patch: &Patch| {
             spent.fetch_add(patch.size_bytes(), Ordering::Relaxed) < bytes / PATCH_SHARE
+                && check_headroom(patch.size_bytes() as u64).is_ok()
         };
         spread(threads().min(bytes / THREAD_BYTES), &|| {
             let mut scratch = Scratch::default();

@@ -1,6 +1,8 @@
 """What a subscriber is given: layouts, names, ties, types, values, and the bytes that they cost."""
 
+import gc
 import logging
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
 
@@ -302,3 +304,15 @@ def test_a_reshard_casts_on_request_and_shows_its_traffic(torch, ranks):
 
     (drawing,) = {*ranks(3, rank_main)}
     assert drawing.splitlines()[1].startswith("from 0  ·· ▒▒ ██")
+
+
+def test_a_published_state_is_freed_without_a_collection(job):
+    with twd.Publisher(job, {"w": np.zeros(4)}) as publisher:
+        gc.disable()  # As training loops do.
+        try:
+            watched = weakref.ref(gathered := np.ones(4))
+            publisher.publish(state={"w": gathered})
+            del gathered
+            assert watched() is None
+        finally:
+            gc.enable()

@@ -125,6 +125,21 @@ def test_the_last_version_outlives_a_close_and_only_a_close_ends_the_wait(job, w
         assert publisher.publish() == follow(subscriber) == 1
 
 
+def test_a_worker_that_misses_the_last_version_is_told_so(job, weights):
+    def slowly(data):
+        time.sleep(0.02)
+        return data
+
+    with twd.Publisher(job, [weights]) as publisher, relay(publisher.address, slowly) as address:
+        with twd.Subscriber(address) as subscriber:
+            follow(subscriber) if publisher.publish() else None
+            weights[:] = weights[::-1]
+            publisher.publish()
+            publisher.close(0.1)
+            with pytest.raises(twd.DisconnectedError, match="before its last version"):
+                subscriber.wait(30)
+
+
 def test_skipped_versions_are_a_chain_until_whole_is_smaller(job, weights):
     held, rng = np.zeros_like(weights), np.random.default_rng(1)
     with (

@@ -120,6 +120,12 @@ impl Client {
         self.is_away() && self.last.is_some()
     }
 
+    /// Whether it has ended, and its last version has not been applied.
+    pub(super) fn is_behind_at_the_end(&self) -> bool {
+        let head = self.stage.as_ref().map_or(0, Stage::head);
+        self.has_ended() && (self.has_staged() || Some(head) < self.last)
+    }
+
     pub(super) fn has_published(&self) -> bool {
         self.has_published
     }
@@ -244,8 +250,9 @@ impl Client {
             false => debug!("dialling the publisher again: {error}"),
         }
         self.losses += u32::from(self.losses < u32::MAX);
-        let is_weather = [ErrorKind::Disconnected, ErrorKind::TimedOut, ErrorKind::Io];
-        self.strikes = if is_weather.contains(&error.kind()) { 0 } else { self.strikes + 1 };
+        let weather = [ErrorKind::Disconnected, ErrorKind::TimedOut, ErrorKind::Io];
+        let is_weather = weather.contains(&error.kind()) && !error.is_own_shortage();
+        self.strikes = if is_weather { 0 } else { self.strikes + 1 };
         if self.strikes >= STRIKES {
             (self.strikes, self.fault) = (STRIKES - 1, Some(error));
         }

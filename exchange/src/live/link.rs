@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use tensorwire_blocking_driver::check_headroom;
 use tensorwire_blocking_driver::net::{Connection, Side};
 
 use super::message::broken;
@@ -162,7 +163,10 @@ pub(crate) fn write_frame(
 ) -> Result<()> {
     frame.clear();
     frame.resize(HEADER, 0);
-    message.map(|message| message.serialize(frame)).transpose()?;
+    if let Some(message) = message {
+        frame.try_reserve(borsh::object_length(message)?).map_err(io::Error::from)?;
+        message.serialize(frame)?;
+    }
     let (header, body) = frame.split_at_mut(HEADER);
     let len = check_len(body.len() as u64, u32::MAX.into())? as u32;
     header.copy_from_slice([len, crc32fast::hash(body)].map(u32::to_le_bytes).as_flattened());
@@ -185,6 +189,8 @@ pub(crate) fn read_frame<M: BorshDeserialize>(
     if crc32fast::hash(body) != crc {
         return Err(error!(Damaged, "a message of {len} bytes fails its checksum"));
     }
+    // A list grows by doubling as it is decoded.
+    check_headroom(2 * u64::from(len))?;
     let decode = || borsh::from_slice(body).map_err(|_| broken("a message cannot be decoded"));
     (len > 0).then(decode).transpose()
 }

@@ -8,7 +8,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tensorwire_blocking_driver::net::Listener;
-use tensorwire_blocking_driver::{self as driver, Buffer};
+use tensorwire_blocking_driver::{self as driver, Buffer, check_headroom};
 use tracing::{debug, warn};
 
 use super::link::{Link, Next};
@@ -19,6 +19,9 @@ use super::store::Scratch;
 use super::{NAP, PARTING, Publication};
 use crate::error::{ErrorKind, Report, Result, error};
 use crate::threads::{lock, sleep, spawn};
+
+/// The most that coding one batch allocates.
+const WORK_BYTES: u64 = 12 << 20;
 
 pub(super) struct Serving {
     pub(super) settled: Settled,
@@ -171,6 +174,10 @@ impl Serving {
             Ok(())
         };
         let next = || {
+            if let Err(error) = check_headroom(WORK_BYTES) {
+                warn!("dropped subscriber {peer}: {error}");
+                return Next::HangUp;
+            }
             let step = self.state().server.next(session);
             match step {
                 Step::Link(next) => next,
@@ -196,11 +203,11 @@ impl Serving {
         let mut scratch = Scratch::default();
         self.state().coder = Some(thread::current());
         loop {
-            let mut state = self.state();
+            let (has_room, mut state) = (check_headroom(WORK_BYTES).is_ok(), self.state());
             if state.is_stopped {
                 return;
             }
-            let work = state.server.work_ahead();
+            let work = has_room.then(|| state.server.work_ahead()).flatten();
             drop(state);
             work.map_or_else(thread::park, |work| _ = self.work(work, &mut scratch));
         }

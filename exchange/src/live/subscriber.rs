@@ -46,6 +46,8 @@ struct Standing {
     have_ended: bool,
     /// One has nothing staged, and nothing more will come to it.
     is_hopeless: bool,
+    /// One has not applied the last version, and nothing more will come to it.
+    is_behind: bool,
     is_late: bool,
 }
 
@@ -92,7 +94,8 @@ impl Subscriber {
     /// collective. A restarted publisher's versions are newer whatever their numbers.
     ///
     /// It gives [`Closed`](ErrorKind::Closed) once the publisher has closed and its last version is
-    /// applied, and an error if the publisher keeps refusing or does not have the targets.
+    /// applied, and [`Disconnected`](ErrorKind::Disconnected) if that version did not come in time.
+    /// It also fails if the publisher keeps refusing or does not have the targets.
     pub fn wait(&self, timeout: Duration) -> Result<Option<u64>> {
         let deadline =
             Instant::now().checked_add(timeout).into_iter().chain(deadline::current()).min();
@@ -208,7 +211,11 @@ impl Subscriber {
             }
             self.following.tell(|client| client.steer(&all.tally));
             if all.have_ended || all.is_hopeless {
-                return Err(error!(Closed, "the publisher at {} has closed", self.address));
+                let closed = format!("the publisher at {} has closed", self.address);
+                return Err(match all.is_behind {
+                    true => error!(Disconnected, "{closed} before its last version had come"),
+                    false => error!(Closed, "{closed}"),
+                });
             } else if all.is_late {
                 return Ok(None);
             }
@@ -271,6 +278,7 @@ impl Standing {
             tally: client.stage().map(Stage::tally).unwrap_or_default(),
             have_ended: client.has_ended(),
             is_hopeless: client.has_ended() && is_empty,
+            is_behind: client.is_behind_at_the_end(),
             is_late: gives_up(client)?,
         })
     }
@@ -280,6 +288,7 @@ impl Standing {
             tally: self.tally.merge(other.tally),
             have_ended: self.have_ended && other.have_ended,
             is_hopeless: self.is_hopeless || other.is_hopeless,
+            is_behind: self.is_behind || other.is_behind,
             is_late: self.is_late || other.is_late,
         }
     }

@@ -177,21 +177,22 @@ class Publisher:
 def _split(state: object) -> tuple[Side, Any]:
     """The tensors of `state`, and the rest of it or `ABSENT`."""
     tensors: list[tuple[Path, Any]] = []
-
-    def rest(item: Any, path: Path) -> Any:
-        if is_moved(item) and not (path and is_extra_state(path[-1], item)):
-            tensors.append((path, item))
-            return ABSENT
-        count, members = len(tensors), members_of(item, path) or ()
-        found = {key: rest(member, (*path, key)) for key, member in members}
-        if len(tensors) == count:
-            return item
-        return {key: it for key, it in found.items() if it is not ABSENT} or ABSENT
-
-    values = ABSENT if state is None else rest(StateDicts(state).unfolded(state), ())
+    values = ABSENT if state is None else _rest(StateDicts(state).unfolded(state), (), tensors)
     if not tensors and values is not ABSENT and members_of(values, ()) is None:
         raise TypeError(f"cannot publish {type(state).__name__}: give a module or a container")
     return holdings(tensors), values
+
+
+def _rest(item: Any, path: Path, tensors: list[tuple[Path, Any]]) -> Any:
+    """`item` without its tensors, which are added to `tensors`."""
+    if is_moved(item) and not (path and is_extra_state(path[-1], item)):
+        tensors.append((path, item))
+        return ABSENT
+    count, members = len(tensors), members_of(item, path) or ()
+    found = {key: _rest(member, (*path, key), tensors) for key, member in members}
+    if len(tensors) == count:
+        return item
+    return {key: it for key, it in found.items() if it is not ABSENT} or ABSENT
 
 
 def _aliases(group: Group, tensors: Side) -> dict[Path, str]:

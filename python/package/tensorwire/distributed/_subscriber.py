@@ -112,7 +112,8 @@ class Subscriber:
         """Returns the newer version that is staged, or None if none is within `timeout` seconds.
 
         A restarted publisher's versions are newer whatever their numbers. It raises `ClosedError`,
-        an `EOFError`, once the publisher has closed and its last version has been applied.
+        an `EOFError`, once the publisher has closed and its last version has been applied; and
+        `DisconnectedError` if that version did not come in time.
         """
         return self._core.wait(math.inf if timeout is None else timeout)
 

@@ -5,6 +5,7 @@ It needs only the package and PyTorch, and prints the name of each check that ha
 
 import contextlib
 import gc
+import io
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -181,6 +182,33 @@ def a_load_casts_on_the_device(folder):
     with staging_at_most(12 * PIECE):
         assert_holds(tw.load(path, device=DEVICE, dtype="float16"), expected)
         assert_holds(tw.load(path, into=blank(expected), dtype="float16"), expected)
+
+
+@check
+def tied_and_transposed_weights_go_piece_by_piece(folder):
+    wide = weights()["wide"]
+    state = {"w": wide, "tied": wide, "parameter": torch.nn.Parameter(wide), "columns": wide.T}
+    with staging_at_most(6 * PIECE):
+        loaded = tw.loads(tw.dumps(state), device=DEVICE)
+    assert_holds(loaded, state)
+    assert loaded["tied"] is loaded["w"] and loaded["columns"].stride() == wide.T.stride()
+    assert type(loaded["parameter"]) is torch.nn.Parameter
+    assert loaded["parameter"].data_ptr() == loaded["w"].data_ptr()
+
+    class Meddler(io.BytesIO):
+        def write(self, data):
+            # No counter sees this, so the two names of the tie are stored with other values.
+            wide.numpy()[0] += 1
+            return super().write(data)
+
+    wide = torch.zeros(3, 1 << 20)
+    _arrays.STAGING_BYTES = 4 << 20
+    try:
+        tw.save([wide, wide], file := Meddler())
+        first, second = tw.loads(file.getvalue(), device=DEVICE)
+    finally:
+        _arrays.STAGING_BYTES = PIECE
+    assert first.cpu()[0, 0] != second.cpu()[0, 0]
 
 
 @check

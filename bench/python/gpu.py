@@ -92,8 +92,8 @@ def report_times(job: twd.Job, state: State, folder: Path, rounds: int) -> None:
     safetensors.torch.save_file(state, theirs := folder / "model.safetensors")
     check(tensorwire.load(folder / "model.twr", device=device), state)
     check(safetensors.torch.load_file(theirs, device=str(device)), state)
-    options = {"device": "cpu", "pin_memory": device.type == "cuda"}
-    pinned = [torch.empty_like(it, **options) for it in state.values()]
+    is_gpu = device.type == "cuda"
+    pinned = [torch.empty_like(it, device="cpu", pin_memory=is_gpu) for it in state.values()]
 
     def one_copy() -> None:
         for host, tensor in zip(pinned, state.values(), strict=True):

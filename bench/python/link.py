@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from single import SEND_STREAM, State, as_bytes, measure, receive_bare, receive_stream
+from single import SEND_STREAM, State, Systems, as_bytes, measure, receive_bare, receive_stream
 
 import tensorwire
 
@@ -33,7 +33,7 @@ def send_on_request(state: State, link: socket.socket) -> None:
                 tensorwire.save(state, link, compress=True)
             else:
                 for array in state.values():
-                    link.sendall(as_bytes(array))
+                    link.sendall(as_bytes(array).data)
 
 
 def main() -> None:
@@ -58,7 +58,7 @@ def main() -> None:
     threading.Thread(target=send_on_request, args=(state, far), daemon=True).start()
     existing = {name: np.zeros_like(array) for name, array in state.items()}
     with link:
-        systems = {
+        systems: Systems = {
             "bare": lambda: receive_bare(link, state, existing),
             "tensorwire": lambda: receive_stream(link, existing),
         }

@@ -30,6 +30,7 @@ mod pipe;
 mod reader;
 mod recover;
 mod reserve;
+mod shared;
 mod threads;
 mod url;
 mod writer;
@@ -63,7 +64,8 @@ const BUSY_BYTES: usize = 32 << 10;
 pub use {
     output_file::{Access, close, sync_folder},
     owner::Owner,
-    tensorwire_codec::{Brief, Budget, SIGNATURE, check_headroom, coding, ranges, strided},
+    shared::SharedMemory,
+    tensorwire_codec::{Brief, Budget, SIGNATURE, Stores, check_headroom, coding, ranges, strided},
     threads::spread,
     url::refuse_url,
 };

@@ -8,7 +8,7 @@ use std::task::Poll;
 use crate::input_file::open_to_read;
 use crate::{
     After, Coding, Delta, DeltaBlock, Error, ErrorKind, Flat, Head, Inbox, Item, ItemPath, Limits,
-    Preamble, Result, Summary, TensorSpec,
+    Preamble, Result, SharedMemory, Stores, Summary, TensorSpec,
 };
 
 /// Reads one stream, and hands out only what it has verified.
@@ -244,6 +244,31 @@ impl<R: Read> Reader<R> {
             unreachable!("a blocking read is never pending")
         };
         outcome
+    }
+}
+
+#[doc(hidden)]
+impl<R: Read + SharedMemory> Reader<R> {
+    /// As [`read_payload`](Self::read_payload), but large blocks are copied and checksummed in one pass.
+    pub fn read_shared(&mut self, buffer: &mut [u8], stores: Stores) -> Result<()> {
+        loop {
+            let reach = self.source.reach();
+            let missing =
+                self.drive_into(buffer, |inbox, buffer| match inbox.poll_payload(buffer) {
+                    Poll::Pending => match inbox.shared_len().filter(|&len| len <= reach) {
+                        None => Poll::Pending,
+                        missing => Poll::Ready(Ok(missing)),
+                    },
+                    done => done.map_ok(|()| None),
+                })?;
+            let Some(len) = missing else { return Ok(()) };
+            let mut verified = Ok(());
+            let passed = self.source.with_next(len, &mut |input, _| {
+                verified = self.inbox.advance_shared(buffer, input, stores);
+            });
+            verified?;
+            passed.or_else(|error| self.inbox.advance(Err(error)))?;
+        }
     }
 }
 

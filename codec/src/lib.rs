@@ -97,4 +97,5 @@ pub use recover::{Recovery, Salvage};
 pub use strided::view::{StridedView, copy_strided};
 pub use text::Brief;
 pub use wire::FORMAT_VERSION;
+pub use wire::crc::Stores;
 pub use wire::frame::SIGNATURE;

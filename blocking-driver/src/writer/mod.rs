@@ -12,7 +12,7 @@ use outlet::Outlet;
 use crate::threads::{spread, threads};
 use crate::{
     DeltaBlock, Encoder, Error, ErrorKind, FileOptions, Flat, Head, Item, Key, OutputFile, Result,
-    Summary, TensorSpec, WriteOptions,
+    SharedMemory, Summary, TensorSpec, WriteOptions,
 };
 
 /// A copy of this size is still in cache when it is checksummed and written.
@@ -289,5 +289,25 @@ impl<W: Write> Writer<W> {
     #[inline]
     fn encoder(&mut self) -> Result<&mut Encoder> {
         self.outlet.check().map(|()| &mut self.encoder)
+    }
+}
+
+#[doc(hidden)]
+impl<W: Write + SharedMemory> Writer<W> {
+    /// Writes the large frames at the front of `payload` straight into the sink's memory, and returns
+    /// the rest. As with [`write_changing`](Self::write_changing), each byte is read once.
+    pub fn write_shared<'p>(&mut self, mut payload: &'p [u8]) -> Result<&'p [u8]> {
+        let (Self { encoder, outlet, .. }, mut taken) = (self, 0);
+        while let Some(len) =
+            encoder.shared_len(payload.len()).filter(|&len| len <= outlet.sink.reach())
+        {
+            outlet.attempt(|outlet| {
+                outlet.sink.with_next(len, &mut |room, stores| {
+                    taken = encoder.put_shared(payload, room, stores)
+                })
+            })?;
+            payload = &payload[taken..];
+        }
+        Ok(payload)
     }
 }

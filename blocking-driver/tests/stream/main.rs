@@ -8,6 +8,7 @@ mod pages;
 mod protocol;
 mod round_trip;
 mod setbacks;
+mod shared;
 mod spec_example;
 mod suite;
 mod support;

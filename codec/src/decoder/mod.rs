@@ -242,6 +242,19 @@ impl Decoder {
         self.advance(input, Some(place)).map(|step| step.consumed)
     }
 
+    /// The step over a [wanted block](Self::wants_block), whose `crc` was taken as it was copied.
+    pub(crate) fn decode_copied(&mut self, block: &[u8], crc: u32) -> Result<()> {
+        match self.state {
+            State::Block(blocks) if self.table[blocks.index] == crc.to_le_bytes() => {
+                self.grammar.block(block).map_err(|error| self.fail(error))?;
+                (self.state, self.offset) = (blocks.pass(), self.offset + block.len() as u64);
+                Ok(())
+            }
+            // The usual step says what is wrong.
+            _ => self.decode(block).map(drop),
+        }
+    }
+
     /// The bytes of the current tensor that have come.
     pub(crate) fn payload_done(&self) -> u64 {
         self.grammar.tensor_done()

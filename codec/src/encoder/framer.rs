@@ -1,17 +1,21 @@
 //! Cuts payloads into frames and seals each with its checksums and chain value.
 
+use std::sync::atomic::AtomicU8;
+
 use super::ahead::Ahead;
 use super::outbox::{BATCH, COPY_BELOW, Cut, GATHER, Outbox, Output};
 use crate::Result;
 use crate::memory::{out_of_memory, reserve};
 use crate::model::coded::Coded;
 use crate::validate::nesting::Place;
-use crate::wire::crc::{self, Crc, crc32};
+use crate::wire::crc::{self, Crc, Stores, copy_in, crc32};
 use crate::wire::frame::{CRITICAL, HEADER_LEN, Header, kind};
 use crate::wire::framing::Framing;
 use crate::wire::index::Ledger;
 use crate::wire::print::Printer;
 
+/// Below this, a frame is better batched with others than made in shared memory.
+const SHARE_FROM: usize = 32 << 10;
 /// Small blocks make a search of the index read little.
 const INDEX_BLOCK_LOG2: u8 = 12;
 
@@ -190,6 +194,36 @@ impl Framer {
             append_sealed(&mut self.outbox, &header, &self.descriptor, payload, checksum);
         self.advance(&header, sealed);
         Ok(self.outbox.pass(if whole { piece } else { &self.lent }, header.padding_len()))
+    }
+
+    /// If `offered` bytes begin with a large frame's whole payload: how many bytes are due before
+    /// that, and its length.
+    pub(super) fn shared_frame(&self, offered: usize) -> Option<(usize, usize)> {
+        let len = usize::try_from(self.framing.left().min(self.max_frame_bytes)).ok()?;
+        let is_whole =
+            !self.seekable && self.staged.is_empty() && (SHARE_FROM..=offered).contains(&len);
+        is_whole.then(|| (self.outbox.batch.len() + self.header(len as u64).prefix_len(), len))
+    }
+
+    /// As [`put`](Self::put), for that frame. It fills `room` with what would be the output.
+    pub(super) fn put_shared(
+        &mut self,
+        payload: &[u8],
+        room: &[AtomicU8],
+        stores: Stores,
+        sealed: impl FnOnce(&Header, &[u8], bool),
+    ) -> usize {
+        let (lead, len) = self.shared_frame(payload.len()).expect("the caller has asked");
+        let ((lead, place), mut header) = (room.split_at(lead), self.header(len as u64));
+        let copy = |block: &[u8]| {
+            let at = block.as_ptr().addr() - payload.as_ptr().addr();
+            copy_in(block, &place[at..][..block.len()], stores)
+        };
+        header.chain =
+            append_sealed(&mut self.outbox, &header, &self.descriptor, &payload[..len], copy);
+        self.advance(&header, sealed);
+        copy_in(self.outbox.pass_copied(len, header.padding_len()), lead, Stores::Cached);
+        len
     }
 
     /// Appends the frame of a coded block, whose stored form `code` appends to the batch.

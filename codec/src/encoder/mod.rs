@@ -7,6 +7,7 @@ mod framer;
 mod options;
 mod outbox;
 mod packer;
+mod shared;
 mod small;
 
 use std::collections::HashMap;

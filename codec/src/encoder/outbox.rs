@@ -189,6 +189,13 @@ impl Outbox {
         Output { batch: &self.lent, payload, cuts, ..Output::default() }
     }
 
+    /// As [`pass`](Self::pass), for `len` bytes that have left another way. Returns those before them.
+    pub(super) fn pass_copied(&mut self, len: usize, padding: usize) -> &[u8] {
+        self.lend(len);
+        self.batch.resize(padding, 0);
+        &self.lent
+    }
+
     /// The batch, if it is full.
     #[inline]
     pub(super) fn due(&mut self) -> Output<'_> {

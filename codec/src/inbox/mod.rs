@@ -4,7 +4,7 @@
 //! This file has the states, the read loop, and a tensor's way from the input into a tree: the
 //! [`Decoder`] verifies it, [`Inbox::fill`] places it, and the [`Assembler`] gives it a parent.
 //! [`views`] hands a stream out in smaller parts instead, [`coded`] has what is particular to
-//! compressed blocks and deltas, and [`small`] the shortcuts.
+//! compressed blocks and deltas, [`shared`] to shared memory, and [`small`] the shortcuts.
 //!
 //! ```text
 //!   ┌─▶ Announced ──▶ Filling ──▶ Idle
@@ -16,6 +16,7 @@
 //! ```
 
 mod coded;
+mod shared;
 mod small;
 mod views;
 mod window;

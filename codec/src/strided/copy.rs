@@ -8,6 +8,8 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
+use crate::Stores;
+
 /// The side of a transposition's tile, in runs.
 const TILE: usize = 32;
 
@@ -91,6 +93,21 @@ impl Copier {
                 run => {
                     self.visit(|s, t| ptr::copy_nonoverlapping(from.offset(s), to.offset(t), run))
                 }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`copy`](Self::copy).
+    pub(super) unsafe fn copy_with(&self, from: *const u8, to: *mut u8, stores: Stores) {
+        // SAFETY: the caller's contract is the same.
+        unsafe {
+            match stores {
+                #[cfg(all(target_arch = "x86_64", not(miri)))]
+                Stores::Streaming if self.run >= super::stream::MIN_RUN => {
+                    super::stream::copy(self, from, to)
+                }
+                _ => self.copy(from, to),
             }
         }
     }

@@ -1,6 +1,7 @@
 //! All the pieces for one peer as one sequence of bytes, cut into chunks that suit a link.
 
 use super::piece::Piece;
+use crate::Stores;
 
 /// The longest chunk: one frame, which stays in cache from its packing to its write.
 const CHUNK: usize = 256 << 10;
@@ -91,10 +92,15 @@ impl Sink<'_> {
     }
 
     /// Takes the next bytes, which are no more than are [`left`](Self::left).
-    pub fn write(&mut self, mut bytes: &[u8]) {
+    pub fn write(&mut self, bytes: &[u8]) {
+        self.write_with(bytes, Stores::Cached);
+    }
+
+    /// As [`write`](Self::write), with a say in where the bytes are left.
+    pub fn write_with(&mut self, mut bytes: &[u8], stores: Stores) {
         while !bytes.is_empty() {
             let (index, at, len) = self.advance(bytes.len());
-            self.pieces[index].write(at, &bytes[..len]);
+            self.pieces[index].write_with(at, &bytes[..len], stores);
             bytes = &bytes[len..];
         }
     }

@@ -11,6 +11,8 @@ mod copy;
 mod cursor;
 mod piece;
 pub(crate) mod runs;
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+mod stream;
 mod tile;
 pub(crate) mod view;
 

@@ -5,6 +5,7 @@ use std::slice;
 
 use super::copy::Copier;
 use super::runs::Runs;
+use crate::Stores;
 
 /// Some elements of a tile, in row-major order.
 #[derive(Debug)]
@@ -122,10 +123,20 @@ impl Piece<'_, true> {
     /// # Panics
     /// If there are too few.
     pub fn write(&mut self, at: usize, block: &[u8]) {
+        self.write_with(at, block, Stores::Cached);
+    }
+
+    pub(super) fn write_with(&mut self, at: usize, block: &[u8], stores: Stores) {
         self.runs.for_each_box(at as u64, block.len(), |position, done, run, axes| {
             let copier = Copier::new(axes.iter().map(|axis| axis.reversed()), run);
             // SAFETY: the box is part of this piece and of no other, and lies packed in `block`.
-            unsafe { copier.copy(block[done..].as_ptr(), self.first.offset(position as isize)) }
+            unsafe {
+                copier.copy_with(
+                    block[done..].as_ptr(),
+                    self.first.offset(position as isize),
+                    stores,
+                )
+            }
         });
     }
 }

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tensorwire_blocking_driver::{self as driver, DType, Head, Item, Outline, TensorSpec};
+use tensorwire_blocking_driver::{self as driver, DType, Head, Item, Outline, Stores, TensorSpec};
 
 use super::Group;
 use super::message::Letter;
@@ -18,6 +18,8 @@ use tensorwire_blocking_driver::strided::{Sink, Source};
 
 /// To how many ranks one rank sends at once, unless the caller says otherwise.
 pub(crate) const WINDOW: usize = 128;
+/// More bytes than this would not stay in cache until the caller uses them.
+const CACHED_BYTES: usize = 4 << 20;
 
 /// One rank's bytes for each member and from each, itself included. None of them is empty.
 #[derive(Default)]
@@ -48,10 +50,13 @@ impl Group {
             moves.sends.iter_mut().partition(|m| is_own(m.0));
         let (own_sink, receives): (Vec<_>, Vec<_>) =
             moves.receives.iter_mut().partition(|m| is_own(m.0));
+        let incoming: usize = receives.iter().map(|(_, sink)| sink.left()).sum();
+        let stores = if incoming > CACHED_BYTES { Stores::Streaming } else { Stores::Cached };
         Scope::run(&self.node, Purpose::Transfer(self.id), |scope| {
             let mut tickets = BTreeMap::from_iter(sends.iter().map(|(to, _)| (*to, None)));
             for (from, sink) in receives {
-                let ticket = scope.receive(self.job_rank(*from)?, |inlet| read_chunk(inlet, sink));
+                let read = move |inlet: &mut Inlet| read_chunk(inlet, sink, stores);
+                let ticket = scope.receive(self.job_rank(*from)?, read);
                 tickets.insert(*from, Some(ticket));
             }
             tickets.iter().try_for_each(|(&member, ticket)| call.tell(member, Ok(ticket)))?;
@@ -130,7 +135,7 @@ fn write_chunk(
     outlet.writer.set_compressing(!types.is_empty());
     outlet.writer.write_head(&Head::keyed(ticket, Outline::Tensor(spec)))?;
     match chunk.as_ptr() == packed_at {
-        true => outlet.writer.write_payload(chunk)?,
+        true => outlet.write_own(chunk)?,
         false => outlet.write_borrowed(chunk)?,
     }
     if source.left() > 0 {
@@ -139,18 +144,14 @@ fn write_chunk(
     outlet.writer.flush().map(|()| true)
 }
 
-fn read_chunk(inlet: &mut Inlet, sink: &mut Sink<'_>) -> driver::Result<bool> {
+fn read_chunk(inlet: &mut Inlet, sink: &mut Sink<'_>, stores: Stores) -> driver::Result<bool> {
     let len = usize::try_from(inlet.chunk_len).ok().filter(|&len| len <= sink.left());
     let len = len.ok_or_else(|| {
         driver::Error::new(driver::ErrorKind::Mismatch, "sent more bytes than the plan has")
     })?;
     match sink.take_contiguous(len) {
-        Some(buffer) => inlet.reader.read_payload(buffer)?,
-        None => {
-            while let Some(block) = inlet.reader.read_block()? {
-                sink.write(block);
-            }
-        }
+        Some(buffer) => inlet.reader.read_shared(buffer, stores)?,
+        None => inlet.read_blocks(|block| sink.write_with(block, stores))?,
     }
     Ok(sink.left() == 0)
 }

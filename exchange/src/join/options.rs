@@ -155,8 +155,8 @@ impl JoinOptions {
         self
     }
 
-    /// With `false`, this rank's links stay on TCP. Otherwise up to 32 of them, to ranks of the same
-    /// user and network namespace on Linux, move to 2 MiB of shared memory each. The default is
+    /// With `false`, this rank's links stay on TCP. Otherwise up to 16 of them, to ranks of the same
+    /// user and network namespace on Linux, move to 4 MiB of shared memory each. The default is
     /// `true`, unless `TENSORWIRE_SHARED_MEMORY` is 0.
     ///
     /// [`Traffic`](crate::Traffic::shared_memory_link_count) counts those links, and `tracing` says

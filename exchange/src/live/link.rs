@@ -2,7 +2,7 @@
 //!
 //! One thread always reads and another writes, so neither end can hold up the other's signs of life.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Read};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -153,7 +153,7 @@ impl Link {
         // A message that is too long goes as far as its header, so that both ends learn the cause.
         let fits = check_len((frame.len() - HEADER) as u64, self.theirs.max_message_bytes);
         let bytes = if fits.is_ok() { &frame[..] } else { &frame[..HEADER] };
-        fits.and((&*self.stream).write_all(bytes).map_err(lost))
+        fits.and(self.stream.send(bytes).map_err(lost))
     }
 }
 

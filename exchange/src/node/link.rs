@@ -14,7 +14,7 @@ use super::{GRACE, Node};
 use crate::error::{Error, Result, error};
 use crate::protocol::{self, Arrival};
 use crate::threads::{sleep, spawn};
-use crate::transport::Channel;
+use crate::transport::{Channel, Direction};
 
 /// Frequent pings make all of a silent rank's neighbours notice at nearly the same time.
 const LONGEST_PING_PERIOD: Duration = Duration::from_secs(1);
@@ -29,7 +29,11 @@ impl Node {
         drop(state);
         self.changed.notify_all();
 
-        let sink = Metered { stream: stream.clone(), count: self.bytes_sent.clone() };
+        let sink = Metered {
+            stream: stream.clone(),
+            direction: Direction::Out,
+            count: self.bytes_sent.clone(),
+        };
         self.start_thread("write", peer, move |node| {
             let memory_may_change = node.settings.memory_may_change;
             // Each loan says whether its own tensors are compressed.
@@ -41,10 +45,11 @@ impl Node {
                 node.writer_failed(peer, &fault);
             }
         });
-        let source = Metered { stream, count: self.bytes_received.clone() };
+        let source =
+            Metered { stream, direction: Direction::In, count: self.bytes_received.clone() };
         self.start_thread("read", peer, move |node| {
             let reader = Reader::with_limits(source, node.settings.limits);
-            let mut inlet = Inlet { reader, chunk_len: 0 };
+            let mut inlet = Inlet { reader, chunk_len: 0, block: Vec::new() };
             let Err(error) = node.read_all(peer, &mut inlet) else { return };
             let is_peers_fault = error.rank() == Some(peer);
             node.fail(error);

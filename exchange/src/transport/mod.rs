@@ -11,7 +11,10 @@ pub(crate) mod tcp;
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::time::Duration;
+
+use tensorwire_blocking_driver::Stores;
 
 use crate::error::{Error, Result};
 use crate::protocol::Run;
@@ -62,14 +65,41 @@ pub(crate) trait Stream: Send + Sync {
 
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
 
-    /// Returns once what was written would outlive this process.
+    /// Returns once what was written is on its way, and would outlive this process.
     fn flush(&self) -> io::Result<()>;
 
     /// Makes blocked and later calls return at once.
     fn cut(&self);
 
+    /// One direction's bytes where they lie, if that is in shared memory.
+    fn window(&self, _: Direction) -> Option<&dyn Window> {
+        None
+    }
+
     fn is_shared_memory(&self) -> bool {
-        false
+        self.window(Direction::In).is_some()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Direction {
+    In,
+    Out,
+}
+
+/// The next bytes to be read, or the room for those to be written.
+pub(crate) trait Window {
+    /// The most that may be waited for.
+    fn reach(&self) -> usize;
+
+    /// As [`SharedMemory::with_next`](tensorwire_blocking_driver::SharedMemory::with_next).
+    fn with_next(&self, len: usize, copy: &mut dyn FnMut(&[AtomicU8], Stores)) -> io::Result<()>;
+}
+
+impl dyn Stream {
+    /// Writes all of `bytes`, and flushes.
+    pub(crate) fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        Write::write_all(&mut &*self, bytes).and_then(|()| self.flush())
     }
 }
 

@@ -156,7 +156,7 @@ impl Shared {
             let stream =
                 self.port.sharing.open(socket, Side::Dialer, format_args!("rank {peer}"))?;
             let mut verdict = [0];
-            (&*stream).write_all(&run.0.to_le_bytes())?;
+            stream.send(&run.0.to_le_bytes())?;
             (&*stream).read_exact(&mut verdict)?;
             Ok((verdict == [KEPT]).then_some(Channel { stream, peer_timeout }))
         };
@@ -202,7 +202,7 @@ impl Caller {
     fn answer(self, host: &Arc<dyn Host>) {
         let admitted = host.admit(self.peer, self.run);
         // If this fails, so will the link's first read, which names the rank.
-        let _ = (&*self.channel.stream).write_all(&[if admitted { KEPT } else { DECLINED }]);
+        let _ = self.channel.stream.send(&[if admitted { KEPT } else { DECLINED }]);
         if admitted {
             host.clone().attach(self.peer, self.channel);
         }

@@ -3,10 +3,14 @@
 //! A small tensor needs three short CRCs, on which a routine made for long inputs spends most of its
 //! time starting and stopping.
 
+mod copy;
 #[cfg(target_arch = "x86_64")]
 mod long;
 #[cfg(target_arch = "x86_64")]
 mod short;
+
+pub use copy::Stores;
+pub(crate) use copy::{copy_in, copy_out};
 
 /// The CRC-32 of `bytes`.
 pub(crate) fn crc32(bytes: &[u8]) -> u32 {

@@ -19,8 +19,10 @@ use rustix::net::{
 use rustix::process::{Resource, getrlimit};
 use tensorwire_blocking_driver::net::is_own_user;
 
-use super::ring::{self, Ring, Rings};
+use super::memory::{Mapping, allocate};
+use super::ring::{Ring, Rings};
 use super::{Attempt, Invitation, Seat};
+use crate::transport::Direction;
 
 /// How many callers may be waiting, strangers included.
 const BACKLOG: usize = 16;
@@ -45,18 +47,18 @@ impl Host {
 
     /// Takes what the visitor has brought.
     pub(super) fn receive(self, seat: Seat, link: &TcpStream) -> Attempt {
-        let outbound = self.next_ring(link)?;
-        Ok(Arc::new(Rings::new(self.next_ring(link)?, outbound, seat)))
+        let outbound = self.next_ring(Direction::Out, link)?;
+        Ok(Arc::new(Rings::new(self.next_ring(Direction::In, link)?, outbound, seat)))
     }
 
-    fn next_ring(&self, link: &TcpStream) -> io::Result<Ring> {
+    fn next_ring(&self, direction: Direction, link: &TcpStream) -> io::Result<Ring> {
         let mut outcome = Err(io::Error::other("the other end did not come"));
         for _ in 0..=BACKLOG {
             let caller = match net::accept_with(&self.listener, SocketFlags::CLOEXEC) {
                 Err(rustix::io::Errno::AGAIN) => break,
                 caller => caller?,
             };
-            outcome = self.admit(&caller).and_then(|memory| ring(caller, memory, link));
+            outcome = self.admit(&caller).and_then(|memory| ring(direction, caller, memory, link));
             if outcome.is_ok() {
                 break;
             }
@@ -84,12 +86,12 @@ impl Host {
 
 /// The listener's part: makes the memory of each direction, and brings it to the host.
 pub(super) fn visit(invitation: Invitation, seat: Seat, link: &TcpStream) -> Attempt {
-    let bring = || {
-        let memory = ring::allocate()?;
-        ring(call(invitation, &memory)?, memory, link)
+    let bring = |direction| {
+        let memory = allocate()?;
+        ring(direction, call(invitation, &memory)?, memory, link)
     };
-    let inbound = bring()?;
-    Ok(Arc::new(Rings::new(inbound, bring()?, seat)))
+    let inbound = bring(Direction::In)?;
+    Ok(Arc::new(Rings::new(inbound, bring(Direction::Out)?, seat)))
 }
 
 /// Connects to the host, and leaves it the token and `memory`.
@@ -105,12 +107,17 @@ pub(super) fn call(invitation: Invitation, memory: &OwnedFd) -> io::Result<Owned
     Ok(socket)
 }
 
-fn ring(socket: OwnedFd, memory: OwnedFd, link: &TcpStream) -> io::Result<Ring> {
+fn ring(
+    direction: Direction,
+    socket: OwnedFd,
+    memory: OwnedFd,
+    link: &TcpStream,
+) -> io::Result<Ring> {
     let socket = UnixStream::from(socket);
     socket.set_nonblocking(false)?;
     socket.set_read_timeout(link.read_timeout()?)?;
     socket.set_write_timeout(link.write_timeout()?)?;
-    Ring::new(socket, &memory)
+    Ok(Ring::new(direction, socket, Mapping::new(&memory)?))
 }
 
 /// A link takes one descriptor more than over TCP, which a process that runs short cannot spare.

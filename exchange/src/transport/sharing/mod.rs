@@ -5,7 +5,11 @@
 //! set the memory up. So only a fault of the connection itself is an error here.
 
 #[cfg(target_os = "linux")]
+mod gauge;
+#[cfg(target_os = "linux")]
 mod meeting;
+#[cfg(target_os = "linux")]
+mod memory;
 #[cfg(target_os = "linux")]
 mod ring;
 #[cfg(all(test, target_os = "linux"))]
@@ -25,7 +29,7 @@ use crate::error::{Result, error};
 
 const VARIABLE: &str = "TENSORWIRE_SHARED_MEMORY";
 /// Bounds the memory of a rank, publisher or subscriber that has many peers on its machine.
-const MAX_LINKS: usize = 32;
+const MAX_LINKS: usize = 16;
 const YES: u8 = 1;
 const NO: u8 = 0;
 

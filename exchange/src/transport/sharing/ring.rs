@@ -5,32 +5,31 @@
 //! counts of bytes written and read go over a socket beside each ring. An end that must wait sleeps
 //! on that socket, which also gives it time-outs and the news of a peer's death.
 
-#![allow(unsafe_code)]
-
 use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::ManuallyDrop;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::ptr;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU8;
+use std::time::Instant;
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
-use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
-use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, SealFlags};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, SendFlags};
-use rustix::process::{Resource, getrlimit};
-use tensorwire_blocking_driver::Owner;
+use tensorwire_blocking_driver::Stores;
 
 use super::Seat;
+use super::gauge::Gauge;
+use super::memory::{self, Mapping, RING_BYTES};
 use crate::threads::lock;
-use crate::transport::Stream;
+use crate::transport::{Direction, Stream, Window};
 
-pub(super) const RING_BYTES: usize = 1 << 20;
-/// The most that one call copies, so that the other end can work meanwhile.
-const STRIDE: usize = RING_BYTES / 2;
-/// How much the reader takes before it tells the writer.
-const RETURN_AT: usize = RING_BYTES / 4;
+/// How much an end gets done before it tells the other unasked. Each count may cost a wake-up, and
+/// where the two share a core, a switch from one to the other and back.
+const TELL_AT: usize = RING_BYTES / 4;
+/// The most that an end waits for at once: little enough that the two never wait for each other.
+const REACH: usize = RING_BYTES / 4;
+/// The most that one read copies. A reader that looks further ahead would take a large block out of
+/// the ring before it knows where that belongs.
+const MAX_READ: usize = 16 << 10;
 
 /// Both directions of a link.
 pub(super) struct Rings {
@@ -41,14 +40,14 @@ pub(super) struct Rings {
 
 /// One end of one direction.
 pub(super) struct Ring {
+    direction: Direction,
     socket: UnixStream,
-    memory: ManuallyDrop<MmapRaw>,
+    memory: Mapping,
     cursor: Mutex<Cursor>,
-    owner: Owner,
+    gauge: Mutex<Gauge>,
 }
 
 /// The two ends take turns with each byte of the ring: the writer fills it, and the reader empties it.
-#[derive(Default)]
 struct Cursor {
     at: usize,
     /// How many bytes from there on it is this end's turn for.
@@ -57,65 +56,33 @@ struct Cursor {
     behind: usize,
 }
 
-/// Memory for one ring. It has no name, and ends with the last process that holds it.
-pub(super) fn allocate() -> io::Result<OwnedFd> {
-    // Past this limit comes a signal, and no error.
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < RING_BYTES as u64) {
-        return Err(io::ErrorKind::FileTooLarge.into());
-    }
-    let memory = fs::memfd_create("tensorwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    fs::fchmod(&memory, Mode::RUSR | Mode::WUSR)?;
-    // Likewise for a page that cannot be had when it is first touched.
-    fs::fallocate(&memory, FallocateFlags::empty(), 0, RING_BYTES as u64)?;
-    fs::fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    Ok(memory)
-}
-
 impl Rings {
     pub(super) fn new(inbound: Ring, outbound: Ring, seat: Seat) -> Self {
-        lock(&outbound.cursor).ahead = RING_BYTES;
         Self { inbound, outbound, _seat: seat }
     }
 }
 
 impl Stream for Rings {
     fn read(&self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        let (ring, mut cursor) = (&self.inbound, lock(&self.inbound.cursor));
-        if !ring.wait(&mut cursor)? {
-            return Ok(0);
-        }
-        let mut len = 0;
-        for buffer in buffers {
-            len += ring.pass(&mut cursor, buffer.len().min(STRIDE - len), |from, done, len| {
-                // SAFETY: `pass` gives `len` bytes of the ring, which no slice can overlap. They are
-                // plain bytes whatever the peer does to them, and only the copy is ever used.
-                unsafe { ptr::copy_nonoverlapping(from, buffer[done..][..len].as_mut_ptr(), len) }
-            });
-        }
-        if cursor.behind >= RETURN_AT {
-            // What a writer sent before it went away is still to be read.
-            _ = ring.tell(&mut cursor, SendFlags::DONTWAIT);
-        }
-        Ok(len)
+        let there = match self.inbound.wait(1) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(0),
+            there => there?,
+        };
+        let there = &there[..there.len().min(MAX_READ)];
+        let len = buffers.iter_mut().fold(0, |len, it| len + memory::load(&there[len..], it));
+        self.inbound.pass(len).map(|()| len)
     }
 
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let (ring, mut cursor) = (&self.outbound, lock(&self.outbound.cursor));
-        if !ring.wait(&mut cursor)? {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
-        let mut len = 0;
-        for slice in slices {
-            len += ring.pass(&mut cursor, slice.len().min(STRIDE - len), |to, done, len| {
-                // SAFETY: `pass` gives `len` bytes of the ring, which no slice can overlap.
-                unsafe { ptr::copy_nonoverlapping(slice[done..][..len].as_ptr(), to, len) }
-            });
-        }
-        ring.tell(&mut cursor, SendFlags::empty()).map(|()| len)
+        let room = self.outbound.wait(1)?;
+        // The reader can work on this much while the next is written.
+        let room = &room[..room.len().min(TELL_AT)];
+        let len = slices.iter().fold(0, |len, it| len + memory::store(it, &room[len..]));
+        self.outbound.pass(len).map(|()| len)
     }
 
     fn flush(&self) -> io::Result<()> {
-        Ok(())
+        self.outbound.tell(&mut lock(&self.outbound.cursor))
     }
 
     fn cut(&self) {
@@ -124,85 +91,88 @@ impl Stream for Rings {
         }
     }
 
-    fn is_shared_memory(&self) -> bool {
-        true
+    fn window(&self, direction: Direction) -> Option<&dyn Window> {
+        Some(if direction == Direction::In { &self.inbound } else { &self.outbound })
     }
 }
 
 impl Ring {
-    /// Refuses `memory` that the other end could take away, since to touch it then raises `SIGBUS`.
-    pub(super) fn new(socket: UnixStream, memory: &OwnedFd) -> io::Result<Self> {
-        // Huge pages can be sealed too, and yet be punched out and not come back.
-        if !fs::fcntl_get_seals(memory)?.contains(SealFlags::SHRINK)
-            || fstatfs(memory)?.filesystem_type() != TMPFS_MAGIC
-            || fs::fstat(memory)?.st_size != RING_BYTES as i64
-        {
-            return Err(io::Error::other("the memory is not sealed at the size of a ring"));
-        }
-        let memory = MmapOptions::new().len(RING_BYTES).populate().map_raw(memory)?;
-        // A forked child that outlived this process would keep the memory.
-        memory.advise(Advice::DontFork)?;
-        let (memory, cursor) = (ManuallyDrop::new(memory), Mutex::default());
-        Ok(Self { socket, memory, cursor, owner: Owner::current() })
+    pub(super) fn new(direction: Direction, socket: UnixStream, memory: Mapping) -> Self {
+        let ahead = if direction == Direction::Out { RING_BYTES } else { 0 };
+        let cursor = Cursor { at: 0, ahead, behind: 0 }.into();
+        Self { direction, socket, memory, cursor, gauge: Mutex::default() }
     }
 
-    /// Sleeps until it is this end's turn for some bytes. Returns `false` if the other has gone.
-    fn wait(&self, cursor: &mut Cursor) -> io::Result<bool> {
-        if cursor.ahead > 0 {
-            return Ok(true);
-        }
+    /// Sleeps until the other end gives this one its turn for more bytes, up to `most`.
+    fn hear(&self, most: usize) -> io::Result<usize> {
+        use io::ErrorKind::*;
+        let gone = if self.direction == Direction::In { UnexpectedEof } else { BrokenPipe };
         let mut bytes = [0; 256];
         let len = match (&self.socket).read(&mut bytes) {
-            Ok(0) => return Ok(false),
+            Ok(0) => return Err(gone.into()),
             // It left counts unread, as a writer usually does.
-            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Ok(false),
+            Err(error) if error.kind() == ConnectionReset => return Err(gone.into()),
+            Err(error) if error.kind() == Interrupted => return Ok(0),
             len => len?,
         };
         let (counts, torn) = bytes[..len].as_chunks();
         let sum: u64 = counts.iter().map(|&count| u64::from(u32::from_le_bytes(count))).sum();
-        if !torn.is_empty() || !(1..=(RING_BYTES - cursor.behind) as u64).contains(&sum) {
-            let message = "the other end miscounts the bytes in shared memory";
-            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        if !torn.is_empty() || !(1..=most as u64).contains(&sum) {
+            return Err(io::Error::new(InvalidData, "the other end miscounts the shared memory"));
         }
-        cursor.ahead = sum as usize;
-        Ok(true)
-    }
-
-    /// Moves past up to `most` bytes, and says how many. `copy` gets each stretch of them: its
-    /// address, how many came before it, and its length.
-    fn pass(
-        &self,
-        cursor: &mut Cursor,
-        most: usize,
-        mut copy: impl FnMut(*mut u8, usize, usize),
-    ) -> usize {
-        let Cursor { at, ahead, behind } = *cursor;
-        let len = most.min(ahead);
-        let first = len.min(RING_BYTES - at);
-        copy(self.memory.as_mut_ptr().wrapping_add(at), 0, first);
-        copy(self.memory.as_mut_ptr(), first, len - first);
-        *cursor = Cursor { at: (at + len) % RING_BYTES, ahead: ahead - len, behind: behind + len };
-        len
+        Ok(sum as usize)
     }
 
     /// Gives the other end its turn for the bytes that this one is done with.
-    fn tell(&self, cursor: &mut Cursor, flags: SendFlags) -> io::Result<()> {
-        if cursor.behind > 0 {
-            let (count, flags) =
-                ((cursor.behind as u32).to_le_bytes(), flags | SendFlags::NOSIGNAL);
-            rustix::io::retry_on_intr(|| net::send(&self.socket, &count, flags))?;
-            cursor.behind = 0;
+    fn tell(&self, cursor: &mut Cursor) -> io::Result<()> {
+        if cursor.behind == 0 {
+            return Ok(());
         }
+        let count = (cursor.behind as u32).to_le_bytes();
+        match retry_on_intr(|| net::send(&self.socket, &count, SendFlags::NOSIGNAL)) {
+            // What a writer sent before it went away is still to be read.
+            Err(Errno::PIPE | Errno::CONNRESET) if self.direction == Direction::In => {}
+            sent => _ = sent?,
+        }
+        cursor.behind = 0;
         Ok(())
+    }
+
+    /// Waits until it is this end's turn for `least` bytes, and gives all for which it is.
+    fn wait(&self, least: usize) -> io::Result<&[AtomicU8]> {
+        let mut cursor = lock(&self.cursor);
+        while cursor.ahead < least {
+            if self.direction == Direction::Out {
+                self.tell(&mut cursor)?;
+            }
+            cursor.ahead += self.hear(RING_BYTES - cursor.ahead - cursor.behind)?;
+        }
+        Ok(&self.memory.twice()[cursor.at..][..cursor.ahead])
+    }
+
+    /// Moves past `len` of those bytes.
+    fn pass(&self, len: usize) -> io::Result<()> {
+        let mut cursor = lock(&self.cursor);
+        let Cursor { at, ahead, behind } = *cursor;
+        *cursor = Cursor { at: (at + len) % RING_BYTES, ahead: ahead - len, behind: behind + len };
+        if cursor.behind >= TELL_AT { self.tell(&mut cursor) } else { Ok(()) }
     }
 }
 
-impl Drop for Ring {
-    fn drop(&mut self) {
-        // In a forked child the addresses are free, and may be something else's by now.
-        if !self.owner.is_inherited() {
-            // SAFETY: this is its last use.
-            unsafe { ManuallyDrop::drop(&mut self.memory) }
+impl Window for Ring {
+    fn reach(&self) -> usize {
+        REACH
+    }
+
+    fn with_next(&self, len: usize, copy: &mut dyn FnMut(&[AtomicU8], Stores)) -> io::Result<()> {
+        let bytes = &self.wait(len)?[..len];
+        if self.direction == Direction::In {
+            copy(bytes, Stores::Cached);
+        } else {
+            let (mut gauge, start) = (lock(&self.gauge), Instant::now());
+            copy(bytes, gauge.choice());
+            gauge.record(len, start.elapsed());
         }
+        self.pass(len)
     }
 }

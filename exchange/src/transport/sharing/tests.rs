@@ -13,7 +13,7 @@ use rustix::process::{Uid, geteuid};
 use tensorwire_blocking_driver::{self as driver, DType, Item, Reader, Tensor, Writer};
 
 use super::meeting::{Host, call};
-use super::ring::{RING_BYTES, allocate};
+use super::memory::{RING_BYTES, allocate};
 use super::*;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -49,7 +49,7 @@ fn open_with(sharing: [&Sharing; 2], [near, far]: [TcpStream; 2], prepare: fn())
     });
     for [from, to] in [[0, 1], [1, 0]] {
         let mut word = [0; 4];
-        (&*ends[from]).write_all(b"word").unwrap();
+        ends[from].send(b"word").unwrap();
         (&*ends[to]).read_exact(&mut word).unwrap();
         assert_eq!((&word, ends[from].is_shared_memory()), (b"word", ends[to].is_shared_memory()));
     }
@@ -99,6 +99,7 @@ fn bytes_arrive_in_order_however_they_are_cut_and_outlive_their_writer() {
                 let (a, b) = offered.split_at(writers_random.usize(..=offered.len()));
                 rest = &rest[Stream::write(&*near, &[a, b].map(io::IoSlice::new)).unwrap()..];
             }
+            Stream::flush(&*near).unwrap();
         });
         let mut done = 0;
         while done < sent.len() {
@@ -111,7 +112,7 @@ fn bytes_arrive_in_order_however_they_are_cut_and_outlive_their_writer() {
     });
     assert!(received[..sent.len()] == sent);
     assert_eq!(read_byte(&*far).unwrap(), 0);
-    assert_eq!((&*far).write_all(b"x").unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+    assert_eq!(far.send(b"x").unwrap_err().kind(), io::ErrorKind::BrokenPipe);
 }
 
 #[test]
@@ -202,7 +203,7 @@ fn a_caller_without_the_token_gets_nothing_and_holds_up_no_one() {
         let _visitor = visitor_comes.then(visit);
         let end = host.receive(Seat::default(), &link);
         assert_eq!(end.is_ok(), visitor_comes);
-        end.iter().for_each(|end| (&**end).write_all(b"secret").unwrap());
+        end.iter().for_each(|end| end.send(b"secret").unwrap());
         for stranger in strangers {
             stranger.socket.set_nonblocking(false).unwrap();
             assert_eq!((&stranger.socket).read(&mut [0]).unwrap(), 0);

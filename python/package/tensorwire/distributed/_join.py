@@ -54,7 +54,7 @@ def join(
     `limits` bound each state that this rank receives. If it holds more than `max_unread_bytes`
     (4 GiB) of messages that it has not asked for, the next one fails the job.
 
-    On Linux, up to 32 links to ranks of the same user and network namespace move from TCP to shared
+    On Linux, up to 16 links to ranks of the same user and network namespace move from TCP to shared
     memory, unless `shared_memory` is false or, without it, `TENSORWIRE_SHARED_MEMORY` is 0. The
     logger `tensorwire.distributed` says at debug level what carries each link, and why.
     """

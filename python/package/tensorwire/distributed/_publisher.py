@@ -54,7 +54,7 @@ class Publisher:
 
     Whatever subscribers do, a rank holds at most three snapshots of its own tiles, and coded blocks
     of the size of a fourth. Each subscriber, up to `max_subscribers` (1,024), adds two threads, its
-    request and one batch of 4 MiB. Up to 32 on this machine add 2 MiB of shared memory.
+    request and one batch of 4 MiB. Up to 16 on this machine add 4 MiB of shared memory.
     """
 
     def __init__(

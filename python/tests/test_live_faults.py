@@ -130,14 +130,17 @@ def test_a_worker_that_misses_the_last_version_is_told_so(job, weights):
         time.sleep(0.02)
         return data
 
-    with twd.Publisher(job, [weights]) as publisher, relay(publisher.address, slowly) as address:
-        with twd.Subscriber(address) as subscriber:
-            follow(subscriber) if publisher.publish() else None
-            weights[:] = weights[::-1]
-            publisher.publish()
-            publisher.close(0.1)
-            with pytest.raises(twd.DisconnectedError, match="before its last version"):
-                subscriber.wait(30)
+    with (
+        twd.Publisher(job, [weights]) as publisher,
+        relay(publisher.address, slowly) as address,
+        twd.Subscriber(address) as subscriber,
+    ):
+        assert publisher.publish() == follow(subscriber)
+        weights[:] = weights[::-1]
+        publisher.publish()
+        publisher.close(0.1)
+        with pytest.raises(twd.DisconnectedError, match="before its last version"):
+            subscriber.wait(30)
 
 
 def test_skipped_versions_are_a_chain_until_whole_is_smaller(job, weights):

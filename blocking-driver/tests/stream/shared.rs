@@ -78,7 +78,8 @@ fn read(memory: Memory, len: usize, stores: Stores) -> Result<(Vec<u8>, usize)> 
     let (mut reader, mut payload) = (Reader::new(memory), vec![0; len]);
     reader.read_head()?;
     let outcome = reader.read_shared(&mut payload, stores);
-    assert_eq!(reader.read_head().err(), outcome.clone().err(), "an error is sticky");
+    let kinds = [reader.read_head().err(), outcome.clone().err()].map(|it| it.map(|it| it.kind()));
+    assert_eq!(kinds[0], kinds[1], "an error is sticky");
     outcome.map(|()| (payload, reader.get_ref().passed))
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tensorwire_codec::strided::{Placed, Source, Tile};
-use tensorwire_codec::{Buffer, Result, TensorSpec};
+use tensorwire_codec::{Buffer, Result, Stores, TensorSpec};
 use tensorwire_mesh::Region;
 
 use crate::error::error;
@@ -102,7 +102,8 @@ impl<'a> Supplied<'a> {
         match &self.memory {
             _ if packed.is_empty() => {}
             Memory::Near(placed) => {
-                placed.piece(&within(&self.region, &self.region)).read(0, packed)
+                let whole = placed.piece(&within(&self.region, &self.region));
+                whole.read_with(0, packed, Stores::Streaming);
             }
             Memory::Far(_) => self.read(&self.region, &mut Vec::new(), |bytes| {
                 let room = packed.split_off_mut(..bytes.len()).expect("`read` checks the size");

@@ -83,10 +83,16 @@ impl<'a> Piece<'a, false> {
     /// # Panics
     /// If there are too few.
     pub fn read(&self, at: usize, block: &mut [u8]) {
+        self.read_with(at, block, Stores::Cached);
+    }
+
+    /// As [`read`](Self::read), with a say in where the bytes are left.
+    pub fn read_with(&self, at: usize, block: &mut [u8], stores: Stores) {
         self.runs.for_each_box(at as u64, block.len(), |position, done, run, axes| {
             let copier = Copier::new(axes.iter().copied(), run);
+            let (from, to) = (self.first.wrapping_offset(position as isize), &mut block[done..]);
             // SAFETY: the box is part of this piece, and packs into `block`, which is exclusive.
-            unsafe { copier.copy(self.first.offset(position as isize), block[done..].as_mut_ptr()) }
+            unsafe { copier.copy_with(from, to.as_mut_ptr(), stores) }
         });
     }
 
@@ -129,14 +135,9 @@ impl Piece<'_, true> {
     pub(super) fn write_with(&mut self, at: usize, block: &[u8], stores: Stores) {
         self.runs.for_each_box(at as u64, block.len(), |position, done, run, axes| {
             let copier = Copier::new(axes.iter().map(|axis| axis.reversed()), run);
+            let (from, to) = (&block[done..], self.first.wrapping_offset(position as isize));
             // SAFETY: the box is part of this piece and of no other, and lies packed in `block`.
-            unsafe {
-                copier.copy_with(
-                    block[done..].as_ptr(),
-                    self.first.offset(position as isize),
-                    stores,
-                )
-            }
+            unsafe { copier.copy_with(from.as_ptr(), to, stores) }
         });
     }
 }

@@ -10,6 +10,8 @@ const LINE: usize = 64;
 pub(super) const MIN_RUN: usize = 3 * LINE;
 /// How many runs ahead the lines that a run only partly covers are asked for.
 const AHEAD: isize = 8;
+/// How many bytes ahead a long run's source is asked for. The processor's own guess stops at each page.
+const LEAD: usize = 2 << 10;
 
 /// # Safety
 /// As for [`Copier::copy`], and a run must have [`MIN_RUN`] bytes at least.
@@ -30,6 +32,9 @@ pub(super) unsafe fn copy(copier: &Copier, from: *const u8, to: *mut u8) {
                 ptr::copy_nonoverlapping(from.add(end), to.add(end), run - end);
             }
             for line in (start..end).step_by(LINE) {
+                if run > LEAD {
+                    _mm_prefetch::<_MM_HINT_T0>(from.wrapping_add(line + LEAD).cast());
+                }
                 for at in [0, 16, 32, 48].map(|at| line + at) {
                     _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
                 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use tensorwire_blocking_driver::strided::Placed;
-use tensorwire_blocking_driver::{Cast, DType};
+use tensorwire_blocking_driver::{Cast, DType, Stores};
 use tensorwire_mesh::{DistArray, Region};
 
 use super::catalog::about;
@@ -111,7 +111,7 @@ impl Slot {
         }
         let (piece, mut scratch) = (tile.piece(&Region::whole(&self.shape)?), Vec::new());
         let Some(cast) = cast else {
-            piece.read(0, packed);
+            piece.read_with(0, packed, Stores::Streaming);
             return Ok(());
         };
         let (from, to) = (cast.source_width(), cast.target_width());

@@ -147,7 +147,7 @@ impl Row {
         run_round(&mut cases, 0)?;
 
         let is_rival = |case: &Case| heading.against.includes(case.system, case.smaller.is_some());
-        let is_needed = |case: &Case| case.system == OURS || !systems.is_empty();
+        let is_needed = |case: &Case| [OURS, RAW].contains(&case.system) || !systems.is_empty();
         done.extend(cases.extract_if(.., |case| !is_needed(case) && !is_rival(case)));
         run_round(&mut cases, 1)?;
 

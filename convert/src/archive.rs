@@ -12,7 +12,7 @@ use crate::error::error;
 use crate::memory::Grow;
 use crate::random::Random;
 use crate::twr::Access;
-use crate::walk::{self, stored_spec};
+use crate::walk::{self};
 use crate::{Error, Input, Result, Source};
 
 /// An input in any format, open for reading in any order, from any thread or forked process.
@@ -66,7 +66,7 @@ impl Entry {
 
     /// The spec of a tensor, or of the tensor that a partition or overlay stands for.
     pub fn spec(&self) -> Option<&TensorSpec> {
-        stored_spec(&self.head)
+        self.head.whole_spec()
     }
 
     /// The entry's place in [`AnyArchive::entries`].

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tensorwire_codec::{ErrorKind, Flat, Head, ItemPath, Outline, TensorSpec};
 
-use crate::walk::{Walk, stored_spec};
+use crate::walk::Walk;
 use crate::{Result, Sink, Source, show};
 
 /// How much an input or output holds. A partition or overlay is one tensor.
@@ -76,7 +76,7 @@ impl Tally {
         let totals = &mut self.totals;
         totals.bytes = totals.bytes.saturating_add(head.as_spec().map_or(0, TensorSpec::byte_len));
         if self.tensor_depth.is_none_or(|tensor_depth| depth <= tensor_depth) {
-            self.tensor_depth = stored_spec(head).map(|_| depth);
+            self.tensor_depth = head.whole_spec().map(|_| depth);
             totals.tensors += u64::from(self.tensor_depth.is_some());
             totals.values += u64::from(matches!(head.body(), Outline::Value(_)));
         }

@@ -8,7 +8,7 @@ use tensorwire_codec::{
 };
 
 use crate::flat::{Held, densify};
-use crate::walk::{Walk, stored_spec};
+use crate::walk::Walk;
 use crate::{Error, Result, Source};
 
 #[derive(Debug)]
@@ -45,7 +45,7 @@ impl Recast {
     }
 
     fn start(&mut self, head: Head) -> Result<Head> {
-        let Some(spec) = stored_spec(&head).filter(|spec| spec.quantization().is_none()) else {
+        let Some(spec) = head.whole_spec().filter(|spec| spec.quantization().is_none()) else {
             return Ok(head);
         };
         let Some(cast) = Cast::for_model(spec.dtype(), &self.dtype)? else { return Ok(head) };

@@ -261,11 +261,6 @@ impl Place {
     }
 }
 
-/// Whether `head` starts a list, a tuple or a map. A partition or overlay is a tensor instead.
-pub(crate) fn is_group(head: &Head) -> bool {
-    matches!(head.body(), Outline::Composite(rule, _) if rule.spec().is_none())
-}
-
 /// Whether an attribute only records what Python made of an item, which no other format would miss.
 pub(crate) fn is_python_type(attribute: &str) -> bool {
     attribute.strip_prefix("root.").unwrap_or(attribute).starts_with("py.")
@@ -276,14 +271,6 @@ pub(crate) fn packed(head: &Head) -> Option<&Numbers> {
     match head.body() {
         Outline::Value(Value::Numbers(numbers)) => Some(numbers),
         _ => None,
-    }
-}
-
-/// The spec of a tensor, or of the tensor that a partition or overlay stands for.
-pub(crate) fn stored_spec(head: &Head) -> Option<&TensorSpec> {
-    match head.body() {
-        Outline::Composite(rule, _) => rule.spec(),
-        _ => head.as_spec(),
     }
 }
 

@@ -72,11 +72,7 @@ impl Node {
 
     /// The spec of a tensor, or of the one that a partition or overlay stands for.
     pub(crate) fn spec(&self) -> Result<&TensorSpec> {
-        match self.head.body() {
-            Outline::Composite(rule, _) => rule.spec(),
-            _ => self.head.as_spec(),
-        }
-        .ok_or_else(|| misuse("the item is not a tensor").into())
+        self.head.whole_spec().ok_or_else(|| misuse("the item is not a tensor").into())
     }
 
     /// Moves all out but the key and attributes.
@@ -87,7 +83,7 @@ impl Node {
 
     /// Whether it is a map, a list or a tuple.
     pub(crate) fn is_group(&self) -> bool {
-        matches!(self.head.body(), Outline::Composite(rule, _) if rule.spec().is_none())
+        self.head.is_group()
     }
 
     pub(crate) fn is_scalar(&self) -> bool {

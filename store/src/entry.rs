@@ -1,6 +1,6 @@
 //! One item of a checkpoint, without its data.
 
-use tensorwire_blocking_driver::{self as driver, Head, ItemPath, Outline, TensorSpec, Value};
+use tensorwire_blocking_driver::{self as driver, Head, ItemPath, TensorSpec, Value};
 use tensorwire_checkpoint::PER_RANK;
 
 /// An item of a [`Checkpoint`](crate::Checkpoint), at any depth, as it was before it was sharded.
@@ -32,10 +32,7 @@ impl Entry {
 
     /// The spec of a tensor, or of the tensor that a partition or overlay stands for.
     pub fn spec(&self) -> Option<&TensorSpec> {
-        match self.head.body() {
-            Outline::Composite(rule, _) => rule.spec(),
-            _ => self.head.as_spec(),
-        }
+        self.head.whole_spec()
     }
 
     /// Whether this is a map of each rank's own state, keyed by rank.

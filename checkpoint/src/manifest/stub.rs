@@ -4,8 +4,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tensorwire_codec::{
-    Buffer, Composite, DType, Head, Item, Outline, Result, Rule, Tensor, TensorSpec, Value,
-    check_headroom,
+    Buffer, Composite, DType, Head, Item, Result, Rule, Tensor, TensorSpec, Value, check_headroom,
 };
 use tensorwire_mesh::{DistArray, Region};
 
@@ -116,10 +115,7 @@ pub(crate) fn is_per_rank<B>(item: &Item<B>) -> bool {
 
 /// The type and shape that a stub shows for the item of `head`.
 pub(crate) fn shown_spec(head: &Head) -> Result<TensorSpec> {
-    let spec = match head.body() {
-        Outline::Composite(rule, _) => rule.spec(),
-        _ => head.as_spec(),
-    };
+    let spec = head.whole_spec();
     let (dtype, shape) = spec.map_or((&DType::UInt8, &[0][..]), |s| (s.dtype(), s.shape()));
     TensorSpec::new(dtype.clone(), shape)
 }

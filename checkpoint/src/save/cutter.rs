@@ -142,10 +142,7 @@ impl Cutter {
     /// Adds one head, and the `tensor` that it is the head of.
     fn add(&mut self, head: Head, tensor: Option<&Tensor>, outlet: &mut Outlet<'_>) -> Result<()> {
         let &Level { rank: inside, is_per_rank, .. } = self.level();
-        let is_listed = match head.body() {
-            Outline::Composite(rule, _) => rule.spec().is_none(),
-            outline => matches!(outline, Outline::Value(_)),
-        };
+        let is_listed = head.is_group() || matches!(head.body(), Outline::Value(_));
         let (rank, stored) = match (inside, tensor) {
             (Some(rank), _) => (rank, head.clone()),
             _ if is_listed && !is_per_rank => {

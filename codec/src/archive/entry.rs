@@ -13,9 +13,7 @@ use crate::validate::nesting::Place;
 use crate::wire::frame::{Prefix, kind};
 use crate::wire::index::BLOCK_RECORD_LEN;
 use crate::wire::parse::{self, Described};
-use crate::{
-    Coding, Error, Head, ItemPath, Key, Limits, Outline, Result, TensorSpec, check_headroom,
-};
+use crate::{Coding, Error, Head, ItemPath, Key, Limits, Result, TensorSpec, check_headroom};
 
 /// One item of an archive, at any depth, without its data.
 #[derive(Clone, Debug)]
@@ -57,10 +55,7 @@ impl Entry {
 
     /// The spec of a tensor, or of the tensor that a partition or overlay stands for.
     pub fn spec(&self) -> Option<&TensorSpec> {
-        match self.head().body() {
-            Outline::Composite(rule, _) => rule.spec(),
-            _ => self.head().as_spec(),
-        }
+        self.head().whole_spec()
     }
 
     /// How many composites are around the item.

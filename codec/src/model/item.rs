@@ -315,6 +315,19 @@ impl Head {
         }
     }
 
+    /// The spec of a tensor, or of the tensor that a partition or overlay stands for.
+    pub fn whole_spec(&self) -> Option<&TensorSpec> {
+        match &self.parts.body {
+            Outline::Composite(rule, _) => rule.spec(),
+            _ => self.as_spec(),
+        }
+    }
+
+    /// Whether this is the head of a list, a tuple or a map.
+    pub fn is_group(&self) -> bool {
+        matches!(&self.parts.body, Outline::Composite(rule, _) if rule.spec().is_none())
+    }
+
     /// The tensor that this head announces, with `buffers` that the caller has sized and checked.
     pub(crate) fn with_buffers(self, buffers: SmallVec<[Buffer; 1]>) -> Item {
         self.map_body(|outline| match outline {

@@ -192,7 +192,7 @@ impl<'a> Planner<'a> {
     fn item(&mut self, offset: u64, path: ItemPath) -> Result<bool> {
         let found = self.found(offset);
         let members = self.members.get(&offset).map_or(&[][..], Vec::as_slice);
-        let is_group = matches!(found.described.head.body(), Outline::Composite(rule, _) if rule.spec().is_none());
+        let is_group = found.described.head.is_group();
         let adrift =
             (self.is_placing_orphans && !is_group && self.holds_delta(offset)).then(|| {
                 error!(Damaged, "a delta has lost its path, and with that its base")

@@ -7,7 +7,7 @@ use tensorwire_codec::{Flat, ItemPath, TensorSpec};
 use crate::error::error;
 use crate::flat::{Feed, Pending, changed, dense_spec};
 use crate::memory::Grow;
-use crate::walk::{self, Walk, stored_spec};
+use crate::walk::{self, Walk};
 use crate::{Error, Result, Source};
 
 #[derive(Debug)]
@@ -33,7 +33,7 @@ impl Base {
     /// Lists `walk`, which can jump.
     pub(crate) fn new(mut walk: Walk) -> Result<Self> {
         let tensors = walk::collect(&mut walk, |walk, head| {
-            let Some(spec) = stored_spec(&head).cloned() else { return Ok(None) };
+            let Some(spec) = head.whole_spec().cloned() else { return Ok(None) };
             Ok(Some(Listed { path: walk.path_to_name()?, number: walk.head_count() - 1, spec }))
         })?;
         let (mut by_path, mut by_name) = (HashMap::new(), HashMap::new());

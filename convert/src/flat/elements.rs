@@ -11,7 +11,7 @@ use tensorwire_codec::{
 use super::bands::Bands;
 use crate::error::error;
 use crate::limits::check_item_bytes;
-use crate::walk::{Walk, stored_spec};
+use crate::walk::Walk;
 use crate::{Error, PIECE_BYTES, Result, Source, hurray, read_tensor};
 
 /// The dense form of the tensor that a walk has reached.
@@ -76,7 +76,7 @@ impl Feed {
             _ => densify(walk, head).map(|tensor| Supply::Memory(Held::new(tensor))),
         };
         let from = from.map_err(|error: Error| error.with_path(path.clone()))?;
-        let packed = stored_spec(head).filter(|spec| *spec.dtype() == DType::Bit);
+        let packed = head.whole_spec().filter(|spec| *spec.dtype() == DType::Bit);
         Ok(Self { from, bits: packed.map(|spec| (spec.element_count(), Vec::new())) })
     }
 

@@ -14,7 +14,7 @@ use super::elements::Elements;
 use super::leaf::{Content, Leaf, by_name, dense_spec};
 use super::ties::Ties;
 use crate::error::{KEEP_IN_TWR, error};
-use crate::walk::{self, Walk, is_python_type, stored_spec};
+use crate::walk::{self, Walk, is_python_type};
 use crate::{Result, Source, Totals, show};
 
 const PICK_THE_MODEL: &str = "pick the model's weights with --root or --only";
@@ -124,8 +124,7 @@ impl Export {
     /// Writes the bytes of the next tensor, which must be the `planned` one.
     pub(crate) fn copy(&mut self, (path, spec): &Planned, out: &mut dyn Write) -> Result<()> {
         let head = self.next_tensor()?.filter(|_| self.walk.path() == *path).ok_or_else(changed)?;
-        let (found, mut elements) = match (as_stored(&head, self.column_major), stored_spec(&head))
-        {
+        let (found, mut elements) = match (as_stored(&head, self.column_major), head.whole_spec()) {
             (Some(stored), _) => (Some(stored.clone()), Elements::stored(&mut self.walk)),
             (None, stored) => {
                 (stored.map(dense_spec).transpose()?, Elements::new(&mut self.walk, &head, path)?)
@@ -151,7 +150,7 @@ impl Export {
     fn next_tensor(&mut self) -> Result<Option<Head>> {
         loop {
             match self.walk.next_head()? {
-                Some(Flat::Head(head)) if walk::is_group(&head) => {}
+                Some(Flat::Head(head)) if head.is_group() => {}
                 Some(Flat::Head(_)) if self.repeats.contains(&self.walk.path()) => {
                     self.walk.skip_members()?;
                 }
@@ -195,7 +194,7 @@ impl Losses {
         }
         match head.body() {
             Outline::Composite(_, None) => self.open_group = Some((walk.path(), walk.depth())),
-            Outline::Composite(_, Some(0)) if walk::is_group(head) => {
+            Outline::Composite(_, Some(0)) if head.is_group() => {
                 self.add(Self::EMPTY_GROUPS, walk.path())
             }
             _ => {}

@@ -6,7 +6,7 @@ use tensorwire_codec::{Brief, DType, Head, ItemPath, Layout, Outline, TensorSpec
 
 use crate::error::error;
 use crate::memory::Grow;
-use crate::walk::{Walk, stored_spec};
+use crate::walk::Walk;
 use crate::{Result, hurray, show};
 
 /// A tensor or a value, and where it is.
@@ -29,7 +29,7 @@ impl Leaf {
     /// The leaf that `head`, the walk's last, starts; `None` for a group.
     pub(crate) fn of(walk: &mut Walk, head: &Head) -> Result<Option<Self>> {
         let (path, number) = (walk.path_to_name()?, walk.head_count() - 1);
-        let content = match (head.body(), stored_spec(head)) {
+        let content = match (head.body(), head.whole_spec()) {
             (Outline::Value(value), _) => Content::Value(value.clone()),
             (_, Some(spec)) => {
                 Content::Tensor(dense_spec(spec).map_err(|e| e.with_path(path.clone()))?)

@@ -15,5 +15,3 @@ pub(crate) use chunks::{Chunks, Doubles, Pending, coordinates, is_float};
 pub(crate) use elements::{Elements, Feed, Held, densify};
 pub(crate) use export::{Abilities, Export, Planned, WriteFlat, changed};
 pub(crate) use leaf::{Content, Leaf, by_name, dense_spec};
-
-pub(crate) use crate::walk::stored_spec;

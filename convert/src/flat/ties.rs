@@ -11,7 +11,7 @@ use tensorwire_codec::{Head, ItemPath};
 use super::elements::Elements;
 use crate::Result;
 use crate::memory::Grow;
-use crate::walk::{Walk, stored_spec};
+use crate::walk::Walk;
 
 #[derive(Debug, Default)]
 pub(super) struct Ties {
@@ -23,7 +23,7 @@ pub(super) struct Ties {
 impl Ties {
     /// Reads the tensor that `head`, the walk's last, starts, if it is tied.
     pub(super) fn note(&mut self, walk: &mut Walk, head: &Head, path: &ItemPath) -> Result<()> {
-        let Some((tie, spec)) = head.tie().zip(stored_spec(head)) else { return Ok(()) };
+        let Some((tie, spec)) = head.tie().zip(head.whole_spec()) else { return Ok(()) };
         let form = Sha256::new_with_prefix(format!("{} {:?}", spec.dtype(), spec.shape()));
         let digest = Elements::new(walk, head, path)?.digest(form)?;
         let Some(mut repeat) = self.kept.grow(0)?.insert((tie, digest), path.clone()) else {

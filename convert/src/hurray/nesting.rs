@@ -173,10 +173,7 @@ impl Open {
     fn add(&mut self, member: &Head) -> Result<()> {
         self.parent.seen += 1;
         let Some(whole) = self.parent.rule.spec() else { return Ok(()) };
-        let spec = match member.body() {
-            Outline::Composite(rule, _) => rule.spec(),
-            _ => member.as_spec(),
-        };
+        let spec = member.whole_spec();
         let (Some(spec), Some(origin)) = (spec, member.origin()) else {
             return Err(error!(
                 Invalid,

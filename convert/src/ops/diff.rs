@@ -153,7 +153,7 @@ fn survey(input: &mut Input, picker: &mut Picker) -> Result<(Vec<Leaf>, Attribut
     let leaves = walk::collect(&mut walk, |walk, head| {
         let (head, is_wanted) = picker.pick(walk, head)?;
         let leaf = if is_wanted { Leaf::of(walk, &head)? } else { None };
-        if !walk::is_group(&head) {
+        if !head.is_group() {
             walk.skip_members()?;
         }
         Ok(leaf)
@@ -205,7 +205,7 @@ fn compare_lists(a: &Numbers, b: &Numbers, options: &DiffOptions) -> Option<Stri
 /// Goes forward to `leaf`, whose dense form was listed as `spec`.
 fn elements<'a>(walk: &'a mut Walk, leaf: &Leaf, spec: &TensorSpec) -> Result<Elements<'a>> {
     let as_listed = |head: &Head| {
-        walk::stored_spec(head)
+        head.whole_spec()
             .is_some_and(|stored| flat::dense_spec(stored).is_ok_and(|dense| dense == *spec))
     };
     while let Some(flat) = walk.next_head()? {

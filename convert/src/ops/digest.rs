@@ -41,7 +41,7 @@ pub fn digest(mut input: Input) -> Result<Digests> {
     let mut walk = input.open(Access::Stream)?;
     let leaves = walk::collect(&mut walk, |walk, head| {
         let path = walk.path_to_name()?;
-        let Some(stored) = walk::stored_spec(&head) else {
+        let Some(stored) = head.whole_spec() else {
             return Ok(matches!(head.body(), Outline::Value(_)).then_some((path, None)));
         };
         let spec = flat::dense_spec(stored).map_err(|error| error.with_path(path.clone()))?;

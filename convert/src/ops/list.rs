@@ -15,7 +15,7 @@ use crate::select::{Picker, SEPARATORS};
 use crate::show::{self, Json};
 use crate::stream::Cut;
 use crate::twr::Access;
-use crate::walk::{self, is_group, stored_spec};
+use crate::walk::{self};
 use crate::{Input, Result, Source, Totals};
 
 /// An input's items in stored order. `Display` draws them as a tree, with totals.
@@ -61,18 +61,17 @@ pub fn list_with(input: Input, only: &[String], depth: Option<usize>) -> Result<
         let coded =
             walk.coding().filter(|_| head.as_spec().is_some()).map(|how| (how, walk.stored_len()));
         tally.count(&head, 0);
-        if !is_group(&head) {
+        if !head.is_group() {
             tally.totals.bytes = tally.totals.bytes.saturating_add(walk.skip_members()?);
         }
         let row = Row { path, head, totals: tally.totals, is_folded: false, cut, coded };
-        Ok((is_wanted || is_group(&row.head)).then_some((row, is_wanted)))
+        Ok((is_wanted || row.head.is_group()).then_some((row, is_wanted)))
     })?;
     picker.finish()?;
 
     let mut rows = without_idle_groups(picked)?;
     let totals = rows.iter().fold(Totals::default(), |sum, row| sum.plus(row.totals));
-    let counts =
-        rows.iter().filter_map(|row| stored_spec(&row.head)).map(TensorSpec::element_count);
+    let counts = rows.iter().filter_map(|row| row.head.whole_spec()).map(TensorSpec::element_count);
     let elements = counts.fold(0, u64::saturating_add);
     if let Some(depth) = depth {
         rows = fold(rows, depth)?;
@@ -152,7 +151,7 @@ fn shorten(row: &Row, depth: usize) -> Option<ItemPath> {
         }
         left = left.saturating_sub(1);
     }
-    (left == 0 && is_group(&row.head)).then(|| row.path.clone())
+    (left == 0 && row.head.is_group()).then(|| row.path.clone())
 }
 
 impl Listing {
@@ -239,7 +238,7 @@ impl Listing {
     }
 
     fn tensors(&self) -> impl Iterator<Item = (&Row, &TensorSpec)> {
-        self.rows.iter().filter_map(|row| Some((row, stored_spec(&row.head)?)))
+        self.rows.iter().filter_map(|row| Some((row, row.head.whole_spec()?)))
     }
 
     fn values(&self) -> impl Iterator<Item = (&ItemPath, &Value)> {
@@ -321,7 +320,7 @@ impl fmt::Display for Listing {
         let shapes = width(self.tensors().map(|(_, spec)| shape(spec)));
         for (row, branch) in self.rows.iter().zip(self.branches()) {
             write!(f, "{}  ", show::padded(&branch, names))?;
-            match (stored_spec(&row.head), row.head.body()) {
+            match (row.head.whole_spec(), row.head.body()) {
                 _ if row.is_folded => write!(f, "… {}", row.totals)?,
                 (Some(spec), _) => {
                     let (dtype, size) = (show::dtype(spec.dtype()), show::size(row.totals.bytes));

@@ -10,7 +10,6 @@ use tensorwire_mesh::{DistArray, MeshShape, Placement};
 use tensorwire_store::{Place, SaveOptions, Writer};
 
 use crate::error::error;
-use crate::flat::stored_spec;
 use crate::input::Access;
 use crate::limits::check_item_bytes;
 use crate::pump::Tally;
@@ -112,8 +111,8 @@ impl<'a> Placer<'a> {
             return Ok(None);
         }
         let is_per_rank = head.attributes().get(PER_RANK) == Some(&Value::Bool(true));
-        self.closed_below = (is_per_rank || stored_spec(head).is_some()).then(|| walk.depth());
-        let Some(spec) = stored_spec(head) else { return Ok(None) };
+        self.closed_below = (is_per_rank || head.whole_spec().is_some()).then(|| walk.depth());
+        let Some(spec) = head.whole_spec() else { return Ok(None) };
         let (name, mut first) = (walk.path_to_name()?.name(), None);
         for (glob, placements) in &mut self.places {
             if glob.takes(&name, false) {

@@ -52,7 +52,7 @@ pub fn stats(mut input: Input, only: &[String]) -> Result<Stats> {
     let mut picker = Picker::new(only, None);
     let tensors = walk::collect(&mut walk, |walk, head| {
         let (head, is_wanted) = picker.pick(walk, head)?;
-        let Some(stored) = walk::stored_spec(&head) else { return Ok(None) };
+        let Some(stored) = head.whole_spec() else { return Ok(None) };
         let path = walk.path_to_name()?;
         let found = is_wanted.then(|| read(walk, &head, stored, &path)).transpose();
         let found = found.map_err(|error| error.with_path(path.clone()))?;

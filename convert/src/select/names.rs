@@ -5,7 +5,7 @@ use tensorwire_codec::Head;
 
 use crate::Result;
 use crate::error::error;
-use crate::walk::{Walk, is_group, packed};
+use crate::walk::{Walk, packed};
 
 /// What may stand between a prefix and the rest of a name.
 pub(crate) const SEPARATORS: [char; 2] = ['.', '/'];
@@ -69,7 +69,7 @@ impl Picker {
             return Ok((head, true));
         }
         let name = walk.path_to_name()?.name();
-        let has_members = is_group(&head) || packed(&head).is_some();
+        let has_members = head.is_group() || packed(&head).is_some();
         let names: Vec<_> = self.prefixes.iter().map(|prefix| format!("{prefix}{name}")).collect();
         for glob in &mut self.globs {
             if names.iter().chain([&name]).any(|name| glob.takes(name, has_members)) {

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use tensorwire_codec::{ErrorKind, Flat, Head, Outline, Preamble, Root, Rule, Summary};
 
 use super::names::Picker;
-use crate::walk::{Walk, is_group};
+use crate::walk::Walk;
 use crate::{Result, Source};
 
 #[derive(Debug)]
@@ -59,7 +59,7 @@ impl Only {
                 self.due.push_back(self.keyed(head).into());
                 self.passing = Some(self.walk.depth());
             }
-            Flat::Head(head) if is_group(&head) => {
+            Flat::Head(head) if head.is_group() => {
                 let open_map = head.with_body(Outline::Composite(Rule::Map, None));
                 self.around.push(Some(self.keyed(open_map)));
             }

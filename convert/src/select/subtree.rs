@@ -6,7 +6,7 @@ use tensorwire_codec::{Flat, Head, ItemPath, Key, Outline, Preamble, Root, Rule}
 
 use super::names::{LIST_NAMES, SEPARATORS};
 use crate::error::error;
-use crate::walk::{Walk, is_group};
+use crate::walk::Walk;
 use crate::{Result, Source, show};
 
 /// Its input must have no cancelled items, since one of those may hold many of its own.
@@ -60,14 +60,14 @@ impl Subtree {
             let key = match (rest, rest.and_then(|rest| rest.strip_prefix(SEPARATORS))) {
                 (Some(""), _) => self.walk.step(),
                 (_, Some(rest)) => Some(Key::from(rest)),
-                _ if is_group(&head) => continue,
+                _ if head.is_group() => continue,
                 _ => {
                     self.walk.skip_members()?;
                     continue;
                 }
             };
             let exact = rest == Some("");
-            let unwrapped = exact && is_group(&head);
+            let unwrapped = exact && head.is_group();
             self.admit(path, exact, &head)?;
             self.inside = Some(Match { depth: self.walk.depth(), unwrapped });
             return Ok(Some((!unwrapped).then(|| head.with_key(key))));

@@ -32,6 +32,7 @@ pub struct Reader<R> {
     /// Whether iteration has given its error.
     exhausted: bool,
     /// Whether the source has been busy enough to be widened, if it is a pipe.
+    #[cfg(unix)]
     was_busy: bool,
     /// Present if the source is memory, which can be decoded where it lies.
     in_place: Option<PollItem<R>>,
@@ -81,6 +82,7 @@ impl<R: Read> Reader<R> {
             source,
             inbox: Inbox::new(limits),
             exhausted: false,
+            #[cfg(unix)]
             was_busy: false,
             in_place: None,
         }

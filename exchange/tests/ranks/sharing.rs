@@ -87,7 +87,7 @@ fn a_kill_leaves_no_memory_descriptor_or_name_behind() {
             [count_in("/proc/self/maps", "memfd:tensorwire"), names, descriptors]
         };
         let ([.., descriptors], job) = (holdings(), options.join().unwrap());
-        assert_eq!((shared_links(&job), holdings()[0]), (1, 2));
+        assert_eq!((shared_links(&job), holdings()[0]), (1, 4), "two rings, each mapped twice");
         if job.rank() == 1 {
             job.receive(0, 1).unwrap();
             kill_process(getpid(), Signal::KILL).unwrap();

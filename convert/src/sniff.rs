@@ -21,7 +21,7 @@ pub(crate) fn is_zip(start: &[u8]) -> bool {
 
 /// The refusal of `what`, which only Python's unpickler can read.
 pub(crate) fn pickled(what: &str) -> Error {
-    error!(Unsupported, "this is {what}; a pickle can run code, so this reader never loads one").with_hint(
+    error!(NotAStream, "this is {what}; a pickle can run code, so this reader never loads one").with_hint(
         "with PyTorch and the tensorwire wheel, `python -m tensorwire convert` or tensorwire.convert imports it safely",
     )
 }

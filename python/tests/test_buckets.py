@@ -1,5 +1,6 @@
 """Buckets and web servers, from Python and from the command, against a real S3 server."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -17,6 +18,7 @@ import tensorwire as tw
 import tensorwire.distributed as twd
 from s3 import ACCESS_KEY, SECRET_KEY, client_of
 from support import assert_same, python
+from tensorwire import aio
 
 COMMAND = [sys.executable, "-m", "tensorwire"]
 
@@ -39,6 +41,14 @@ def command(*arguments, status=0):
 def save_sharded(state, url, folder):
     with twd.join(0, 1, folder=folder) as job:
         twd.save(job, state, url)
+
+
+def test_asyncio_takes_storage_options_and_a_type(bucket, monkeypatch):
+    options = {"storage_options": {"aws_secret_access_key": SECRET_KEY}}
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    asyncio.run(aio.save(model(), url := f"{bucket.url}/a.twr", **options))
+    halved = {name: weight.astype("f2") for name, weight in model().items()}
+    assert_same(asyncio.run(aio.load(url, dtype="float16", **options)), halved)
 
 
 def test_a_stream_goes_up_in_parts_and_comes_back_by_ranges(bucket):

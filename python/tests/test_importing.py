@@ -45,7 +45,7 @@ def test_what_pytorch_saved_converts_with_the_same_digests(way, tmp_path):
     tw.save(state(), tmp_path / "own.twr")
     own, imported = (command("digest", tmp_path / it).stdout for it in ("own.twr", "imported.twr"))
     assert own == imported != ""
-    with pytest.raises(tw.UnsupportedError, match=r"tensorwire\.convert"):
+    with pytest.raises(tw.NotAStreamError, match=r"tensorwire\.convert"):
         tw.load(tmp_path / "theirs")
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import socket
 
 import numpy as np
 import pytest
@@ -400,3 +401,19 @@ def test_a_refused_load_leaves_a_meta_module_without_values(tmp_path, stored):
             with pytest.raises(tw.MismatchError):
                 twd.load(job, tmp_path, model, strict=strict)
             assert model.weight.is_meta and model.bias.is_meta
+
+
+@pytest.mark.parametrize("fault", ["names", "cut", "stall", "target"])
+def test_a_stream_that_fails_leaves_a_meta_module_without_values(fault):
+    model, whole = nn.Linear(1, 1, device="meta"), tw.dumps({"model": nn.Linear(1, 1)})
+    sent = {"names": tw.dumps({"model": {"weight": torch.ones(1, 1)}}), "target": whole}
+    near, far = socket.socketpair()
+    with near, far:
+        far.sendall(sent.get(fault, whole[:-1]))
+        if fault == "cut":
+            far.close()
+        into = {"model": model} | ({"other": object()} if fault == "target" else {})
+        with pytest.raises((tw.Error, TypeError)):
+            tw.load(near, into=into, timeout=0.05)
+    assert model.weight.is_meta and model.bias.is_meta
+    assert not tw.loads(whole, into={"model": model})["model"].weight.is_meta

@@ -26,19 +26,14 @@ class Filling:
         """Where in the stream `into` belongs."""
         self._is_idle = into is None
         self._targets = targets = Targets(into, _is_tensor, device=device)
+        self.undoing = targets.undoing
         is_state = (
             into is None or is_shell(into) or as_container(into) is not None or self.has_targets
         )
         if not is_state:
             raise TypeError(f"cannot read into a {type(into).__name__}: pass arrays or a state")
-        for path, optimizer in targets.optimizers.items():
-            if optimizer.is_distributed:
-                raise TypeError(f"{name_of(path)} has DTensors: use tensorwire.distributed.load")
-        views = {}
-        for path, target in targets.tensors.items():
-            _arrays.check_writable(target.pool if isinstance(target, Pages) else target, path)
-            if not isinstance(target, Pages) and target.nbytes:
-                views[path] = _arrays.identity(target)
+        with self.undoing():
+            views = _writable_views(targets)
         self._waiting = dict(targets.tensors)
         groups = ties(views.items())
         self._ties = {path: names for names in groups if len(names) > 1 for path in names}
@@ -139,6 +134,19 @@ class Filling:
             ):
                 steps.append(fill)
         return steps
+
+
+def _writable_views(targets: Targets) -> dict[Path, Any]:
+    """Refuses targets that a stream cannot fill. Gives the identity of each that has memory."""
+    for path, optimizer in targets.optimizers.items():
+        if optimizer.is_distributed:
+            raise TypeError(f"{name_of(path)} has DTensors: use tensorwire.distributed.load")
+    views = {}
+    for path, target in targets.tensors.items():
+        _arrays.check_writable(target.pool if isinstance(target, Pages) else target, path)
+        if not isinstance(target, Pages) and target.nbytes:
+            views[path] = _arrays.identity(target)
+    return views
 
 
 def _if_possible(step: Callable[[], object]) -> None:

@@ -120,6 +120,7 @@ def run(step: Step[T]) -> T:
     except StopIteration as done:
         result: T = done.value
         return result
+    step.close()
     raise pause
 
 
@@ -136,7 +137,7 @@ class Reader:
     stream's end, so another stream, or any other data, may follow on a socket or file object. A
     read that timed out can be repeated.
 
-    `framework`, `device`, `base`, `limits` and `timeout` are as for `load`.
+    `framework`, `device`, `dtype`, `base`, `limits` and `timeout` are as for `load`.
     """
 
     def __init__(
@@ -145,12 +146,13 @@ class Reader:
         *,
         framework: Framework | None = None,
         device: Any = None,
+        dtype: Any = None,
         base: object = None,
         limits: Limits | None = None,
         timeout: float | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        decoder, path = Decoder(framework, device), path_of(source)
+        decoder, path = Decoder(framework, device, dtype), path_of(source)
         self._close_file: Callable[[], None] = lambda: None
         if path is not None and is_regular_input(path):
             # A regular file never waits.

@@ -63,14 +63,17 @@ class Receiver:
         `head` is that item's, if it has been read already.
         """
         self._by_heads |= head is not None
-        entry = yield from self._walk(position, head)
-        return entry and (entry[0], self._finish(entry[1]))
+        # A read that has paused may be dropped long after its targets were filled some other way.
+        with self._filling.undoing(Exception):
+            entry = yield from self._walk(position, head)
+            return entry and (entry[0], self._finish(entry[1]))
 
     def state(self) -> Step[Any]:
         """What the whole stream holds."""
         if self._filling.is_object(()):
             self._decoder = self._decoder.as_stored()
-        return self._finish((yield from self._walk(None, None)))
+        with self._filling.undoing():
+            return self._finish((yield from self._walk(None, None)))
 
     def _finish(self, state: Any) -> Any:
         return self._filling.finish(state)

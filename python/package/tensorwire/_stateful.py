@@ -4,11 +4,11 @@ import copy
 import math
 import sys
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ._errors import Path, dotted
-from ._meta import materialize
+from ._meta import materialize, unmaterializer
 from ._native import MAX_DEPTH
 from ._optimizer import Optimizer, is_optimizer
 from ._shells import as_container
@@ -90,6 +90,7 @@ class StateDicts:
         """For each module, by `id`, the names of the tensors that were meta."""
         self.modules: dict[int, Unwrapped] = {}
         """Each module that has been asked, by `id`."""
+        self._undoing: list[Callable[[], None]] = []
         self._to_fill, self._device = to_fill, device
         self._scopes: list[tuple[Path, object]] = [((), state)]
         self._skipped = len(path)
@@ -115,6 +116,11 @@ class StateDicts:
         found = {key: self.unfolded(member, (*path, key)) for key, member in own.items()}
         return state if all(found[key] is own[key] for key in own) else rebuilt(state, found)
 
+    def unmaterialize(self) -> None:
+        """Puts back on the `meta` device what was given memory, which a failure has left empty."""
+        while self._undoing:
+            self._undoing.pop()()
+
     def _ask(self, owner: Any) -> Any:
         if id(owner) not in self._asked:
             state = self._ask_module(owner) if is_module(owner) else owner.state_dict()
@@ -122,8 +128,10 @@ class StateDicts:
         return self._asked[id(owner)][1]
 
     def _ask_module(self, module: Any) -> Any:
-        if self._to_fill and (names := materialize(module, self._device)):
-            self.unborn[id(module)] = {*map(unwrapper(module), names)}
+        if self._to_fill:
+            self._undoing.append(unmaterializer([module]))
+            if names := materialize(module, self._device):
+                self.unborn[id(module)] = {*map(unwrapper(module), names)}
         self.modules[id(module)] = Unwrapped(module)
         return self.modules[id(module)].state
 

@@ -4,8 +4,9 @@ A tensor is filled in place. An object is filled through its state dict. Anythin
 saved is a blank, which stands for whatever is stored at its path; the rest is refused.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 from . import _arrays, _encode, _text_keys
@@ -50,8 +51,18 @@ class Targets:
         """The objects and shells, each before those that it holds."""
         self._anchors = 0
         """Tensors and objects so far. A container with neither can be one blank."""
-        self.state = self._unfold(into, (), False)
-        """`into` in new containers, with a state dict in place of each object."""
+        with self.undoing():
+            self.state = self._unfold(into, (), False)
+            """`into` in new containers, with a state dict in place of each object."""
+
+    @contextlib.contextmanager
+    def undoing(self, failure: type[BaseException] = BaseException) -> Iterator[None]:
+        """If the block fails, the modules that were on the `meta` device are so again."""
+        try:
+            yield
+        except failure:
+            self._dicts.unmaterialize()
+            raise
 
     def outline(self, path: Path, target: object) -> None:
         """Says what the optimizer at `path` is to be filled through."""

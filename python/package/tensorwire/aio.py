@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 from . import _native, _state, _writer
 from ._aio_endpoints import TURN_BYTES, sink_of, source_of
 from ._decode import Decoder, Framework
-from ._endpoints import Sink, Source, checked_timeout, timed_out
+from ._endpoints import Sink, Source, StorageOptions, checked_timeout, timed_out
 from ._errors import Key
 from ._limits import Limits
 from ._native import Plan
@@ -38,13 +38,14 @@ class Reader:
         *,
         framework: Framework | None = None,
         device: Any = None,
+        dtype: Any = None,
         base: object = None,
         limits: Limits | None = None,
         timeout: float | None = None,
     ) -> None:
         self._source, self._timeout = source_of(source), checked_timeout(timeout)
         native = _native.Reader(self._source, limits)
-        self._inlet = Inlet(native, Decoder(framework, device), base)
+        self._inlet = Inlet(native, Decoder(framework, device, dtype), base)
         self._turn = asyncio.Lock()
 
     async def metadata(self) -> dict[str, Any]:
@@ -209,6 +210,7 @@ async def save(
     sync: bool = True,
     atomic: bool = True,
     timeout: float | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Saves a whole state to a `StreamWriter` or a socket, or on a thread to a path or file.
 
@@ -216,7 +218,7 @@ async def save(
     """
     options: dict[str, Any] = {"compress": compress, "base": base, "timeout": timeout}
     if not isinstance(path, asyncio.StreamWriter | socket.socket):
-        options |= {"sync": sync, "atomic": atomic}
+        options |= {"sync": sync, "atomic": atomic, "storage_options": storage_options}
         return await asyncio.to_thread(_state.save, state, path, metadata, **options)
     plan = Plan.of_root(state)
     async with Writer(path, metadata, _root=plan.root, **options) as writer:
@@ -228,18 +230,22 @@ async def load(
     framework: Framework | None = None,
     *,
     device: Any = None,
+    dtype: Any = None,
     base: object = None,
     into: object = None,
     limits: Limits | None = None,
     timeout: float | None = None,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Loads a whole stream from a `StreamReader` or a socket, or on a thread from a path or file.
 
     Cancelling it abandons a stream, but does not stop that thread.
     """
     options: dict[str, Any] = {"framework": framework, "device": device, "limits": limits}
-    options |= {"base": base, "timeout": timeout}
+    options |= {"dtype": dtype, "base": base, "timeout": timeout}
     if not isinstance(path, asyncio.StreamReader | socket.socket):
+        options |= {"storage_options": storage_options}
         return await asyncio.to_thread(_state.load, path, into=into, **options)
     reader = Reader(path, **options)
-    return await reader._run(reader._inlet.state(into))
+    with contextlib.closing(reader._inlet.state(into)) as step:
+        return await reader._run(step)

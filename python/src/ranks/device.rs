@@ -1,4 +1,4 @@
-//! Tiles on a device. Rust says which elements it wants, and `distributed/_devices.py` copies them.
+//! Tiles on a device. Rust says which elements it wants, and `distributed/_staging.py` copies them.
 
 use std::sync::Arc;
 

@@ -115,6 +115,18 @@ def test_a_tied_target_is_compared_with_what_it_was_filled_with(path, dtype):
         tensorwire.load(path, into={"a": target, "b": target}, dtype=dtype)
 
 
+@pytest.mark.filterwarnings("ignore:.*quantize")
+def test_an_object_is_built_only_of_members_that_have_been_filled(path, torch):
+    stored = torch.quantize_per_tensor(torch.from_numpy(noise(0, 500, 500)), 0.05, 3, torch.qint8)
+    tensorwire.save(stored, path)
+    assert _native.Filler.open(str(path), None)
+    assert torch.equal(tensorwire.load(path, device="cpu"), stored)
+    tensorwire.save({"q": stored}, path)
+    into = {"q": {"values": torch.zeros(500, 500, dtype=torch.int8)}}
+    for options in ({"device": "cpu"}, {"into": into}):
+        assert torch.equal(tensorwire.load(path, **options)["q"], stored)
+
+
 def test_targets_that_overlap_must_agree(path):
     whole, target = noise(0, 90_000), np.zeros(90_000, np.float32)
     into = {"a": target[:60_000], "b": target[30_000:]}

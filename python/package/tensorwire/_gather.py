@@ -47,12 +47,31 @@ class Waves(InOrder):
         self._filler.fill(waiting, threading.active_count() == 1)
 
 
+class _Settling(Decoder):
+    """Builds no object before its members are filled, since it may copy them."""
+
+    _waves: Waves
+
+    @classmethod
+    def like(cls, decoder: Decoder, waves: Waves) -> Decoder:
+        settling = cls(decoder.framework, decoder.device, decoder.dtype)
+        settling._waves = waves
+        return settling
+
+    def as_stored(self) -> Decoder:
+        return self.like(super().as_stored(), self._waves)
+
+    def _restored(self, data: Any, attributes: dict[str, Any]) -> Any:
+        self._waves.settle()
+        return super()._restored(data, attributes)
+
+
 class Gatherer(Receiver):
     """Lets a target wait if it is read into directly, and nothing is about to look at it."""
 
     def __init__(self, filler: _native.Filler, decoder: Decoder, into: object) -> None:
         self._waves = Waves(filler)
-        super().__init__(self._waves, decoder, into)
+        super().__init__(self._waves, _Settling.like(decoder, self._waves), into)
 
     def _read_payload(self, array: Array, stored: str | None = None) -> Step[None]:
         if self._filling.overlaps or (shared := _arrays.shared_bytes(array)) is None:

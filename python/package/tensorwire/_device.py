@@ -10,15 +10,19 @@ import contextlib
 import functools
 import mmap
 import os
+import sys
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._dtypes import library
+from ._errors import MisuseError
+from ._native import fits_storage
 
+T = TypeVar("T")
 Tensor = Any
 Bytes = NDArray[np.uint8]
 
@@ -35,7 +39,7 @@ def is_streamed(array: Any) -> bool:
 
 
 class Pinned:
-    """Pinned bytes, and the copies to or from them that are under way. A `with` block waits."""
+    """Pinned bytes, and the copies to or from them that are under way."""
 
     def __init__(self, host: Tensor) -> None:
         self._host = host
@@ -71,21 +75,17 @@ class Pinned:
             event.synchronize()
         return self.data
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.wait()
-
     @contextlib.contextmanager
     def _beside(self, tensor: Tensor) -> Iterator[None]:
         torch, device = library("torch"), tensor.device
         runtime, side = torch.get_device_module(device), _side_stream(device)
         side.wait_stream(runtime.current_stream(device))
-        # Another thread may free the tensor, as FSDP does, before the copy has run.
-        tensor.record_stream(side)
+        # Another thread may free the tensor, as FSDP does: before the copy is queued, or has run.
+        if not fits_storage(tensor):
+            raise MisuseError("a tensor's storage was resized or freed while it was in use")
+        _as_stored(tensor).record_stream(side)
         try:
-            with runtime.stream(side), torch.inference_mode():
+            with _on(runtime, side), torch.inference_mode():
                 yield
         finally:
             self._last[device] = side.record_event()
@@ -138,9 +138,42 @@ def incoming(pieces: Iterable[Tensor], dtype: Any = None) -> Iterator[Bytes]:
             pinned.wait()
 
 
+def carried(call: Callable[[], T]) -> Callable[[], T]:
+    """`call` for another thread, with the device and the streams that are current on this one."""
+    contexts: list[contextlib.AbstractContextManager[object]] = []
+    for kind in STREAMED:
+        runtime = getattr(sys.modules.get("torch"), kind, None)
+        if runtime and runtime.is_initialized():
+            streams = map(runtime.current_stream, range(runtime.device_count()))
+            own = [it for it in streams if it != runtime.default_stream(it.device)]
+            contexts += [_on(runtime, stream) for stream in own]
+            contexts.append(runtime.device(runtime.current_device()))
+
+    def run() -> T:
+        with contextlib.ExitStack() as stack:
+            for context in contexts:
+                stack.enter_context(context)
+            return call()
+
+    return run
+
+
+@contextlib.contextmanager
+def _on(runtime: Any, stream: Any) -> Iterator[None]:
+    # By itself, `stream` would end by making a context on the device that was current.
+    with runtime.device(stream.device), runtime.stream(stream):
+        yield
+
+
 @functools.cache
 def _side_stream(device: Any) -> Any:
     return library("torch").get_device_module(device).Stream(device)
+
+
+def _as_stored(tensor: Tensor) -> Tensor:
+    """The same memory with no lazy conjugation or negation, at which `record_stream` fails."""
+    tensor = tensor.conj() if tensor.is_conj() else tensor
+    return tensor._neg_view() if tensor.is_neg() else tensor
 
 
 def _with_packed(tensor: Tensor, dtype: Any) -> tuple[Tensor, Tensor]:
@@ -163,14 +196,24 @@ def _registered(size: int, device: Any) -> Bytes:
     # Shared pages are not copied by a fork, as pinned private ones are at once.
     pages = mmap.mmap(-1, size)
     arena = np.frombuffer(pages, np.uint8)
-    runtime, address = library("torch").get_device_module(device).cudart(), arena.ctypes.data
-    if code := int(runtime.cudaHostRegister(address, size, _PORTABLE)):
-        raise MemoryError(f"cannot pin {size} bytes for a snapshot: CUDA error {code}")
-    weakref.finalize(arena, _unregister, runtime, address, pages, os.getpid()).atexit = False
+    address = arena.ctypes.data
+    with _cudart(device) as cudart:
+        if code := int(cudart.cudaHostRegister(address, size, _PORTABLE)):
+            raise MemoryError(f"cannot pin {size} bytes for a snapshot: CUDA error {code}")
+    weakref.finalize(arena, _unregister, device, address, pages, os.getpid()).atexit = False
     return arena
 
 
-def _unregister(runtime: Any, address: int, pages: mmap.mmap, owner: int) -> None:
+def _unregister(device: Any, address: int, pages: mmap.mmap, owner: int) -> None:
     """It holds the `pages`, since CUDA would take new memory at their address for pinned."""
     if os.getpid() == owner:
-        runtime.cudaHostUnregister(address)
+        with _cudart(device) as cudart:
+            cudart.cudaHostUnregister(address)
+
+
+@contextlib.contextmanager
+def _cudart(device: Any) -> Iterator[Any]:
+    """Its calls make a context on the current device, which for a new thread is the first GPU."""
+    runtime = library("torch").get_device_module(device)
+    with runtime.device(device):
+        yield runtime.cudart()

@@ -5,6 +5,7 @@ Each class and function here behaves like the blocking one of the same name.
 
 import asyncio
 import contextlib
+import functools
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from types import TracebackType
@@ -13,6 +14,7 @@ from typing import Any, Literal, Self, TypeVar
 from . import _native, _state, _writer
 from ._aio_endpoints import TURN_BYTES, sink_of, source_of
 from ._decode import Decoder, Framework
+from ._device import carried
 from ._endpoints import Sink, Source, StorageOptions, checked_timeout, timed_out
 from ._errors import Key
 from ._limits import Limits
@@ -219,7 +221,8 @@ async def save(
     options: dict[str, Any] = {"compress": compress, "base": base, "timeout": timeout}
     if not isinstance(path, asyncio.StreamWriter | socket.socket):
         options |= {"sync": sync, "atomic": atomic, "storage_options": storage_options}
-        return await asyncio.to_thread(_state.save, state, path, metadata, **options)
+        call = functools.partial(_state.save, state, path, metadata, **options)
+        return await asyncio.to_thread(carried(call))
     plan = Plan.of_root(state)
     async with Writer(path, metadata, _root=plan.root, **options) as writer:
         await writer._write(plan)
@@ -244,8 +247,8 @@ async def load(
     options: dict[str, Any] = {"framework": framework, "device": device, "limits": limits}
     options |= {"dtype": dtype, "base": base, "timeout": timeout}
     if not isinstance(path, asyncio.StreamReader | socket.socket):
-        options |= {"storage_options": storage_options}
-        return await asyncio.to_thread(_state.load, path, into=into, **options)
+        options |= {"into": into, "storage_options": storage_options}
+        return await asyncio.to_thread(carried(functools.partial(_state.load, path, **options)))
     reader = Reader(path, **options)
     with contextlib.closing(reader._inlet.state(into)) as step:
         return await reader._run(step)

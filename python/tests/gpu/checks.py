@@ -3,6 +3,7 @@
 It needs only the package and PyTorch, and prints the name of each check that has passed.
 """
 
+import asyncio
 import contextlib
 import gc
 import io
@@ -16,6 +17,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 
 import tensorwire as tw
+import tensorwire.aio
 import tensorwire.dcp
 import tensorwire.distributed as twd
 from tensorwire import _arrays, _device
@@ -36,13 +38,13 @@ check = CHECKS.append
 
 
 def weights(seed=0):
-    torch.manual_seed(seed)
+    own = torch.Generator().manual_seed(seed)  # The ranks are threads.
     return {
-        "wide": torch.randn(7, 1500),
-        "deep": torch.randn(9, 11, 13).bfloat16(),
-        "ids": torch.randint(1 << 40, (501,)),
-        "mask": torch.randn(33, 5) > 0,
-        "scale": torch.randn(()),
+        "wide": torch.randn(7, 1500, generator=own),
+        "deep": torch.randn(9, 11, 13, generator=own).bfloat16(),
+        "ids": torch.randint(1 << 40, (501,), generator=own),
+        "mask": torch.randn(33, 5, generator=own) > 0,
+        "scale": torch.randn((), generator=own),
         "none": torch.empty(0, 3),
     }
 
@@ -70,7 +72,8 @@ def assert_holds(found, expected):
     assert list(found) == list(expected)
     with RUNTIME.stream(RUNTIME.Stream(DEVICE)):
         for name, tensor in expected.items():
-            torch.testing.assert_close(found[name].cpu(), tensor, rtol=0, atol=0, msg=name)
+            host = torch.empty_like(found[name], device="cpu").copy_(found[name])
+            torch.testing.assert_close(host, tensor, rtol=0, atol=0, msg=name)
 
 
 @contextlib.contextmanager
@@ -132,6 +135,61 @@ def a_save_waits_for_the_callers_stream(folder):
 
 
 @check
+def asyncios_threads_keep_to_the_callers_device_and_stream(folder):
+    class Spy(io.BytesIO):
+        def write(self, data):
+            devices.add(RUNTIME.current_device())
+            return super().write(data)
+
+    devices, path = set(), folder / "state.twr"
+    with RUNTIME.device(DEVICE):
+        asyncio.run(tw.aio.save(1, Spy()))
+    assert devices == {DEVICE.index}
+    with RUNTIME.stream(own := RUNTIME.Stream(DEVICE)):
+        asyncio.run(tw.aio.save(late(weights()), path))
+        into = late(weights(1))
+        asyncio.run(tw.aio.load(path, into=into))
+    own.synchronize()
+    assert_holds(into, weights())
+
+
+@check
+def no_context_is_made_on_another_device(folder):
+    RUNTIME.contexts = set()
+    state = tw.loads(tw.dumps(late(weights())), device=DEVICE)
+    with twd.join(0, 1) as job, twd.Publisher(job, state) as publisher:
+        publisher.publish()
+    del publisher
+    gc.collect()
+    assert DEVICE.type == "cuda" or (RUNTIME.contexts, RUNTIME.pinned) == ({DEVICE.index}, {})
+
+
+@check
+def a_tensor_that_is_freed_in_mid_call_is_not_copied(folder):
+    def free():
+        storage = tensor.untyped_storage()
+        if DEVICE.type == "cuda":
+            storage.resize_(0)
+        else:
+            storage.nbytes = lambda: 0
+
+    class Meddler(io.BytesIO):
+        def write(self, data):
+            free()
+            return super().write(data)
+
+    tensor = torch.ones(100).to(DEVICE)[::2]
+    with raises(tw.MisuseError, "freed"):
+        tw.save([np.zeros(20 << 20, np.uint8), tensor], Meddler())
+    tensor = torch.ones(100).to(DEVICE)[::2]
+    buffers = _arrays.incoming(tensor)
+    next(buffers)
+    free()
+    with raises(tw.MisuseError, "freed"):
+        next(buffers)
+
+
+@check
 def a_load_is_over_when_it_returns(folder):
     tw.save(weights(), folder / "state.twr")
     with staging_at_most(6 * PIECE):
@@ -141,10 +199,11 @@ def a_load_is_over_when_it_returns(folder):
 
 @check
 def a_load_overwrites_nothing_that_the_caller_still_reads(folder):
-    old, copy = late(weights(1)), blank(weights())
+    # In this order, since to make a blank waits for the stream.
+    data, copy, old = tw.dumps(weights()), blank(weights()), late(weights(1))
     for name in copy:
         copy[name].copy_(old[name])
-    tw.loads(tw.dumps(weights()), into=old)
+    tw.loads(data, into=old)
     RUNTIME.current_stream(DEVICE).synchronize()
     assert_holds(copy, weights(1))
     assert_holds(old, weights())
@@ -165,9 +224,10 @@ def a_failed_load_leaves_no_copy_under_way(folder):
 def views_keep_their_values(folder):
     def views(state):
         wide, waves = state["wide"], state["waves"]
-        return {"steps": wide[1:, ::3], "turned": wide.T, "conjugate": waves.conj()}
+        lazy = {"conjugate": waves[:300].conj(), "negative": waves[300:].conj().imag}
+        return {"steps": wide[1:, ::3], "turned": wide.T} | lazy
 
-    state = {"wide": weights()["wide"], "waves": torch.randn(300, dtype=torch.complex64)}
+    state = {"wide": weights()["wide"], "waves": torch.randn(600, dtype=torch.complex64)}
     data, targets = tw.dumps(views(late(state))), views(blank(state))
     assert_holds(tw.loads(data), views(state))
     del targets["turned"]
@@ -221,7 +281,7 @@ def a_delta_updates_in_place(folder):
 @check
 def a_checkpoint_goes_in_rounds(folder):
     def save(job):
-        twd.save(job, cut(late(weights()), job, 1), folder / "checkpoint")
+        twd.save(job, cut(late(weights()), job, 1), folder / "checkpoint", compress=True)
 
     def load(job):
         # The ranks need different numbers of rounds, and one has no device.

@@ -1,7 +1,8 @@
 """An accelerator for PyTorch, whose streams put all work off until something depends on it.
 
 That is the latest that a GPU may run it, so a missing wait shows as wrong values. It has only the
-kernels that copy and view. Importing this registers the device, for the rest of the process.
+kernels that copy and view. As on most ranks, a new thread's current device is another one.
+Importing this registers the device, for the rest of the process.
 """
 
 import contextlib
@@ -16,13 +17,19 @@ from torch.utils import backend_registration
 
 NAME = "sim"
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-_allocations = []
+_OTHER = 1
+_allocations = {}
+"""By address: the memory, and the streams that an allocator would wait for before reusing it."""
 _lock = threading.RLock()
 
 
 class Stream:
     def __init__(self, device=None):
         self._work, self._queued, self._done = deque(), 0, 0
+
+    @property
+    def device(self):
+        return torch.device(NAME, 0)
 
     def queue(self, step):
         with _lock:
@@ -58,6 +65,22 @@ class Runtime(backend_registration._DummyBackendModule):
     def __init__(self):
         self._default, self._threads = Stream(), threading.local()
         self.pinned, self.peak, self.registrations = {}, 0, 0
+        self.contexts = set()
+        """The devices on which a call has made a context, if they had none."""
+
+    def current_device(self):
+        return getattr(self._threads, "device", _OTHER)
+
+    @contextlib.contextmanager
+    def device(self, device):
+        outer, self._threads.device = self.current_device(), getattr(device, "index", device)
+        try:
+            yield
+        finally:
+            self._threads.device = outer
+
+    def default_stream(self, device=None):
+        return self._default
 
     def current_stream(self, device=None):
         return getattr(self._threads, "stream", self._default)
@@ -69,16 +92,19 @@ class Runtime(backend_registration._DummyBackendModule):
             yield
         finally:
             self._threads.stream = outer
+            self.contexts.add(self.current_device())
 
     def cudart(self):
         return self
 
     def cudaHostRegister(self, address, size, flags):
+        self.contexts.add(self.current_device())
         self.registrations += 1
         self.pin(address, size)
         return 0
 
     def cudaHostUnregister(self, address):
+        self.contexts.add(self.current_device())
         del self.pinned[address]
 
     def pin(self, address, size):
@@ -107,7 +133,8 @@ def _on_host(tensor):
 def _empty_strided(shape, strides, dtype=None, **options):
     like = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
     size = like.untyped_storage().nbytes()
-    _allocations.append(memory := ctypes.create_string_buffer(b"\xa5" * size, size + 1))
+    memory = ctypes.create_string_buffer(b"\xa5" * size, size + 1)
+    _allocations[ctypes.addressof(memory)] = memory, {runtime.current_stream()}
     device = torch.device(NAME, 0)
     storage = torch._C._construct_storage_from_data_pointer(ctypes.addressof(memory), device, size)
     tensor = torch._C._acc.create_empty_tensor((0,), like.dtype)
@@ -132,10 +159,23 @@ def _copy_from(source, target, non_blocking=False):
     stream.queue(copy)
     if hosts and not non_blocking:
         stream.synchronize()
-    elif hosts:
+        return target
+    for tensor in (source, target):
+        assert tensor.is_cpu or stream in _users(tensor), "its memory could be reused too early"
+    if hosts:
         assert runtime.is_pinned(hosts[0]), "a copy that is to run beside needs pinned memory"
         assert source.dtype == target.dtype, "this cast would not be on the device"
     return target
+
+
+def _users(tensor):
+    return _allocations[tensor.untyped_storage().data_ptr()][1]
+
+
+def _record_stream(tensor, stream):
+    # PyTorch's dispatcher takes only its own streams, and may refuse the tensor.
+    torch.ops.aten.record_stream(tensor, torch.Stream(device="cpu"))
+    _users(tensor).add(stream)
 
 
 def _empty_or_pinned(*shape, pin_memory=False, **options):
@@ -143,7 +183,7 @@ def _empty_or_pinned(*shape, pin_memory=False, **options):
         return _empty(*shape, **options)
     memory = np.full(shape, 0x5A, np.uint8)
     runtime.pin(memory.ctypes.data, memory.nbytes)
-    weakref.finalize(memory, runtime.cudaHostUnregister, memory.ctypes.data)
+    weakref.finalize(memory, runtime.pinned.pop, memory.ctypes.data)
     return torch.from_numpy(memory)
 
 
@@ -156,8 +196,8 @@ _kernels.impl("empty_strided", _empty_strided, "PrivateUse1")
 _kernels.impl("_copy_from", _copy_from, "PrivateUse1")
 for _lazy in ("Conjugate", "Negative"):
     _kernels.impl("_copy_from", torch.library.fallthrough_kernel, _lazy)
-for _name in ("as_strided", "view", "_reshape_alias"):
+for _name in ("as_strided", "view", "view_as_real", "_reshape_alias"):
     _view = getattr(torch.ops.aten, _name).default
     _kernels.impl(_name, lambda *args, op=_view: op.redispatch(_CPU, *args), "PrivateUse1")
-# Memory is never freed here, so it cannot be freed too early.
-torch.Tensor.record_stream = lambda tensor, stream: None
+_kernels.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
+torch.Tensor.record_stream = _record_stream

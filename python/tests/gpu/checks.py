@@ -198,6 +198,16 @@ def a_load_is_over_when_it_returns(folder):
 
 
 @check
+def a_large_file_is_read_by_random_access(folder):
+    state = {"host": torch.randn(70_000)} | weights()
+    tw.save(state, path := folder / "state.twr")
+    assert tw._native.Filler.open(str(path), None)
+    with staging_at_most(6 * PIECE):
+        assert_holds(tw.load(path, device=DEVICE), state)
+        assert_holds(tw.load(path, into=blank(weights()) | {"host": torch.zeros(70_000)}), state)
+
+
+@check
 def a_load_overwrites_nothing_that_the_caller_still_reads(folder):
     # In this order, since to make a blank waits for the stream.
     data, copy, old = tw.dumps(weights()), blank(weights()), late(weights(1))

@@ -65,6 +65,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(arrays::to_torch, module)?)?;
     module.add_function(wrap_pyfunction!(view::identity, module)?)?;
     module.add_function(wrap_pyfunction!(view::is_fillable, module)?)?;
+    module.add_function(wrap_pyfunction!(view::lies_apart, module)?)?;
     module.add_function(wrap_pyfunction!(view::fits_storage, module)?)?;
     module.add_function(wrap_pyfunction!(receive::from_bytes, module)?)?;
     module.add_function(wrap_pyfunction!(writer::to_bytes, module)?)?;

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{ffi, intern};
 use smallvec::SmallVec;
-use tensorwire_blocking_driver::{DType, Layout, TensorSpec};
+use tensorwire_blocking_driver::{DType, Layout, TensorSpec, strided};
 
 use crate::error::Result;
 use crate::package::{NumPy, Torch, hook, is_exactly};
@@ -258,6 +258,11 @@ impl View {
         self.dtype.bits() < 8
     }
 
+    fn lies_apart(&self) -> bool {
+        let axes = self.strides.iter().copied().zip(self.shape.iter().copied());
+        self.is_empty() || strided::lie_apart(axes, self.item_len())
+    }
+
     fn is_contiguous(&self, by_columns: bool) -> bool {
         let mut run = self.item_len();
         let mut follows = |(&extent, &stride): (&usize, &isize)| {
@@ -309,5 +314,13 @@ pub(crate) fn fits_storage(tensor: &Bound<'_, PyAny>) -> Result<bool> {
 #[pyfunction]
 pub(crate) fn is_fillable(array: &Bound<'_, PyAny>) -> bool {
     let Ok(Some(dense)) = Dense::of(array) else { return false };
-    !matches!(dense.hold, Hold::Array { is_writable: false }) && dense.spec().is_ok()
+    !matches!(dense.hold, Hold::Array { is_writable: false })
+        && dense.view.lies_apart()
+        && dense.spec().is_ok()
+}
+
+/// Whether no two elements of `array` can share a byte.
+#[pyfunction]
+pub(crate) fn lies_apart(array: &Bound<'_, PyAny>) -> Result<bool> {
+    Ok(View::of(array)?.lies_apart())
 }

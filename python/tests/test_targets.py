@@ -417,3 +417,13 @@ def test_a_stream_that_fails_leaves_a_meta_module_without_values(fault):
             tw.load(near, into=into, timeout=0.05)
     assert model.weight.is_meta and model.bias.is_meta
     assert not tw.loads(whole, into={"model": model})["model"].weight.is_meta
+
+
+@pytest.mark.parametrize("strides", [(1, 1), (0, 1)])
+def test_a_target_that_overlaps_itself_is_refused(strides):
+    stream, memory = tw.dumps(torch.ones(2, 2)), torch.zeros(3)
+    as_array = np.lib.stride_tricks.as_strided(memory.numpy(), (2, 2), np.multiply(strides, 4))
+    for target in (memory.as_strided((2, 2), strides), as_array):
+        with pytest.raises(TypeError, match="elements overlap"):
+            tw.loads(stream, into=target)
+    assert not memory.any()

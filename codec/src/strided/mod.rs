@@ -18,4 +18,4 @@ pub(crate) mod view;
 
 pub use cursor::{Cursor, Sink, Source};
 pub use piece::Piece;
-pub use tile::{Placed, Tile, TileMut};
+pub use tile::{Placed, Tile, TileMut, lie_apart};

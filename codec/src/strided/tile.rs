@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use tensorwire_mesh::Region;
 
 use super::piece::Piece;
@@ -100,19 +101,24 @@ impl<'a> TileMut<'a> {
     /// Checks that the memory holds a box of `shape`, whose elements are apart.
     pub fn place(&mut self, shape: &[u64], element_bytes: usize) -> Result<Placed<'_, true>> {
         let placed = self.0.place(shape, element_bytes)?;
-        if shape.contains(&0) {
-            return Ok(placed);
-        }
-        let axes = placed.strides.iter().zip(shape).filter(|&(_, &len)| len > 1);
-        let mut axes: Vec<_> =
-            axes.map(|(step, &len)| (step.unsigned_abs(), len as usize)).collect();
-        axes.sort_unstable();
-        let nest = |inner, &(step, len)| (step >= inner).then(|| inner + step * (len - 1));
-        match axes.iter().try_fold(element_bytes, nest) {
-            Some(_) => Ok(placed),
-            None => Err(error!(Invalid, "strides {:?} make elements overlap", placed.strides)),
+        let axes = placed.strides.iter().zip(shape).map(|(&stride, &len)| (stride, len as usize));
+        match shape.contains(&0) || lie_apart(axes, element_bytes) {
+            true => Ok(placed),
+            false => Err(error!(Invalid, "strides {:?} make elements overlap", placed.strides)),
         }
     }
+}
+
+/// Whether each of the `axes`, a stride in bytes and an extent, steps past all the shorter ones.
+/// Then no two elements share a byte.
+pub fn lie_apart(axes: impl Iterator<Item = (isize, usize)>, element_bytes: usize) -> bool {
+    let axes = axes.filter(|&(_, len)| len > 1).map(|(stride, len)| (stride.unsigned_abs(), len));
+    let mut axes = SmallVec::<[_; 4]>::from_iter(axes);
+    axes.sort_unstable();
+    let nest = |inner, &(step, len): &(usize, usize)| {
+        (step >= inner).then(|| step.saturating_mul(len - 1).saturating_add(inner))
+    };
+    axes.iter().try_fold(element_bytes, nest).is_some()
 }
 
 impl Memory {

@@ -80,6 +80,8 @@ def check_writable(array: Array, path: Path) -> None:
         elif not array.flags.writeable:
             raise TypeError("the array is read-only")
         describe(array)
+        if not _native.lies_apart(array):
+            raise TypeError("its strides make elements overlap")
     except TypeError as error:
         raise TypeError(f"cannot read into {name_of(path)}: {error}") from None
 

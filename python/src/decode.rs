@@ -220,6 +220,7 @@ impl<'a, 'py> Builder<'a, 'py> {
     }
 
     /// A map, list or tuple of objects that have been built, or what it stands for.
+    #[inline(never)]
     pub(crate) fn group(&self, head: &Head, members: Members) -> Result<Bound<'py, PyAny>> {
         let Outline::Composite(rule, _) = head.body() else { unreachable!("it has members") };
         self.restored(self.container(rule, &members)?, head.attributes())
@@ -286,6 +287,7 @@ impl<'a, 'py> Builder<'a, 'py> {
         })
     }
 
+    #[inline(never)]
     fn restored(
         &self,
         data: Bound<'py, PyAny>,
@@ -298,6 +300,8 @@ impl<'a, 'py> Builder<'a, 'py> {
         Ok(self.decoder.call_method1(intern!(data.py(), "_restored"), arguments)?)
     }
 
+    /// Not inlined, so that the frames of the recursion stay small.
+    #[inline(never)]
     fn tensor(&self, node: &mut Node) -> Result<Bound<'py, PyAny>> {
         let (py, decoder) = (self.decoder.py(), self.decoder.get());
         let layout = node.known_layout();

@@ -278,6 +278,8 @@ impl<'a, 'py> Planner<'a, 'py> {
         Ok(())
     }
 
+    /// Not inlined, so that the frames of the recursion stay small.
+    #[inline(never)]
     fn planned(&mut self, item: &Bound<'py, PyAny>) -> Result<Planned<'py>> {
         if !self.reduces_all
             && let Some(planned) = self.known(item, false)?

@@ -90,3 +90,18 @@ print(1 < spare < 199)
 @pytest.mark.parametrize("way", ["compress", "delta", "apply"])
 def test_coding_is_refused_until_there_is_memory_for_it(tmp_path, way):
     assert python(CODING, tmp_path / "a.twr", way, text=True) == "True\n"
+
+
+SERVING = f"""{PRELUDE}
+import contextlib, tensorwire.distributed as twd
+resource.setrlimit(resource.RLIMIT_AS, (size("VmSize:") + (600 << 20), -1))
+with twd.join(0, 1) as job, twd.Publisher(job, [np.ones(9)]) as publisher:
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(twd.Subscriber(publisher.address)) for _ in range(12)]
+        publisher.publish()
+        print([worker.wait(10) for worker in workers] == [1] * 12)
+"""
+
+
+def test_threads_leave_room_under_a_limit_on_addresses(tmp_path):
+    assert python(SERVING, tmp_path, text=True) == "True\n"

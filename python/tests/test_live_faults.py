@@ -126,19 +126,24 @@ def test_the_last_version_outlives_a_close_and_only_a_close_ends_the_wait(job, w
 
 
 def test_a_worker_that_misses_the_last_version_is_told_so(job, weights):
-    def slowly(data):
-        time.sleep(0.02)
+    flows = threading.Event()
+    flows.set()
+
+    def gated(data):
+        assert flows.wait(60)
         return data
 
     with (
         twd.Publisher(job, [weights]) as publisher,
-        relay(publisher.address, slowly) as address,
+        relay(publisher.address, gated) as address,
         twd.Subscriber(address) as subscriber,
     ):
         assert publisher.publish() == follow(subscriber)
+        flows.clear()
         weights[:] = weights[::-1]
         publisher.publish()
-        publisher.close(0.1)
+        publisher.close(1)
+        flows.set()
         with pytest.raises(twd.DisconnectedError, match="before its last version"):
             subscriber.wait(30)
 

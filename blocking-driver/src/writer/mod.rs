@@ -12,7 +12,7 @@ use outlet::Outlet;
 use crate::threads::{spread, threads};
 use crate::{
     DeltaBlock, Encoder, Error, ErrorKind, FileOptions, Flat, Head, Item, Key, OutputFile, Result,
-    SharedMemory, Summary, TensorSpec, WriteOptions,
+    SharedMemory, Summary, TensorSpec, WriteOptions, check_headroom,
 };
 
 /// A copy of this size is still in cache when it is checksummed and written.
@@ -176,6 +176,7 @@ impl<W: Write> Writer<W> {
             let most = if self.encoder()?.coding().is_some() { usize::MAX } else { MAX_COPY };
             let len = self.encoder.room(payload.len().min(most));
             copy.clear();
+            check_headroom(2 * len.saturating_sub(copy.capacity()) as u64)?;
             copy.extend_from_slice(&payload[..len]);
             self.write_payload(&copy)?;
             payload = &payload[len..];

@@ -138,3 +138,28 @@ fn the_frames_and_the_entries_together_cover_every_byte() {
     writer.cancel().and(writer.finish()).unwrap();
     assert!(!Archive::new(writer.into_inner()).unwrap().verify_frames().unwrap());
 }
+
+#[test]
+fn a_large_range_is_filled_exactly_and_its_damage_is_placed() {
+    let (folder, payload) = (tempfile::tempdir().unwrap(), noise(9 * MIB + 77, 6));
+    let path = folder.path().join("out");
+    let write = |writer: &mut Writer<_>| writer.write_tensor("a", &spec(&payload), &payload);
+    let wire = file_of(&path, &WriteOptions::default(), write);
+    let load = |position: usize| {
+        let (archive, mut memory) = (Archive::open(&path)?, vec![0; payload.len() - position + 6]);
+        let (entry, end) = (archive.entries().next().unwrap()?, memory.len() - 3);
+        archive.load_ranges([(&entry, position as u64, &mut memory[3..end])]).map(|()| memory)
+    };
+    for position in [0, 1, 300_000] {
+        assert!(load(position).unwrap() == [&[0; 3], &payload[position..], &[0; 3]].concat());
+    }
+    let start = wire.windows(64).position(|bytes| bytes == &payload[..64]).unwrap();
+    for at in [0, 5 * MIB + 129, payload.len() - 1] {
+        let mut damaged = wire.clone();
+        damaged[start + at] ^= 1;
+        fs::write(&path, damaged).unwrap();
+        let (error, block) = (load(0).unwrap_err(), at - at % (256 << 10));
+        assert_eq!(error.kind(), ErrorKind::Damaged);
+        assert_eq!(error.offset(), Some((start + block) as u64));
+    }
+}

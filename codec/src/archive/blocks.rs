@@ -14,6 +14,7 @@ use crate::coding::Coder;
 use crate::delta::needs_base;
 use crate::memory::out_of_memory;
 use crate::model::coded::Coded;
+use crate::wire::crc::copy_away;
 use crate::wire::frame::{Prefix, check_crc};
 use crate::wire::index::{BLOCK_RECORD_LEN, disagreement};
 use crate::wire::parse::Described;
@@ -209,6 +210,17 @@ impl Run<'_> {
             .map(|coding| Coded { coding, block_log2: self.block_len.ilog2() as u8 - 1 });
         let checked = coded.map_or(Ok(()), |coded| coded.check_method(stored));
         checked.map_err(|error| error.with_offset(self.offsets.start))
+    }
+
+    /// Copies a plain run to a `target` that is not in cache, and verifies it on the way.
+    pub(super) fn relay(&self, stored: &[u8], target: &mut [u8]) -> Result<()> {
+        let blocks = stored.chunks(self.block_len).zip(target.chunks_mut(self.block_len));
+        let crcs = blocks.map(|(from, to)| copy_away(from, to).to_le_bytes());
+        // The usual check says what is wrong, once it has all that was stored.
+        if crcs.zip(self.crcs).filter(|(found, crc)| found != *crc).count() == 0 {
+            return Ok(());
+        }
+        self.verify(target)
     }
 
     /// Verifies a compressed block, and only then decodes it into `target`.

@@ -18,6 +18,9 @@ use crate::memory::reserve;
 use crate::strided::runs::Runs;
 use crate::{Buffer, Error, ItemPath, Result};
 
+/// So much of the caller's memory is not in cache, and would not stay there.
+const COLD_BYTES: usize = 8 << 20;
+
 /// A range of the stream that a [`Task`](super::Task) wants, with the memory that it goes to.
 ///
 /// Answer it in one of three ways: with [`read_from`](Self::read_from); by filling
@@ -42,7 +45,8 @@ impl Request<'_> {
     }
 
     /// Where the bytes from the start of [`range`](Self::range) go, which is their final memory
-    /// unless they are compressed or neighbours were joined. If it is empty, there is nothing to read.
+    /// unless they are compressed, neighbours were joined, or a copy from cache is the quicker way
+    /// there. If it is empty, there is nothing to read.
     pub fn buffer(&mut self) -> &mut [u8] {
         let len = byte_len(&self.range());
         match &mut self.parts[..] {
@@ -205,7 +209,11 @@ impl Read<'_> {
         Ok(Self { memory, content: Content::Stored(offsets.start), path: None })
     }
 
-    fn cut<'r>(&'r mut self, most: u64, parts: &mut Vec<Part<'r>>) -> Result<()> {
+    fn lent_len(&self) -> usize {
+        if let Memory::Lent(bytes) = &self.memory { bytes.len() } else { 0 }
+    }
+
+    fn cut<'r>(&'r mut self, most: u64, relays: bool, parts: &mut Vec<Part<'r>>) -> Result<()> {
         let path = self.path.as_ref();
         let mut add =
             |offsets, work| reserve(parts, 1).map(|()| parts.push(Part { offsets, work, path }));
@@ -226,6 +234,7 @@ impl Read<'_> {
                     add(
                         run.offsets.clone(),
                         match len == byte_len(&run.positions) {
+                            true if run.is_plain() && relays => Work::Relay(run, target),
                             true if run.is_plain() => Work::Land(Some(run), target),
                             true => Work::Expand(run, target),
                             false => Work::Pick { run, picks, at, target },
@@ -260,6 +269,9 @@ struct Part<'a> {
 enum Work<'a> {
     /// The stored bytes go to the target as they are.
     Land(Option<Run<'a>>, &'a mut [u8]),
+    /// The same, by way of a buffer that stays in cache. A read straight to the target would first
+    /// fetch each line that it overwrites.
+    Relay(Run<'a>, &'a mut [u8]),
     /// They are decoded into it.
     Expand(Run<'a>, &'a mut [u8]),
     /// Some of the run's bytes go there: the picks from `at` on.
@@ -276,6 +288,7 @@ impl Part<'_> {
                 return self.check();
             }
             Work::Check(..) => return self.check(),
+            Work::Relay(run, target) => run.relay(stored, target),
             Work::Expand(run, target) => run.expand(stored, target),
             Work::Pick { run, picks, at, target } => run.open(stored).map(|decoded| {
                 picks.gather(
@@ -336,7 +349,10 @@ impl<'a> Batch<'a> {
     /// The requests, by rising offsets.
     pub(super) fn requests(&mut self, pace: &Pace) -> Result<Vec<Request<'_>>> {
         let (mut parts, mut requests) = (Vec::new(), Vec::<Request<'_>>::new());
-        self.reads.iter_mut().try_for_each(|read| read.cut(pace.request_bytes, &mut parts))?;
+        let lent: usize = self.reads.iter().map(Read::lent_len).sum();
+        let relays = lent >= COLD_BYTES && pace.request_bytes <= Pace::LOCAL.request_bytes;
+        (self.reads.iter_mut())
+            .try_for_each(|it| it.cut(pace.request_bytes, relays, &mut parts))?;
         parts.sort_unstable_by_key(|part| part.offsets.start);
         reserve(&mut requests, parts.len())?;
         for part in parts {

@@ -1,6 +1,7 @@
-//! Copies and checksums in one pass, for memory that another thread or process may change.
+//! Copies and checksums in one pass.
 //!
-//! Each byte is read once, so the checksum is that of the bytes that were stored.
+//! Each byte is read once, so the checksum is that of the bytes that were stored, even if another
+//! thread or process changes their source.
 
 #![allow(unsafe_code)]
 
@@ -30,6 +31,13 @@ pub(crate) fn copy_in(from: &[u8], to: &[AtomicU8], stores: Stores) -> u32 {
     // SAFETY: both have this length. Atomics may be written through a shared borrow, and so are no
     // part of a `&[u8]`.
     unsafe { copy(0, from.as_ptr(), to.as_ptr().cast_mut().cast(), to.len(), stores) }
+}
+
+/// Fills `to` past the caches, and gives the checksum of what it has stored.
+pub(crate) fn copy_away(from: &[u8], to: &mut [u8]) -> u32 {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: both have this length, and `to` is exclusive.
+    unsafe { copy(0, from.as_ptr(), to.as_mut_ptr(), to.len(), Stores::Streaming) }
 }
 
 /// # Safety

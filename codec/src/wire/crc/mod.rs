@@ -10,7 +10,7 @@ mod long;
 mod short;
 
 pub use copy::Stores;
-pub(crate) use copy::{copy_in, copy_out};
+pub(crate) use copy::{copy_away, copy_in, copy_out};
 
 /// The CRC-32 of `bytes`.
 pub(crate) fn crc32(bytes: &[u8]) -> u32 {

@@ -146,6 +146,8 @@ class Rank:
             seconds["save-pause", system] = self.timed(self.pause, system)
             if self.saving is not None:
                 self.saving.result()
+        if self.rank == 0:
+            shutil.rmtree(self.folder / "async")
         return seconds
 
 

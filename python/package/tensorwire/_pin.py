@@ -14,7 +14,8 @@ class Pin:
 
     def __init__(self, tensor: Any) -> None:
         self._storage = storage = tensor.untyped_storage()
-        self._resize = vars(storage).setdefault("resize_", _Resize(storage))
+        own = vars(storage)
+        self._resize = own.get("resize_") or own.setdefault("resize_", _Resize(storage))
         self._resize.pins[id(self)] = []
 
     def __del__(self) -> None:

@@ -51,7 +51,7 @@ class Memo:
             return None
         local, spec = (item._local_tensor, item._spec) if _arrays.is_dtensor(item) else (item, None)
         is_plain = type(local) in (torch.Tensor, torch.nn.Parameter)
-        if not is_plain or not _arrays.is_dense_torch(local) or local.is_conj() or local.is_neg():
+        if not is_plain or local.layout is not torch.strided or local.is_conj() or local.is_neg():
             return None
         if local.is_cpu:
             self._pins.append(Pin(local))

@@ -5,6 +5,7 @@ may span several. So each rank says only where it sits, and the ranks that hold 
 the same way find each other. That costs a rank a few bytes for each mesh, however many tensors.
 """
 
+import functools
 import hashlib
 import math
 import struct
@@ -41,10 +42,14 @@ def spread(group: Group, *sides: Side) -> list[list[DistArray]]:
                 sitters[digest].append((position, rank))
     meshes = {key: _mesh(key[1].extents, sitters[digest[:16]]) for key, digest in digests.items()}
 
+    @functools.cache
+    def on_grid(number: int, shape: tuple[int, ...], seat: Seat, cuts: str) -> DistArray | None:
+        mesh = meshes[number, seat]
+        return mesh and DistArray(shape, mesh, f"replicate,{cuts}".rstrip(","))
+
     def array(number: int, held: Holding) -> DistArray:
-        if held.grid and (mesh := meshes[number, held.grid[0]]):
-            return DistArray(held.layout.shape, mesh, f"replicate,{held.grid[1]}".rstrip(","))
-        return own_boxes(held.layout, group.rank)
+        found = held.grid and on_grid(number, held.layout.shape, *held.grid)
+        return found or own_boxes(held.layout, group.rank)
 
     return [[array(number, held) for _, held in side] for number, side in enumerate(sides)]
 

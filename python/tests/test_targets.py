@@ -401,6 +401,9 @@ def test_a_refused_load_leaves_a_meta_module_without_values(tmp_path, stored):
             with pytest.raises(tw.MismatchError):
                 twd.load(job, tmp_path, model, strict=strict)
             assert model.weight.is_meta and model.bias.is_meta
+        with pytest.raises(tw.Error):
+            twd.Reshard(job, dict.fromkeys(stored, torch.ones(1, 1)), model)
+        assert model.weight.is_meta and model.bias.is_meta
 
 
 @pytest.mark.parametrize("fault", ["names", "cut", "stall", "target"])

@@ -66,6 +66,11 @@ def leaves(state: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from leaves(member, (*path, key))
 
 
+def unmaterializer_of(state: object) -> Callable[[], None]:
+    """As `unmaterializer`, for the modules of `state`."""
+    return unmaterializer(it for _, it in leaves(state) if is_module(it))
+
+
 class StateDicts:
     """Asks the objects of one state for their state dicts, each once.
 

@@ -11,9 +11,8 @@ from .._aliases import same_bits, ties, unequal_twins
 from .._decode import Decoder, Framework
 from .._endpoints import StorageOptions, StrPath, local_path, storage
 from .._errors import MismatchError, NotFoundError, Path, dotted, name_of, names_of
-from .._meta import unmaterializer
 from .._receive import check_matches
-from .._stateful import is_module, leaves
+from .._stateful import is_module, unmaterializer_of
 from .._targets import Targets, put
 from . import _core
 from ._contents import Contents, Stored, open_together
@@ -62,7 +61,7 @@ def load(
     """
     with group._collective(timeout), ExitStack() as undo:
         with group._agreeing():
-            undo.callback(unmaterializer(it for _, it in leaves(into) if is_module(it)))
+            undo.callback(unmaterializer_of(into))
             folder, decoder = local_path(folder), Decoder(framework)
             settings = storage(storage_options)
         with settings:

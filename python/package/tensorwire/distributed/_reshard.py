@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
+from contextlib import ExitStack
 
 from .._aliases import same_bits, ties, unequal_twins
 from .._device import is_streamed
 from .._errors import NotFoundError, Path, dotted, name_of, names_of
-from .._stateful import StateDicts
+from .._stateful import StateDicts, unmaterializer_of
 from .._targets import ABSENT, Targets
 from . import _core, _sides, _staging
 from ._group import Group
@@ -50,8 +51,9 @@ class Reshard:
         self._group, self._source, self._destination = group, source, destination
         self._version: int | None = None
         self._compress = bool(compress)
-        with group._collective(timeout):
-            self._plan(names, bool(cast))
+        with group._collective(timeout), ExitStack() as undo:
+            self._plan(names, bool(cast), undo)
+            undo.pop_all()
 
     def __str__(self) -> str:
         return self._core.traffic()
@@ -139,9 +141,10 @@ class Reshard:
             [array for path in self._filled for array in wanted[path].arrays],
         )
 
-    def _plan(self, names: Names | None, cast: bool) -> None:
+    def _plan(self, names: Names | None, cast: bool, undo: ExitStack) -> None:
         group = self._group
         with group._agreeing():
+            undo.callback(unmaterializer_of(self._destination))
             source = StateDicts(self._source).unfolded(self._source)
             sources, targets = _sides.sources(source), Targets(self._destination, is_dense)
             self._origins = Origins(names, [*targets.tensors, *targets.blanks, *targets.objects])

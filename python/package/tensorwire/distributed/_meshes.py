@@ -44,8 +44,9 @@ def spread(group: Group, *sides: Side) -> list[list[DistArray]]:
 
     @functools.cache
     def on_grid(number: int, shape: tuple[int, ...], seat: Seat, cuts: str) -> DistArray | None:
-        mesh = meshes[number, seat]
-        return mesh and DistArray(shape, mesh, f"replicate,{cuts}".rstrip(","))
+        if (mesh := meshes[number, seat]) is None:
+            return None
+        return DistArray(shape, mesh, f"replicate,{cuts}".rstrip(","))
 
     def array(number: int, held: Holding) -> DistArray:
         found = held.grid and on_grid(number, held.layout.shape, *held.grid)

@@ -8,11 +8,12 @@ from typing import Any
 from . import _arrays
 
 
-def materialize(module: Any, device: Any) -> set[str]:
+def materialize(module: Any, device: Any, undo: list[Callable[[], None]]) -> set[str]:
     """Gives each meta tensor of `module` memory, and returns the names of those that await values.
 
     The tensors stay the same objects, so ties hold, and so does an optimizer that has them. A
-    buffer that is never saved gets its value from its module, as when that was made.
+    buffer that is never saved gets its value from its module, as when that was made. The step that
+    puts them all back is added to `undo`.
     """
     parts = module.named_modules(remove_duplicate=False)
     tensors = [
@@ -22,7 +23,9 @@ def materialize(module: Any, device: Any) -> set[str]:
         if tensor is not None and tensor.is_meta
     ]
     unsaved = [it for it in tensors if it[2] in it[1]._non_persistent_buffers_set]
-    _move([tensor for *_, tensor in tensors], device)
+    moved = [tensor for *_, tensor in tensors]
+    undo.append(functools.partial(_move, moved, "meta"))
+    _move(moved, device)
     versions = [tensor._version for *_, tensor in unsaved]
     for (name, part, key, tensor), version in zip(unsaved, versions, strict=True):
         ways = _initializers(module, part)
@@ -31,7 +34,6 @@ def materialize(module: Any, device: Any) -> set[str]:
                 with sys.modules["torch"].no_grad():
                     initialize()
                 continue
-            _move([tensor for *_, tensor in tensors], "meta")
             raise TypeError(
                 f"the buffer {name!r} is on the meta device and is never saved: "
                 "give it a value first, or its module a reset_parameters()"

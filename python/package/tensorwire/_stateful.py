@@ -133,10 +133,8 @@ class StateDicts:
         return self._asked[id(owner)][1]
 
     def _ask_module(self, module: Any) -> Any:
-        if self._to_fill:
-            self._undoing.append(unmaterializer([module]))
-            if names := materialize(module, self._device):
-                self.unborn[id(module)] = {*map(unwrapper(module), names)}
+        if self._to_fill and (names := materialize(module, self._device, self._undoing)):
+            self.unborn[id(module)] = {*map(unwrapper(module), names)}
         self.modules[id(module)] = Unwrapped(module)
         return self.modules[id(module)].state
 

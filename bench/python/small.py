@@ -17,6 +17,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -116,23 +117,22 @@ def socket_rows(framework: str) -> Iterator[Row]:
             receive()
 
 
+def saving_and_loading(what: str, state: Any, path: Path, peer: dict[str, System]) -> Iterator[Row]:
+    """The `peer` saves `state` to a file of its own, and its `read_back` loads that."""
+    ours = System(lambda: tensorwire.save(state, path), lambda _: tensorwire.load(path))
+    saving = peer | {"tensorwire": ours}
+    yield Row(f"save {what}", state, saving)
+    for system in saving.values():
+        system.run()
+    loading = {name: System(partial(it.read_back, None)) for name, it in saving.items()}
+    yield Row(f"load {what}", state, loading)
+
+
 def file_rows(framework: str, folder: Path) -> Iterator[Row]:
     peer, ours, theirs = FRAMEWORKS[framework], folder / "many.twr", folder / "many.safetensors"
     state = {f"layers.{n}.bias": small(framework, n) for n in range(TENSORS)}
-    saving = {
-        "safetensors": System(
-            lambda: synced(peer.save_file, state, theirs), lambda _: peer.load_file(theirs)
-        ),
-        "tensorwire": System(lambda: tensorwire.save(state, ours), lambda _: tensorwire.load(ours)),
-    }
-    yield Row(f"save {TENSORS:,} tensors", state, saving)
-    for system in saving.values():
-        system.run()
-    loading = {
-        "safetensors": System(lambda: peer.load_file(theirs)),
-        "tensorwire": System(lambda: tensorwire.load(ours)),
-    }
-    yield Row(f"load {TENSORS:,} tensors", state, loading)
+    other = System(lambda: synced(peer.save_file, state, theirs), lambda _: peer.load_file(theirs))
+    yield from saving_and_loading(f"{TENSORS:,} tensors", state, ours, {"safetensors": other})
 
 
 def filling_rows(framework: str) -> Iterator[Row]:
@@ -155,18 +155,8 @@ def filling_rows(framework: str) -> Iterator[Row]:
 def list_rows(folder: Path) -> Iterator[Row]:
     state = {"ids": np.random.default_rng(0).permutation(INTS).tolist()}
     ours, theirs = folder / "ids.twr", folder / "ids.pt"
-    saving = {
-        "torch": System(lambda: synced(torch.save, state, theirs), lambda _: torch.load(theirs)),
-        "tensorwire": System(lambda: tensorwire.save(state, ours), lambda _: tensorwire.load(ours)),
-    }
-    yield Row(f"save {INTS:,}", state, saving)
-    for system in saving.values():
-        system.run()
-    loading = {
-        "torch": System(lambda: torch.load(theirs)),
-        "tensorwire": System(lambda: tensorwire.load(ours)),
-    }
-    yield Row(f"load {INTS:,}", state, loading)
+    other = System(lambda: synced(torch.save, state, theirs), lambda _: torch.load(theirs))
+    yield from saving_and_loading(f"{INTS:,}", state, ours, {"torch": other})
 
 
 def workloads(folder: Path) -> Iterator[tuple[str, Iterator[Row]]]:
